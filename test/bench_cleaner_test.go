@@ -41,7 +41,7 @@ func BenchmarkAimDelete(b *testing.B) {
 		s.awaitOnlyMarker()
 
 		s.upload(keys)
-		clear(sent.times)
+		sent.reset()
 		brokers := []*broker{s.start("--object-store", proxied), s.start("--object-store", proxied), s.start("--object-store", proxied)}
 		index := s.rawIndex()
 		began = time.Now()
@@ -51,6 +51,7 @@ func BenchmarkAimDelete(b *testing.B) {
 		}
 		took := time.Since(began)
 		for _, broker := range brokers {
+			measured.add("resident-MB", broker.residentMB())
 			broker.stop()
 		}
 		s.awaitOnlyMarker()
@@ -119,6 +120,13 @@ func (d *deleteTally) count(next http.Handler) http.Handler {
 		}
 		next.ServeHTTP(w, r)
 	})
+}
+
+func (d *deleteTally) reset() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	clear(d.times)
+	d.repeats = 0
 }
 
 func (d *deleteTally) add(keys []string) {

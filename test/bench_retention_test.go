@@ -36,7 +36,7 @@ func BenchmarkAimRetention(b *testing.B) {
 				}
 				broker.awaitMetric(retentionCycles, broker.metric(retentionCycles)+1) // the last may still be running
 				inCycles := broker.metric(`ebb_job_cycle_duration_seconds_sum{name="retention"}`)
-				measured.add("resident-MB", broker.metric("process_resident_memory_bytes")/1e6)
+				measured.add("resident-MB", broker.residentMB())
 				broker.stop()
 				wantEqual(b, "extents left", count(b, session, `SELECT count(*) FROM extents`), h.partitions*(h.objects-h.expired))
 				wantEqual(b, "dead objects", count(b, session, `SELECT count(*) FROM objects WHERE refs = 0`), h.expired)
@@ -77,6 +77,7 @@ func BenchmarkAimProduceDuringDrain(b *testing.B) {
 			broker.jobsCommand("resume", "retention").succeeds(b)
 			draining := broker.pacedLatencies(func(time.Duration) bool { return index.drained() })
 			measured.add("drain-s", time.Since(began).Seconds())
+			measured.add("resident-MB", broker.residentMB())
 			broker.stop()
 
 			measured.add("quiet-p99-ms", p99Millis(calm))
@@ -95,10 +96,11 @@ func BenchmarkAimIdlePartitions(b *testing.B) {
 	const window = 10 * time.Second
 	few, many := durableStack(b), durableStack(b)
 	flushes{topic: "idle", partitions: 100, objects: 1}.write(few)
-	for i := range 10 {
+	for i := range 10 * *benchScale {
 		flushes{topic: fmt.Sprint("idle-", i), partitions: 10_000, objects: 1}.write(many)
 	}
-	meters := []func() (float64, time.Duration){few.start().idleMeter(), many.start().idleMeter()}
+	small, large := few.start(), many.start()
+	meters := []func() (float64, time.Duration){small.idleMeter(), large.idleMeter()}
 	time.Sleep(window / 2) // for the first cycle of every job
 
 	measured := samples{}
@@ -113,6 +115,7 @@ func BenchmarkAimIdlePartitions(b *testing.B) {
 		measured.add("cpu-ms/s", millis(manyCPU)/window.Seconds())
 		measured.add("transactions-many/few", manyTransactions/fewTransactions)
 		measured.add("cpu-many/few", manyCPU.Seconds()/fewCPU.Seconds())
+		measured.add("resident-many/few", large.residentMB()/small.residentMB())
 	}
 	measured.report(b)
 }

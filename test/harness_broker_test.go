@@ -134,6 +134,8 @@ func (b *broker) metric(series string) float64 {
 	return 0
 }
 
+func (b *broker) residentMB() float64 { return b.metric("process_resident_memory_bytes") / 1e6 }
+
 func (b *broker) awaitMetric(series string, least float64) {
 	b.t.Helper()
 	testenv.Eventually(b.t, series+" to rise", func() bool { return b.metric(series) >= least })

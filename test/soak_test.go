@@ -36,7 +36,7 @@ func TestSoak(t *testing.T) {
 			name string
 			read func() float64
 		}{
-			{"resident MB", func() float64 { return b.metric("process_resident_memory_bytes") / 1e6 }},
+			{"resident MB", b.residentMB},
 			{"goroutines", func() float64 { return b.metric("go_goroutines") }},
 			{"database MB", func() float64 { return index.bytes() / 1e6 }},
 			{"dedupe ids", func() float64 { return b.metric(`ebb_sweeper_estimated_rows{table="dedupe_ids"}`) }},
