@@ -33,6 +33,9 @@ const (
 //
 // Every statement is written for an index. The planner is held to that, since
 // the statistics of tables that fill and drain within seconds are often wrong.
+//
+// Pages that a session evicts go to the disk as it works. Otherwise a long purge
+// leaves them all to the next checkpoint, whose sync then stalls every commit.
 const settle = `SELECT
 	set_config('idle_in_transaction_session_timeout', '5s', true),
 	set_config('lock_timeout', $1, true),
@@ -42,7 +45,8 @@ const settle = `SELECT
 	set_config('enable_bitmapscan', 'off', true),
 	set_config('enable_hashjoin', 'off', true),
 	set_config('enable_mergejoin', 'off', true),
-	set_config('jit', 'off', true)`
+	set_config('jit', 'off', true),
+	set_config('backend_flush_after', '256kB', true)`
 
 // CheckURL reports what is wrong with a PostgreSQL URL.
 func CheckURL(url string) error {
