@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func splitAddress(address string) (host string, port int32, err error) {
@@ -48,16 +48,16 @@ func checkAdvertised(address string) error {
 }
 
 // node is this broker as clients are told of it.
-func (c Config) node(bound net.Addr) (controlplane.Broker, error) {
+func (c Config) node(bound net.Addr) (meta.Broker, error) {
 	host, port, err := splitAddress(cmp.Or(c.Advertise, bound.String()))
 	if err == nil && isWildcard(host) {
 		host, err = os.Hostname()
 	}
 	if err != nil {
-		return controlplane.Broker{}, fmt.Errorf("find an address to advertise: %w", err)
+		return meta.Broker{}, fmt.Errorf("find an address to advertise: %w", err)
 	}
-	id := cmp.Or(c.BrokerID, new(int32(controlplane.AnyBrokerID)))
-	return controlplane.Broker{ID: *id, Host: host, Port: port, Zone: c.Zone}, nil
+	id := cmp.Or(c.BrokerID, new(int32(meta.AnyBrokerID)))
+	return meta.Broker{ID: *id, Host: host, Port: port, Zone: c.Zone}, nil
 }
 
 // hostNames are the names by which the operator has called this broker.

@@ -18,10 +18,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/auth"
 	"github.com/ebbstream/ebb/internal/groups"
 	"github.com/ebbstream/ebb/internal/kafka"
 	"github.com/ebbstream/ebb/internal/membership"
 	"github.com/ebbstream/ebb/internal/reader"
+	"github.com/ebbstream/ebb/internal/reports"
 	"github.com/ebbstream/ebb/internal/supervisor"
 	"github.com/ebbstream/ebb/internal/writer"
 	"github.com/ebbstream/ebb/scheduler"
@@ -114,21 +116,23 @@ func (b *Broker) start(ctx context.Context) error {
 		return err
 	}
 
+	plane := b.stores.plane
 	b.groups = groups.New(groups.Config{
-		ControlPlane: b.stores.plane, Member: b.member, InitialDelay: b.config.GroupInitialDelay, Logger: b.config.Logger,
+		Store: plane.Groups, Member: b.member, InitialDelay: b.config.GroupInitialDelay, Logger: b.config.Logger,
 	})
 	b.reader = reader.New(reader.Config{
-		ControlPlane: b.stores.plane, Store: b.stores.objects,
+		Logs: plane.Logs, Store: b.stores.objects,
 		CacheBytes: b.config.CacheBytes, Logger: b.config.Logger, Registerer: b.metrics,
 	})
 	b.writer = writer.New(writer.Config{
-		ControlPlane: b.stores.plane, Store: b.stores.objects, OnCommit: b.reader.Committed,
+		Objects: plane.Objects, Store: b.stores.objects, OnCommit: b.reader.Committed,
 		FlushInterval: b.config.FlushInterval, UploadTTL: b.config.UploadTTL, BufferBytes: b.config.BufferBytes,
 		Logger: b.config.Logger, Registerer: b.metrics,
 	})
 	b.kafka = kafka.New(kafka.Config{
-		ControlPlane: b.stores.plane, Writer: b.writer, Reader: b.reader, Cluster: b.member, Groups: b.groups,
-		ClusterID: b.stores.plane.ClusterID(), Writable: b.stores.guard.Writable, Catalog: b.stores.catalog, TLS: b.tls, Users: users,
+		ControlPlane: kafka.ControlPlane{Cluster: plane.Cluster, Topics: plane.Topics, Logs: plane.Logs, Groups: plane.Groups},
+		Writer:       b.writer, Reader: b.reader, Cluster: b.member, Groups: b.groups,
+		ClusterID: string(plane.Cluster.ID()), Writable: b.stores.guard.Writable, Catalog: b.stores.catalog, TLS: b.tls, Users: users,
 		Logger: b.config.Logger, Registerer: b.metrics,
 	})
 	if b.metrics.clash != nil {
@@ -138,7 +142,11 @@ func (b *Broker) start(ctx context.Context) error {
 	b.serve("kafka", func() error { return b.kafka.Serve(b.kafkaListener) })
 	b.jobs.Start()
 	b.http.Attach(admin.Backend{
-		ControlPlane: b.stores.plane, Catalog: b.stores.catalog, Objects: b.stores.objects, Reader: b.reader,
+		ControlPlane: admin.ControlPlane{
+			Topics: plane.Topics, Retention: plane.Retention, Delayed: plane.Delayed, Brokers: membership.NewLeases(plane.DB),
+			Users: auth.NewStore(plane.DB), Reports: reports.New(plane.DB), Index: b.stores.auditIndex(),
+		},
+		Catalog: b.stores.catalog, Objects: b.stores.objects, Reader: b.reader,
 		Jobs: b.supervisor, Writable: b.stores.guard.Writable, Self: b.member.Self,
 	})
 	b.phase.Store(running)
@@ -164,12 +172,13 @@ func (b *Broker) join(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	leases := membership.NewLeases(b.stores.plane.DB)
 	if b.config.location().Embedded() { // the data directory's lock says that no other is alive
-		if err := b.stores.plane.EvictBrokers(ctx); err != nil {
+		if err := leases.EvictAll(ctx); err != nil {
 			return err
 		}
 	}
-	b.member, err = membership.Join(ctx, membership.Config{ControlPlane: b.stores.plane, Self: self, Logger: b.config.Logger})
+	b.member, err = membership.Join(ctx, membership.Config{Leases: leases, Self: self, Logger: b.config.Logger})
 	return err
 }
 

@@ -8,7 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/builtin"
 	"github.com/ebbstream/ebb/internal/jobmetrics/metricstest"
+	"github.com/ebbstream/ebb/internal/jobstore"
 	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/scheduler"
 )
@@ -20,7 +22,7 @@ func TestABrokerStartsNoCycleOfAPausedJobEvenAnExtraOne(t *testing.T) {
 			Job: scheduler.JobFunc(func(context.Context, *scheduler.Cycle) (scheduler.Result, error) { return scheduler.Result{}, nil }),
 		}}
 		r := startRig(t, config)
-		r.ok(errors.Join(r.PauseJob(t.Context(), "mine", ""), r.stores.plane.PauseDeletingJobs(t.Context(), "restored")))
+		r.ok(errors.Join(r.PauseJob(t.Context(), "mine", ""), jobstore.New(r.stores.plane.DB).Pause(t.Context(), "restored", builtin.Deleting()...)))
 		r.ok(r.Shutdown())
 
 		r = startRig(t, config)

@@ -44,13 +44,13 @@ func (s *stores) queueLostUploads(ctx context.Context, logger *slog.Logger) {
 	}
 	claiming, endClaim := context.WithTimeout(ctx, lostUploadsPoll)
 	defer endClaim()
-	lost, due, _ := s.plane.ClaimLostUploads(claiming, listingLease) // the membership reports an outage
+	lost, due, _ := s.auditIndex().ClaimLostUploads(claiming, listingLease) // the membership reports an outage
 	if !due {
 		return
 	}
 	listing, endListing := context.WithTimeout(ctx, listingLease)
 	defer endListing()
-	switch queued, err := audit.QueueLostUploads(listing, s.plane, s.objects, lost); {
+	switch queued, err := audit.QueueLostUploads(listing, s.auditIndex(), s.objects, lost); {
 	case err == nil:
 		logger.Info("queued for deletion the uploads that a failover lost", "objects", queued)
 	case ctx.Err() == nil:

@@ -9,8 +9,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ebbstream/ebb/internal/clustermarker"
 	"github.com/ebbstream/ebb/internal/jobmetrics/metricstest"
-	"github.com/ebbstream/ebb/internal/marker"
 	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/objectstore"
 	"github.com/ebbstream/ebb/objectstore/dirstore"
@@ -90,7 +90,7 @@ type gatedUploads struct {
 }
 
 func (s gatedUploads) Put(ctx context.Context, key string, data []byte) error {
-	if key != marker.Key {
+	if key != clustermarker.Key {
 		select {
 		case <-s.open:
 		case <-ctx.Done():

@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ebbstream/ebb/internal/marker"
+	"github.com/ebbstream/ebb/internal/clustermarker"
 	"github.com/ebbstream/ebb/internal/testenv"
 )
 
@@ -129,7 +129,7 @@ func (r *rig) start(topic string) int64 {
 func (r *rig) objects() (count int) {
 	r.t.Helper()
 	for info, err := range r.stores.objects.List(r.t.Context(), "") {
-		if r.ok(err); info.Key != marker.Key {
+		if r.ok(err); info.Key != clustermarker.Key {
 			count++
 		}
 	}

@@ -12,8 +12,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ebbstream/ebb/internal/clustermarker"
 	"github.com/ebbstream/ebb/internal/jobmetrics/metricstest"
-	"github.com/ebbstream/ebb/internal/marker"
 	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/objectstore"
 	"github.com/ebbstream/ebb/objectstore/dirstore"
@@ -63,7 +63,7 @@ func TestACallInFlightCompletesAgainstOpenStores(t *testing.T) {
 		if loud := r.logs.AtLeast(slog.LevelWarn); len(loud) > 0 {
 			t.Errorf("logged %q", loud)
 		}
-		if _, err := r.stores.plane.Cluster(t.Context()); err == nil {
+		if _, err := r.stores.plane.Topics.CatalogVersion(t.Context()); err == nil {
 			t.Error("the control plane is still open")
 		}
 	})
@@ -92,7 +92,7 @@ func TestAJobThatOutlastsTheGraceIsCancelledBeforeTheStoresClose(t *testing.T) {
 	var afterCancel error
 	r := startWithJob(t, func(ctx context.Context) error {
 		<-ctx.Done()
-		_, afterCancel = (<-started).stores.plane.Cluster(context.WithoutCancel(ctx))
+		_, afterCancel = (<-started).stores.plane.Topics.CatalogVersion(context.WithoutCancel(ctx))
 		return ctx.Err()
 	})
 	started <- r
@@ -123,7 +123,7 @@ type announcedPuts struct {
 }
 
 func (s announcedPuts) Put(ctx context.Context, key string, data []byte) error {
-	if key != marker.Key {
+	if key != clustermarker.Key {
 		s.entered <- struct{}{}
 		<-s.proceed
 	}

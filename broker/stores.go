@@ -9,9 +9,11 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/ebbstream/ebb/internal/audit"
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
-	"github.com/ebbstream/ebb/internal/marker"
+	"github.com/ebbstream/ebb/internal/clustermarker"
+	"github.com/ebbstream/ebb/internal/metastore"
+	"github.com/ebbstream/ebb/internal/reports"
 	"github.com/ebbstream/ebb/internal/storemetrics"
 	"github.com/ebbstream/ebb/objectstore"
 	"github.com/ebbstream/ebb/objectstore/s3store"
@@ -19,9 +21,9 @@ import (
 
 // stores is the state that clients and jobs share.
 type stores struct {
-	plane   *controlplane.Store
+	plane   *metastore.Store
 	objects objectstore.Store
-	guard   *marker.Guard
+	guard   *clustermarker.Guard
 	catalog *catalog.Catalog
 
 	owned      []io.Closer   // in the order in which they were opened
@@ -51,14 +53,14 @@ func (s *stores) lockDataDir(config Config) error {
 }
 
 func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Registerer) (err error) {
-	s.plane, err = controlplane.Open(ctx, controlplane.Config{
+	s.plane, err = metastore.Open(ctx, metastore.Config{
 		DSN: config.location().DSN(), ProducerExpiry: config.ProducerExpiry, CleanerGrace: config.CleanerGrace,
 		OffsetsExpiry: config.OffsetsExpiry, Registerer: metrics,
 	})
 	if err != nil {
 		return err
 	}
-	s.owned, s.catalog = append(s.owned, s.plane), catalog.New(s.plane)
+	s.owned, s.catalog = append(s.owned, s.plane), catalog.New(s.plane.Topics)
 
 	if err := s.openObjects(ctx, config); err != nil {
 		return err
@@ -73,7 +75,7 @@ func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Reg
 	if isBucket {
 		warnOfVersioning(ctx, bucket, config.Logger)
 	}
-	totals, err := storemetrics.WatchTotals(ctx, s.plane, metrics)
+	totals, err := storemetrics.WatchTotals(ctx, reports.New(s.plane.DB), metrics)
 	if err != nil {
 		return err
 	}
@@ -85,11 +87,13 @@ func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Reg
 // refused gets no leader epoch, and one that is taken has its epoch before the marker
 // is written.
 func (s *stores) guardHistory(ctx context.Context, config Config) (err error) {
-	s.guard, err = marker.Open(ctx, marker.Config{ControlPlane: s.plane, Store: s.objects, ReadOnly: config.ReadOnly, Logger: config.Logger})
+	s.guard, err = clustermarker.Open(ctx, clustermarker.Config{
+		Tokens: clustermarker.NewTokens(s.plane.DB), Store: s.objects, ReadOnly: config.ReadOnly, Logger: config.Logger,
+	})
 	if err != nil {
 		return err
 	}
-	follower, err := s.plane.FollowFailovers(ctx, controlplane.FailoverConfig{
+	follower, err := s.plane.Cluster.FollowFailovers(ctx, metastore.FailoverConfig{
 		UploadTTL: config.UploadTTL, Admit: s.guard.Admit, Forget: s.catalog.Invalidate, Logger: config.Logger,
 	})
 	if err != nil {
@@ -132,3 +136,5 @@ func (s *stores) close(markerTime time.Duration) error {
 	}
 	return err
 }
+
+func (s *stores) auditIndex() *audit.Index { return audit.NewIndex(s.plane.DB, s.plane.Cluster.ID()) }

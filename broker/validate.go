@@ -9,7 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/builtin"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/units"
 	"github.com/ebbstream/ebb/scheduler"
 )
@@ -63,7 +64,7 @@ func notNegative[T int | int32 | int64 | time.Duration](value, example T) error 
 }
 
 func checkZone(zone string) error {
-	if zone != "" && controlplane.CheckTopicName(zone) != nil {
+	if zone != "" && meta.CheckTopicName(zone) != nil {
 		return fmt.Errorf("%q is not a name of ASCII letters, digits, '.', '_' and '-', such as eu-west-1a", zone)
 	}
 	return nil
@@ -83,7 +84,7 @@ func checkJobs(names []string) error {
 	if slices.Equal(names, []string{noJobs}) {
 		return nil
 	}
-	known := builtinNames()
+	known := builtin.Names()
 	for _, name := range names {
 		if !slices.Contains(known, name) {
 			return fmt.Errorf("%q is not a job; want some of %s, or %s alone", name, strings.Join(known, ","), noJobs)
@@ -94,7 +95,7 @@ func checkJobs(names []string) error {
 
 func checkExtraJobs(specs []scheduler.Spec) error {
 	for _, spec := range specs {
-		if slices.Contains(builtinNames(), spec.Name) {
+		if slices.Contains(builtin.Names(), spec.Name) {
 			return fmt.Errorf("%q is the name of a built-in job; want one with a dot, such as shop.%[1]s", spec.Name)
 		}
 	}
@@ -103,7 +104,7 @@ func checkExtraJobs(specs []scheduler.Spec) error {
 }
 
 func checkJobDurations(byJob map[string]time.Duration, most time.Duration) error {
-	known := builtinNames()
+	known := builtin.Names()
 	for _, name := range slices.Sorted(maps.Keys(byJob)) {
 		switch d := byJob[name]; {
 		case name != allJobs && !slices.Contains(known, name):

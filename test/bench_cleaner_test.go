@@ -67,7 +67,7 @@ func BenchmarkAimDelete(b *testing.B) {
 
 // addDeadObjects stores objects that wait for the cleaner.
 func (s *stack) addDeadObjects(n int) (keys []string) {
-	clusterID := s.controlPlane().ClusterID()
+	clusterID := s.controlPlane().Cluster.ID()
 	s.timeSQL(fmt.Sprintf(`
 		INSERT INTO objects (id, nonce, size, state, delete_after) SELECT n, n, 1, 'committed', n FROM generate_series(1, %d) AS n`, n))
 	s.settle()

@@ -6,7 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/metastore"
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
@@ -21,10 +22,10 @@ type flushes struct {
 const recordsPerExtent, bytesPerExtent = 10, 1000
 
 // write creates the topic. No broker need be running.
-func (h flushes) write(s *stack) controlplane.Topic {
+func (h flushes) write(s *stack) meta.Topic {
 	plane := s.controlPlane()
 	defer plane.Close() // or its sessions would count as an idle broker's
-	topic, err := plane.CreateTopic(s.t.Context(), controlplane.NewTopic{Name: h.topic, Partitions: h.partitions})
+	topic, err := plane.Topics.Create(s.t.Context(), meta.NewTopic{Name: h.topic, Partitions: h.partitions})
 	must(s.t, err)
 
 	const (
@@ -49,8 +50,8 @@ func (h flushes) write(s *stack) controlplane.Topic {
 }
 
 // controlPlane opens the stack's database as a broker does.
-func (s *stack) controlPlane() *controlplane.Store {
-	plane, err := controlplane.Open(s.t.Context(), controlplane.Config{DSN: s.dsn()})
+func (s *stack) controlPlane() *metastore.Store {
+	plane, err := metastore.Open(s.t.Context(), metastore.Config{DSN: s.dsn()})
 	must(s.t, err)
 	s.t.Cleanup(func() { plane.Close() })
 	return plane
@@ -100,25 +101,25 @@ func BenchmarkAimCommit(b *testing.B) {
 
 func timeCommits(s *stack, partitions, objects int) (commit, floor time.Duration) {
 	t, ctx, plane, session := s.t, s.t.Context(), s.controlPlane(), s.session()
-	topic, err := plane.CreateTopic(ctx, controlplane.NewTopic{Name: "orders", Partitions: partitions})
+	topic, err := plane.Topics.Create(ctx, meta.NewTopic{Name: "orders", Partitions: partitions})
 	must(t, err)
-	producer, err := plane.NewProducerID(ctx)
+	producer, err := plane.Cluster.NewProducerID(ctx)
 	must(t, err)
 	s.timeSQL(`CREATE TABLE bare (LIKE extents INCLUDING ALL)`)
 
 	var commits, floors []time.Duration
 	for round := range int32(objects) {
-		batches := make([]controlplane.Batch, partitions)
+		batches := make([]meta.Batch, partitions)
 		for i, log := range topic.Logs {
-			batches[i] = controlplane.Batch{
+			batches[i] = meta.Batch{
 				Log: log, Position: int32(i) * bytesPerExtent, Size: bytesPerExtent, Records: recordsPerExtent,
 				ProducerID: producer, BaseSequence: round * recordsPerExtent,
 			}
 		}
-		object, err := plane.Reserve(ctx, time.Minute)
+		object, err := plane.Objects.Reserve(ctx, time.Minute)
 		must(t, err)
 		began := time.Now()
-		committed, err := plane.Commit(ctx, object, partitions*bytesPerExtent, batches)
+		committed, err := plane.Objects.Commit(ctx, object, partitions*bytesPerExtent, batches)
 		commits = append(commits, time.Since(began))
 		must(t, err)
 		wantEqual(t, "extents", len(committed.Extents), partitions)
@@ -144,7 +145,7 @@ func BenchmarkAimDeepTrim(b *testing.B) {
 	s, measured := durableStack(b), samples{}
 	plane, ctx := s.controlPlane(), b.Context()
 	depths := []int{10_000, 1_000_000 * *benchScale}
-	var topics []controlplane.Topic
+	var topics []meta.Topic
 	for _, depth := range depths {
 		topics = append(topics, flushes{topic: fmt.Sprint("depth-", depth), partitions: 1, objects: depth}.write(s))
 	}
@@ -154,12 +155,12 @@ func BenchmarkAimDeepTrim(b *testing.B) {
 		for left := steps - 1; left > 0; left-- {
 			for i, topic := range topics {
 				limit := settings.Change{Key: "retention.bytes", Value: fmt.Sprint(depths[i] / steps * left * bytesPerExtent)}
-				must(b, plane.Configure(ctx, controlplane.Policy{Topic: topic.ID}, controlplane.Update{Changes: []settings.Change{limit}}))
-				_, err := plane.MarkDue(ctx, 10)
+				must(b, plane.Topics.Configure(ctx, meta.Policy{Topic: topic.ID}, meta.Update{Changes: []settings.Change{limit}}))
+				_, err := plane.Retention.MarkDue(ctx, 10)
 				must(b, err)
 
 				began := time.Now()
-				trimmed, err := plane.Trim(ctx, topic.Logs, 0)
+				trimmed, err := plane.Retention.Trim(ctx, topic.Logs, 0)
 				took[i] = append(took[i], time.Since(began))
 				must(b, err)
 				wantEqual(b, "logs trimmed", len(trimmed), 1)

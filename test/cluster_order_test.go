@@ -9,8 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/membership"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/testenv"
 )
 
@@ -83,7 +83,7 @@ func (b *broker) partitionThatMoves(topic string) int32 {
 	b.createTopic(topic, partitions)
 	metadata, err := (&kmsg.MetadataRequest{}).RequestWith(guarded(b.t), b.client())
 	must(b.t, err)
-	id, brokers := metadata.Topics[0].TopicID, []controlplane.Broker{{ID: 1}, {ID: 2}, {ID: 3}}
+	id, brokers := metadata.Topics[0].TopicID, []meta.Broker{{ID: 1}, {ID: 2}, {ID: 3}}
 	for partition := range int32(partitions) {
 		if membership.Leader(brokers[:2], id, partition) == 1 && membership.Leader(brokers, id, partition) == 3 {
 			return partition

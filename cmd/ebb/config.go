@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/ebbstream/ebb/internal/admin"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 type configCmd struct {
@@ -38,12 +38,12 @@ func (s *configScope) path() (string, error) {
 	segment := func(name string) string { return strings.ReplaceAll(name, ".", "%2E") }
 	switch topic, prefix := s.Topic != nil, s.Prefix != nil; {
 	case topic && !prefix && !s.Cluster:
-		if err := controlplane.CheckTopicName(*s.Topic); err != nil {
+		if err := meta.CheckTopicName(*s.Topic); err != nil {
 			return "", usagef("--topic: %w", err)
 		}
 		return "/v1/config/topics/" + segment(*s.Topic), nil
 	case prefix && !topic && !s.Cluster:
-		if err := controlplane.CheckPrefix(*s.Prefix); err != nil {
+		if err := meta.CheckPrefix(*s.Prefix); err != nil {
 			return "", usagef("--prefix: %w", err)
 		}
 		return "/v1/config/prefixes/" + segment(*s.Prefix), nil

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/admin"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/units"
 )
 
@@ -28,7 +28,7 @@ type delayedCmd struct {
 
 // delayedPath needs no escaping, since it refuses a name that would. id may be nil.
 func delayedPath(topic string, id *int64) (string, error) {
-	if err := controlplane.CheckTopicName(topic); err != nil {
+	if err := meta.CheckTopicName(topic); err != nil {
 		return "", usageError{err}
 	}
 	switch {

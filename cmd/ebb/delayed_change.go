@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/admin"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // delayedTarget is the records that a command changes.
@@ -50,7 +50,7 @@ func (cmd *delayedRescheduleCmd) Run(ctx context.Context, con *console, parent *
 	if !cmd.To.at.IsZero() {
 		to = admin.DelayedTime{At: new(cmd.To.at.UnixMilli())}
 	}
-	if max(cmd.To.after, time.Until(cmd.To.at)) > controlplane.MaxDelay {
+	if max(cmd.To.after, time.Until(cmd.To.at)) > meta.MaxDelay {
 		return usagef("--to: the time is more than a year (366 days) away; for example --to=30d")
 	}
 	outcome, err := changeDelayed(ctx, con, parent, &cmd.delayedTarget, "reschedule", to)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/ebbstream/ebb/internal/admin"
 	"github.com/ebbstream/ebb/internal/audit"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 type explainCmd struct {
@@ -28,7 +28,7 @@ type explainedTopic struct {
 
 // Run prints what keeps each partition's oldest record, then where the dead bytes are.
 func (cmd *explainCmd) Run(ctx context.Context, con *console) error {
-	if err := controlplane.CheckTopicName(cmd.Topic); err != nil {
+	if err := meta.CheckTopicName(cmd.Topic); err != nil {
 		return usageError{err}
 	}
 	if cmd.Sample > audit.MaxSample {

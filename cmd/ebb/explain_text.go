@@ -8,7 +8,7 @@ import (
 
 	"github.com/ebbstream/ebb/internal/admin"
 	"github.com/ebbstream/ebb/internal/audit"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/units"
 )
 
@@ -50,17 +50,17 @@ func (t explainedTopic) settingRows() [][]string {
 func describeKeeping(p admin.ExplainedPartition, now time.Time) string {
 	var ends []string
 	switch {
-	case p.KeptBy == controlplane.KeptByNothing:
+	case p.KeptBy == meta.KeptByNothing:
 		return "none"
-	case p.KeptBy == controlplane.KeptForEver:
+	case p.KeptBy == meta.KeptForEver:
 		return "kept for ever"
 	case p.Overdue != nil:
 		return describeOverdue(*p.Overdue, now)
-	case p.KeptBy == controlplane.KeptByGroup && p.Reader == nil:
+	case p.KeptBy == meta.KeptByGroup && p.Reader == nil:
 		ends = append(ends, "a group reads it (none has committed an offset)")
-	case p.KeptBy == controlplane.KeptByGroup:
+	case p.KeptBy == meta.KeptByGroup:
 		ends = append(ends, fmt.Sprintf("group %s reads on from offset %d", p.Reader.Group, p.Reader.Offset))
-	case p.KeptBy == controlplane.KeptByReadBytes && p.Reader != nil:
+	case p.KeptBy == meta.KeptByReadBytes && p.Reader != nil:
 		ends = append(ends, fmt.Sprintf("group %s, at offset %d, is retention.consumed.keep.bytes past it", p.Reader.Group, p.Reader.Offset))
 	}
 	if !p.ExpiresAt.IsZero() {

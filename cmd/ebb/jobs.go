@@ -8,7 +8,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/builtin"
 	"github.com/ebbstream/ebb/internal/units"
 )
 
@@ -22,8 +25,22 @@ type jobsCmd struct {
 	adminFlags
 }
 
+// jobVars are the parts of help texts that come from the table of jobs.
+func jobVars() kong.Vars {
+	var intervals, budgets []string
+	for _, job := range builtin.Jobs() {
+		intervals = append(intervals, job.Name+"="+units.FormatDuration(job.Interval))
+		budgets = append(budgets, job.Name+"="+units.FormatDuration(job.Budget))
+	}
+	return kong.Vars{
+		"job_names":     strings.Join(builtin.Names(), ", "),
+		"job_intervals": strings.Join(intervals, ","),
+		"job_budgets":   strings.Join(budgets, ","),
+	}
+}
+
 type jobArgument struct {
-	Job string `arg:"" help:"retention, cleaner, sweeper, delivery, or a job of a program that embeds the broker."`
+	Job string `arg:"" help:"${job_names}, or a job of a program that embeds the broker."`
 }
 
 func (a jobArgument) path(action string) (string, error) {

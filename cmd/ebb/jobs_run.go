@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/builtin"
 	"github.com/ebbstream/ebb/internal/units"
 )
 
@@ -68,17 +70,16 @@ func (cmd *jobsRunCmd) repeat(ctx context.Context, c *adminClient, path string) 
 }
 
 func describeRun(run admin.JobRun) string {
-	switch run.Name {
-	case "retention":
-		return fmt.Sprintf("Trimmed %s from %s.", units.FormatSize(run.Bytes), plural(run.Partitions, "partition"))
-	case "cleaner":
-		return fmt.Sprintf("Deleted %s (%s).", plural(run.Objects, "object"), units.FormatSize(run.Bytes))
-	case "sweeper":
-		return fmt.Sprintf("Deleted %s.", plural(run.Items, "expired row"))
-	case "delivery":
-		return fmt.Sprintf("Delivered %s.", plural(run.Items, "record"))
+	job, ok := builtin.Find(run.Name)
+	if !ok {
+		return fmt.Sprintf("Job %s did %s in %s.", run.Name, plural(run.Items, "item"), plural(run.Cycles, "cycle"))
 	}
-	return fmt.Sprintf("Job %s did %s in %s.", run.Name, plural(run.Items, "item"), plural(run.Cycles, "cycle"))
+	return strings.NewReplacer(
+		"{items}", plural(run.Items, job.Unit),
+		"{partitions}", plural(run.Partitions, "partition"),
+		"{objects}", plural(run.Objects, "object"),
+		"{bytes}", units.FormatSize(run.Bytes),
+	).Replace(job.Result)
 }
 
 // describeWaiting returns a further line, or nothing.

@@ -86,5 +86,6 @@ func newParser(grammar *commands) (*kong.Kong, error) {
 		kong.DefaultEnvars(envPrefix),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
 		kong.Vars{"version": currentBuild().String(), "default_broker": defaultBroker, "default_http": defaultHTTP},
+		jobVars(),
 	)...)
 }

@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/audit"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/builtin"
+	"github.com/ebbstream/ebb/internal/metastore"
 	"github.com/ebbstream/ebb/internal/restore"
 	"github.com/ebbstream/ebb/internal/storage"
 	"github.com/ebbstream/ebb/internal/units"
@@ -51,7 +52,7 @@ func (cmd *restoreCmd) Run(ctx context.Context, con *console) error {
 	if closer, ok := objects.(io.Closer); ok {
 		defer closer.Close()
 	}
-	plane, err := controlplane.Open(ctx, controlplane.Config{DSN: at.DSN()})
+	plane, err := metastore.Open(ctx, metastore.Config{DSN: at.DSN()})
 	if err != nil {
 		return err
 	}
@@ -59,7 +60,8 @@ func (cmd *restoreCmd) Run(ctx context.Context, con *console) error {
 
 	reported := time.Now()
 	return cmd.restore(ctx, con, restore.Config{
-		ControlPlane: plane, Store: objects, Alone: at.Embedded(),
+		DB: plane.DB, Cluster: plane.Cluster, Topics: plane.Topics, Logs: plane.Logs, Delayed: plane.Delayed,
+		Store: objects, Alone: at.Embedded(),
 		Progress: func(p audit.Progress) {
 			if time.Since(reported) >= checkProgressGap {
 				reported = time.Now()
@@ -98,9 +100,10 @@ func (cmd *restoreCmd) restore(ctx context.Context, con *console, config restore
 		con.notef("The restore did not finish. It is safe to run again; keep the report, as the next one leaves out what this run gave up.")
 		return err
 	}
-	con.notef(`Restored, at leader epoch %d. Start the brokers. The jobs that delete are paused: look over the retention settings, and then
-  %[2]s jobs resume retention
-  %[2]s jobs resume cleaner
-  %[2]s jobs resume sweeper`, plan.Report.LeaderEpoch, con.program)
+	con.notef("Restored, at leader epoch %d. Start the brokers. The jobs that delete are paused: look over the retention settings, and then",
+		plan.Report.LeaderEpoch)
+	for _, job := range builtin.Deleting() {
+		con.notef("  %s jobs resume %s", con.program, job)
+	}
 	return nil
 }

@@ -44,8 +44,8 @@ type serveCmd struct {
 	OffsetsExpiry     duration `group:"Consumer groups" config:"OffsetsExpiry" default:"7d" help:"How long the offsets of an empty group are kept."`
 
 	Jobs                   []string      `group:"Jobs" config:"Jobs" placeholder:"NAME" help:"Jobs that this broker runs, or none (default: all)."`
-	JobInterval            []jobDuration `group:"Jobs" config:"JobIntervals" placeholder:"[JOB=]DURATION" help:"Time between a job's ticks (default: retention=500ms,cleaner=1s,sweeper=1s,delivery=250ms)."`
-	JobBudget              []jobDuration `group:"Jobs" config:"JobBudgets" placeholder:"[JOB=]DURATION" help:"How long one cycle of a job may work, up to 10s (default: retention=400ms,cleaner=800ms,sweeper=500ms,delivery=200ms)."`
+	JobInterval            []jobDuration `group:"Jobs" config:"JobIntervals" placeholder:"[JOB=]DURATION" help:"Time between a job's ticks (default: ${job_intervals})."`
+	JobBudget              []jobDuration `group:"Jobs" config:"JobBudgets" placeholder:"[JOB=]DURATION" help:"How long one cycle of a job may work, up to 10s (default: ${job_budgets})."`
 	JobWorkers             count         `group:"Jobs" config:"JobWorkers" default:"2" help:"How many jobs can run at once."`
 	ShutdownGrace          duration      `group:"Jobs" config:"ShutdownGrace" default:"10s" help:"How long a shutdown waits before it cancels what still runs."`
 	RetentionInterval      gap           `group:"Jobs" config:"RetentionInterval" default:"30s" help:"Least gap between two trims of one partition; 0 for none."`

@@ -9,7 +9,6 @@ import (
 
 	"github.com/ebbstream/ebb/internal/admin"
 	"github.com/ebbstream/ebb/internal/auth"
-	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
 // newPasswordVariable is not the one that logs a command in, so that nobody gives
@@ -27,7 +26,7 @@ type userCmd struct {
 
 // userPath needs no escaping, since it refuses a name that would.
 func userPath(name string) (string, error) {
-	if err := controlplane.CheckUserName(name); err != nil {
+	if err := auth.CheckUserName(name); err != nil {
 		return "", usageError{err}
 	}
 	return "/v1/users/" + name, nil
@@ -96,7 +95,7 @@ func (cmd *userSetCmd) Run(ctx context.Context, con *console, parent *userCmd) e
 
 func (cmd *userSetCmd) change(ctx context.Context, con *console) (change admin.UserChange, err error) {
 	if cmd.Role != nil {
-		change.Role = controlplane.Role(*cmd.Role)
+		change.Role = auth.Role(*cmd.Role)
 	}
 	if cmd.KeepPassword {
 		if cmd.Role == nil || cmd.PasswordFile != "" {

@@ -16,8 +16,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/reader"
+	"github.com/ebbstream/ebb/internal/reports"
 	"github.com/ebbstream/ebb/internal/supervisor"
 	"github.com/ebbstream/ebb/objectstore"
 )
@@ -40,7 +41,7 @@ type Config struct {
 // Backend is the parts of a started broker that the API works on. They stay the
 // caller's to close.
 type Backend struct {
-	ControlPlane *controlplane.Store
+	ControlPlane ControlPlane
 	// Catalog is the Kafka server's too. Invalidate it after changing a topic or a policy.
 	Catalog *catalog.Catalog
 	Objects objectstore.Store
@@ -49,7 +50,7 @@ type Backend struct {
 	// Writable, if set, says why changes are refused for now.
 	Writable func() error
 	// Self is this broker, whose id can change.
-	Self func() controlplane.Broker
+	Self func() meta.Broker
 }
 
 // Server is an HTTP server. It answers probes from the first, since a start can
@@ -67,8 +68,8 @@ type backend struct {
 	logger *slog.Logger
 	ready  func() error
 
-	topicSurvey *survey[controlplane.TopicSize]
-	groupSurvey *survey[controlplane.GroupLag]
+	topicSurvey *survey[reports.TopicSize]
+	groupSurvey *survey[reports.GroupLag]
 }
 
 // NewServer returns a server that is ready to serve.
@@ -95,7 +96,7 @@ func NewServer(config Config) *Server {
 func (s *Server) Attach(b Backend) {
 	s.backend.Store(&backend{
 		Backend: b, logger: s.config.Logger, ready: s.config.Ready,
-		topicSurvey: surveyTopics(b.ControlPlane), groupSurvey: surveyGroups(b.ControlPlane),
+		topicSurvey: surveyTopics(b.ControlPlane.Reports), groupSurvey: surveyGroups(b.ControlPlane.Reports),
 	})
 }
 

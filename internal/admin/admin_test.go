@@ -14,8 +14,12 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/ebbstream/ebb/internal/audit"
+	"github.com/ebbstream/ebb/internal/auth"
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/membership"
+	"github.com/ebbstream/ebb/internal/metastore"
+	"github.com/ebbstream/ebb/internal/reports"
 	"github.com/ebbstream/ebb/internal/testenv"
 )
 
@@ -24,8 +28,9 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 // rig calls a server's handler, with no socket.
 type rig struct {
 	*Server
-	t    *testing.T
-	logs testenv.Logs
+	t     *testing.T
+	plane *metastore.Store // once it is attached
+	logs  testenv.Logs
 }
 
 func newRig(t *testing.T, token string) *rig {
@@ -38,13 +43,21 @@ func newRig(t *testing.T, token string) *rig {
 }
 
 func (r *rig) attached() *rig {
-	plane, err := controlplane.Open(r.t.Context(), controlplane.Config{DSN: filepath.Join(r.t.TempDir(), "ebb.db")})
+	plane, err := metastore.Open(r.t.Context(), metastore.Config{DSN: filepath.Join(r.t.TempDir(), "ebb.db")})
 	if err != nil {
 		r.t.Fatal(err)
 	}
 	r.t.Cleanup(func() { plane.Close() })
-	r.Attach(Backend{ControlPlane: plane, Catalog: catalog.New(plane)})
+	r.plane = plane
+	r.Attach(Backend{ControlPlane: partsOf(plane), Catalog: catalog.New(plane.Topics)})
 	return r
+}
+
+func partsOf(plane *metastore.Store) ControlPlane {
+	return ControlPlane{
+		Topics: plane.Topics, Retention: plane.Retention, Delayed: plane.Delayed, Brokers: membership.NewLeases(plane.DB),
+		Users: auth.NewStore(plane.DB), Reports: reports.New(plane.DB), Index: audit.NewIndex(plane.DB, plane.Cluster.ID()),
+	}
 }
 
 // want sends "METHOD PATH [BODY]" with headers given as name, value, name, value.
@@ -79,7 +92,7 @@ func TestAPIIsUnavailableBeforeTheStartAndInAnOutage(t *testing.T) {
 	r.want(200, "ok", "GET /healthz")
 	r.want(503, "starting", "GET /v1/users")
 	r.attached().want(200, `{"users":[]}`, "GET /v1/users")
-	r.backend.Load().ControlPlane.Close()
+	r.plane.Close()
 	r.want(503, "storage is unavailable", "GET /v1/users")
 }
 

@@ -75,7 +75,7 @@ func (b *backend) streamCheck(w http.ResponseWriter, r *http.Request, in CheckRe
 	heart.Go(func() { stream.beat(beating) })
 
 	summary, err := audit.Check(ctx, audit.Config{
-		ControlPlane: b.ControlPlane, Store: b.Objects, Deep: in.Deep, DeleteUnknown: in.DeleteUnknown,
+		Index: b.ControlPlane.Index, Store: b.Objects, Deep: in.Deep, DeleteUnknown: in.DeleteUnknown,
 		Progress: func(p audit.Progress) { stream.progress.Store(&p) },
 		Report: func(f audit.Finding) error {
 			if f.Queued {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
@@ -46,7 +46,7 @@ type PrefixList struct {
 }
 
 func (b *backend) listPrefixes(r *http.Request, _ none) (PrefixList, error) {
-	layers, err := b.ControlPlane.Prefixes(r.Context())
+	layers, err := b.ControlPlane.Topics.Prefixes(r.Context())
 	prefixes := make([]PrefixPolicy, len(layers))
 	for i, layer := range layers {
 		prefixes[i] = PrefixPolicy(layer)
@@ -80,7 +80,7 @@ func (b *backend) getSettings(r *http.Request, _ none) (SettingList, error) {
 type configScope struct {
 	at     settings.Source
 	name   string // empty for the cluster
-	policy controlplane.Policy
+	policy meta.Policy
 	layers settings.Layers // one snapshot of all that bears on it
 }
 
@@ -91,27 +91,27 @@ func (b *backend) readConfigScope(r *http.Request) (configScope, error) {
 	}
 	prefix, at := r.PathValue("prefix"), settings.Cluster
 	if prefix != "" {
-		if err := controlplane.CheckPrefix(prefix); err != nil {
+		if err := meta.CheckPrefix(prefix); err != nil {
 			return configScope{}, err
 		}
 		at = settings.Prefix
 	}
-	layers, err := b.ControlPlane.PrefixLayers(r.Context(), prefix)
-	return configScope{at, prefix, controlplane.Policy{Prefix: prefix}, layers}, err
+	layers, err := b.ControlPlane.Topics.PrefixLayers(r.Context(), prefix)
+	return configScope{at, prefix, meta.Policy{Prefix: prefix}, layers}, err
 }
 
 func (b *backend) readTopicScope(ctx context.Context, name string) (configScope, error) {
-	if err := controlplane.CheckTopicName(name); err != nil {
+	if err := meta.CheckTopicName(name); err != nil {
 		return configScope{}, err
 	}
-	topics, err := b.ControlPlane.FindTopics(ctx, []string{name}, nil)
+	topics, err := b.ControlPlane.Topics.Find(ctx, []string{name}, nil)
 	if err != nil {
 		return configScope{}, err
 	}
 	if len(topics) == 0 {
 		return configScope{}, refuse(http.StatusNotFound, "topic %q does not exist", name)
 	}
-	return configScope{settings.Topic, name, controlplane.Policy{Topic: topics[0].ID}, topics[0].Layers}, nil
+	return configScope{settings.Topic, name, meta.Policy{Topic: topics[0].ID}, topics[0].Layers}, nil
 }
 
 func (s configScope) storedNames(keys []string) (names []string, err error) {

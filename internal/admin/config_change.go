@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
@@ -42,7 +42,7 @@ func (b *backend) changeSettings(r *http.Request, in SettingsChange) (ChangedSet
 		return ChangedSettings{}, err
 	}
 	if in.DryRun {
-		losses, err := b.ControlPlane.Preview(r.Context(), scope.policy, update)
+		losses, err := b.ControlPlane.Retention.Preview(r.Context(), scope.policy, update)
 		preview := ChangedSettings{Losses: make([]TopicLoss, len(losses))}
 		for i, loss := range losses {
 			preview.Losses[i] = TopicLoss(loss)
@@ -50,7 +50,7 @@ func (b *backend) changeSettings(r *http.Request, in SettingsChange) (ChangedSet
 		return preview, err
 	}
 
-	err = b.ControlPlane.Configure(r.Context(), scope.policy, update)
+	err = b.ControlPlane.Topics.Configure(r.Context(), scope.policy, update)
 	b.Catalog.Invalidate() // a commit whose reply was lost may have landed
 	if err != nil {
 		return ChangedSettings{}, err
@@ -63,7 +63,7 @@ func (b *backend) changeSettings(r *http.Request, in SettingsChange) (ChangedSet
 }
 
 // update also returns the names under which the scope stores the keys.
-func (in SettingsChange) update(scope configScope) (update controlplane.Update, names []string, err error) {
+func (in SettingsChange) update(scope configScope) (update meta.Update, names []string, err error) {
 	keys := slices.Concat(slices.Sorted(maps.Keys(in.Set)), in.Unset)
 	if len(keys) == 0 {
 		return update, nil, refuse(http.StatusBadRequest, `nothing to change: give "set", "unset" or both`)

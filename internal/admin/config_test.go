@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func TestABadChangeOfSettingsIsRefusedWhole(t *testing.T) {
@@ -38,7 +38,7 @@ func TestABadChangeOfSettingsIsRefusedWhole(t *testing.T) {
 func TestAChangeOfSettingsIsInEffectAndLoggedWhenItIsAnswered(t *testing.T) {
 	r := newRig(t, "").attached()
 	b := r.backend.Load()
-	if _, err := b.ControlPlane.CreateTopic(t.Context(), controlplane.NewTopic{Name: "acme.orders"}); err != nil {
+	if _, err := r.plane.Topics.Create(t.Context(), meta.NewTopic{Name: "acme.orders"}); err != nil {
 		t.Fatal(err)
 	}
 	wantDedupe := func(want bool, changes int) {

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/reader"
 )
 
@@ -69,11 +69,11 @@ func (b *backend) listDelayed(r *http.Request, _ none) (DelayedPage, error) {
 	if err != nil {
 		return DelayedPage{}, err
 	}
-	counts, err := b.ControlPlane.CountDelayed(ctx, s.topic.ID)
+	counts, err := b.ControlPlane.Delayed.Count(ctx, s.topic.ID)
 	if err != nil {
 		return DelayedPage{}, err
 	}
-	records, next, err := b.ControlPlane.ListDelayed(ctx, s.filter, s.walk.after, s.limit)
+	records, next, err := b.ControlPlane.Delayed.List(ctx, s.filter, s.walk.after, s.limit)
 	if err != nil {
 		return DelayedPage{}, err
 	}
@@ -96,10 +96,10 @@ func (b *backend) listDelayed(r *http.Request, _ none) (DelayedPage, error) {
 // readEntries adds their keys to as many of the records as a page has room for,
 // and at least to one. covered tells how many that were.
 func (b *backend) readEntries(
-	ctx context.Context, s delayedSelection, records []controlplane.DelayedRecord,
+	ctx context.Context, s delayedSelection, records []meta.DelayedRecord,
 ) (entries []DelayedEntry, covered int, err error) {
 	stored := 0
-	if full := slices.IndexFunc(records, func(r controlplane.DelayedRecord) bool {
+	if full := slices.IndexFunc(records, func(r meta.DelayedRecord) bool {
 		stored += int(r.Extent.Size)
 		return stored >= maxDelayedPageBytes
 	}); full >= 0 {
@@ -126,7 +126,7 @@ func (b *backend) readEntries(
 
 // stillWaits tells damage from an object that was deleted along with its record.
 func (b *backend) stillWaits(ctx context.Context, s delayedSelection, id int64) (bool, error) {
-	found, _, err := b.ControlPlane.ListDelayed(ctx, controlplane.DelayedFilter{Topic: s.topic.ID, ID: id}, controlplane.DelayedCursor{}, 1)
+	found, _, err := b.ControlPlane.Delayed.List(ctx, meta.DelayedFilter{Topic: s.topic.ID, ID: id}, meta.DelayedCursor{}, 1)
 	return len(found) > 0, err
 }
 
@@ -136,7 +136,7 @@ func (b *backend) showDelayed(r *http.Request, _ none) (DelayedRecord, error) {
 	if err != nil {
 		return DelayedRecord{}, err
 	}
-	records, _, err := b.ControlPlane.ListDelayed(ctx, s.filter, s.walk.after, 1)
+	records, _, err := b.ControlPlane.Delayed.List(ctx, s.filter, s.walk.after, 1)
 	if err != nil {
 		return DelayedRecord{}, err
 	}
@@ -161,7 +161,7 @@ func (b *backend) showDelayed(r *http.Request, _ none) (DelayedRecord, error) {
 }
 
 // open copies a record out of its batch.
-func (s delayedSelection) open(row controlplane.DelayedRecord, stored reader.DelayedBatch) DelayedRecord {
+func (s delayedSelection) open(row meta.DelayedRecord, stored reader.DelayedBatch) DelayedRecord {
 	record := DelayedRecord{Headers: []DelayedHeader{}, DelayedEntry: DelayedEntry{
 		ID: row.ID, Partition: int32(slices.Index(s.topic.Logs, row.Log)), DueAt: row.DueAt, ProducedAt: row.ProducedAt,
 	}}

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // DelayedTime is the body of a reschedule. It takes one of its fields. A time that
@@ -33,11 +33,11 @@ func (b *backend) cancelDelayed(r *http.Request, _ none) (DelayedChange, error) 
 	if err != nil {
 		return DelayedChange{}, err
 	}
-	records, next, err := b.ControlPlane.ListDelayed(r.Context(), s.filter, s.walk.after, s.limit)
+	records, next, err := b.ControlPlane.Delayed.List(r.Context(), s.filter, s.walk.after, s.limit)
 	if err != nil {
 		return DelayedChange{}, err
 	}
-	change, err := s.apply(r.Context(), records, next, b.ControlPlane.CancelDelayed)
+	change, err := s.apply(r.Context(), records, next, b.ControlPlane.Delayed.Cancel)
 	if change.Changed > 0 {
 		b.logger.Info("delayed records cancelled", "topic", s.topic.Name, "records", change.Changed, "remote", r.RemoteAddr)
 	}
@@ -55,18 +55,18 @@ func (b *backend) rescheduleDelayed(r *http.Request, in DelayedTime) (DelayedCha
 	if err != nil {
 		return DelayedChange{}, err
 	}
-	records, next, err := b.ControlPlane.ListDelayed(r.Context(), s.filter, s.walk.after, s.limit)
+	records, next, err := b.ControlPlane.Delayed.List(r.Context(), s.filter, s.walk.after, s.limit)
 	if err != nil {
 		return DelayedChange{}, err
 	}
 	if s.filter.ID == 0 {
-		records = slices.DeleteFunc(records, func(r controlplane.DelayedRecord) bool { return r.DueAt == at })
+		records = slices.DeleteFunc(records, func(r meta.DelayedRecord) bool { return r.DueAt == at })
 	}
 	if next != nil && next.DueAt == at {
-		next = &controlplane.DelayedCursor{DueAt: at + 1}
+		next = &meta.DelayedCursor{DueAt: at + 1}
 	}
-	change, err := s.apply(r.Context(), records, next, func(ctx context.Context, records []controlplane.DelayedRecord) (int, error) {
-		return b.ControlPlane.RescheduleDelayed(ctx, records, controlplane.Due{At: at})
+	change, err := s.apply(r.Context(), records, next, func(ctx context.Context, records []meta.DelayedRecord) (int, error) {
+		return b.ControlPlane.Delayed.Reschedule(ctx, records, meta.Due{At: at})
 	})
 	if change.DueAt = at; change.Changed > 0 {
 		b.logger.Info("delayed records rescheduled", "topic", s.topic.Name, "records", change.Changed, "due_at", at, "remote", r.RemoteAddr)
@@ -87,7 +87,7 @@ func (t DelayedTime) from(now int64) (int64, error) {
 	default:
 		wait = max(*t.AfterMs, 0)
 	}
-	if wait > controlplane.MaxDelay.Milliseconds() {
+	if wait > meta.MaxDelay.Milliseconds() {
 		return 0, refuse(http.StatusBadRequest, "the new time is more than a year (366 days) away")
 	}
 	return now + wait, nil
@@ -105,7 +105,7 @@ func (b *backend) selectForChange(r *http.Request) (delayedSelection, error) {
 	if err := s.query.CheckUnits(); err != nil {
 		return s, refuse(http.StatusBadRequest, "%v", err)
 	}
-	now, err := b.ControlPlane.DeliveryClock(r.Context())
+	now, err := b.ControlPlane.Delayed.Clock(r.Context())
 	if s.walk.began == 0 || s.walk.began > now {
 		s.walk.began = now
 	}
@@ -115,8 +115,8 @@ func (b *backend) selectForChange(r *http.Request) (delayedSelection, error) {
 
 // apply changes one page. For a single record, to change nothing is an error.
 func (s delayedSelection) apply(
-	ctx context.Context, records []controlplane.DelayedRecord, next *controlplane.DelayedCursor,
-	change func(context.Context, []controlplane.DelayedRecord) (int, error),
+	ctx context.Context, records []meta.DelayedRecord, next *meta.DelayedCursor,
+	change func(context.Context, []meta.DelayedRecord) (int, error),
 ) (DelayedChange, error) {
 	result := DelayedChange{Next: s.walk.resumeAt(next)}
 	if len(records) > 0 {

@@ -9,7 +9,7 @@ import (
 	"net/url"
 	"slices"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // DelayedQuery picks some of a topic's delayed records. A zero field picks all.
@@ -110,12 +110,12 @@ func parseDelayedQuery(raw string) (q DelayedQuery, err error) {
 
 // delayedWalk is what one request of a series hands to the next, through the client.
 type delayedWalk struct {
-	after controlplane.DelayedCursor
+	after meta.DelayedCursor
 	began int64 // when the first request of a change was served; 0 before that
 }
 
 // resumeAt returns an answer's "next".
-func (w delayedWalk) resumeAt(next *controlplane.DelayedCursor) string {
+func (w delayedWalk) resumeAt(next *meta.DelayedCursor) string {
 	if next == nil {
 		return ""
 	}
@@ -136,8 +136,8 @@ func parseDelayedWalk(text string) (w delayedWalk, err error) {
 // delayedSelection is the records that a request is about.
 type delayedSelection struct {
 	query  DelayedQuery
-	topic  controlplane.Topic
-	filter controlplane.DelayedFilter
+	topic  meta.Topic
+	filter meta.DelayedFilter
 	walk   delayedWalk
 	limit  int
 	// unasked is set if that is the whole topic, and the request does not say "all".
@@ -149,7 +149,7 @@ func (b *backend) selectDelayed(r *http.Request) (s delayedSelection, err error)
 	if err != nil {
 		return s, err
 	}
-	s = delayedSelection{query: q, limit: cmp.Or(q.Limit, MaxDelayedPage), filter: controlplane.DelayedFilter{From: q.From, Until: q.Until}}
+	s = delayedSelection{query: q, limit: cmp.Or(q.Limit, MaxDelayedPage), filter: meta.DelayedFilter{From: q.From, Until: q.Until}}
 	switch id := r.PathValue("id"); {
 	case id != "" && r.URL.RawQuery != "":
 		err = refuse(http.StatusBadRequest, "a request for one record takes no query")
@@ -163,20 +163,20 @@ func (b *backend) selectDelayed(r *http.Request) (s delayedSelection, err error)
 		return s, err
 	}
 	if q.Key != "" {
-		s.filter.KeyHash = new(controlplane.HashKey([]byte(q.Key)))
+		s.filter.KeyHash = new(meta.HashKey([]byte(q.Key)))
 	}
 
 	// Not from the catalog, which may not yet know of a partition that has records.
 	name := r.PathValue("topic")
-	if err := controlplane.CheckTopicName(name); err != nil {
+	if err := meta.CheckTopicName(name); err != nil {
 		return s, err
 	}
-	topics, err := b.ControlPlane.FindTopics(r.Context(), []string{name}, nil)
+	topics, err := b.ControlPlane.Topics.Find(r.Context(), []string{name}, nil)
 	if err != nil {
 		return s, err
 	}
 	if len(topics) == 0 {
-		return s, fmt.Errorf("%w %q", controlplane.ErrUnknownTopic, name)
+		return s, fmt.Errorf("%w %q", meta.ErrUnknownTopic, name)
 	}
 	s.topic, s.filter.Topic = topics[0], topics[0].ID
 	if p := q.Partition; p != nil {

@@ -13,8 +13,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/batch/batchtest"
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/intake"
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/metastore"
 	"github.com/ebbstream/ebb/internal/reader"
 	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/internal/writer"
@@ -26,9 +27,8 @@ const hourMs = 3_600_000
 // delayedRig has the topic "t", of two partitions, and no job that delivers.
 type delayedRig struct {
 	*rig
-	plane   *controlplane.Store
 	objects *dirstore.Store
-	topic   controlplane.Topic
+	topic   meta.Topic
 	stream  *writer.Stream
 
 	beforeGet func()
@@ -42,20 +42,20 @@ func withDelayedRigs(t *testing.T, test func(*testing.T, *delayedRig)) {
 func newDelayedRig(t *testing.T, dsn string) *delayedRig {
 	r := &delayedRig{rig: newRig(t, ""), beforeGet: func() {}}
 	var err error
-	r.plane, err = controlplane.Open(t.Context(), controlplane.Config{DSN: dsn})
+	r.plane, err = metastore.Open(t.Context(), metastore.Config{DSN: dsn})
 	r.check(err)
 	t.Cleanup(func() { r.plane.Close() })
 	r.objects, err = dirstore.Open(t.TempDir())
 	r.check(err)
-	r.topic, err = r.plane.CreateTopic(t.Context(), controlplane.NewTopic{Name: "t", Partitions: 2, Settings: map[string]string{"delay.enable": "true"}})
+	r.topic, err = r.plane.Topics.Create(t.Context(), meta.NewTopic{Name: "t", Partitions: 2, Settings: map[string]string{"delay.enable": "true"}})
 	r.check(err)
 
-	w := writer.New(writer.Config{ControlPlane: r.plane, Store: r.objects, FlushInterval: time.Nanosecond, OnCommit: func([]byte, []controlplane.Extent) {}})
+	w := writer.New(writer.Config{Objects: r.plane.Objects, Store: r.objects, FlushInterval: time.Nanosecond, OnCommit: func([]byte, []meta.Extent) {}})
 	t.Cleanup(func() { w.Close(context.Background()) })
 	r.stream = w.NewStream()
-	records := reader.New(reader.Config{ControlPlane: r.plane, Store: r})
+	records := reader.New(reader.Config{Logs: r.plane.Logs, Store: r})
 	t.Cleanup(records.Close)
-	r.Attach(Backend{ControlPlane: r.plane, Reader: records})
+	r.Attach(Backend{ControlPlane: partsOf(r.plane), Reader: records})
 	return r
 }
 
@@ -84,8 +84,8 @@ func (r *delayedRig) delay(partition int32, ms int, keys ...string) {
 	r.check(r.stream.Append(r.t.Context(), []writer.Append{write}).Wait(r.t.Context())[0].Err)
 }
 
-func (r *delayedRig) rows() []controlplane.DelayedRecord {
-	rows, _, err := r.plane.ListDelayed(r.t.Context(), controlplane.DelayedFilter{Topic: r.topic.ID}, controlplane.DelayedCursor{}, 100)
+func (r *delayedRig) rows() []meta.DelayedRecord {
+	rows, _, err := r.plane.Delayed.List(r.t.Context(), meta.DelayedFilter{Topic: r.topic.ID}, meta.DelayedCursor{}, 100)
 	r.check(err)
 	return rows
 }
@@ -129,7 +129,7 @@ func (r *delayedRig) change(verb, body string, between func()) (changed int) {
 // tick waits for the control plane's next millisecond.
 func (r *delayedRig) tick() {
 	clock := func() int64 {
-		now, err := r.plane.DeliveryClock(r.t.Context())
+		now, err := r.plane.Delayed.Clock(r.t.Context())
 		r.check(err)
 		return now
 	}
@@ -177,7 +177,7 @@ func TestARescheduleEndsAndMovesEachRecordOnce(t *testing.T) {
 				t.Errorf("%s left the order %q", body, got)
 			}
 		}
-		if delivered, err := r.plane.Deliver(t.Context(), 10); err != nil || delivered.Records != 7 {
+		if delivered, err := r.plane.Delayed.Deliver(t.Context(), 10); err != nil || delivered.Records != 7 {
 			t.Errorf("after a time in the past, delivery gave %+v, %v", delivered, err)
 		}
 	})
@@ -203,13 +203,13 @@ func TestAChangeTellsOfTheRecordsThatDeliveryReachedFirst(t *testing.T) {
 		r.delay(0, 0, "a", "b")
 		r.delay(0, hourMs, "c")
 		picked := r.rows()
-		_, err := r.plane.Deliver(t.Context(), 10)
+		_, err := r.plane.Delayed.Deliver(t.Context(), 10)
 		r.check(err)
-		one := delayedSelection{filter: controlplane.DelayedFilter{ID: picked[0].ID}}
-		if _, err := one.apply(t.Context(), picked[:1], nil, r.plane.CancelDelayed); err == nil || !strings.Contains(err.Error(), "delivered") {
+		one := delayedSelection{filter: meta.DelayedFilter{ID: picked[0].ID}}
+		if _, err := one.apply(t.Context(), picked[:1], nil, r.plane.Delayed.Cancel); err == nil || !strings.Contains(err.Error(), "delivered") {
 			t.Errorf("cancelling a delivered record gave %v", err)
 		}
-		got, err := delayedSelection{}.apply(t.Context(), picked, nil, r.plane.CancelDelayed)
+		got, err := delayedSelection{}.apply(t.Context(), picked, nil, r.plane.Delayed.Cancel)
 		if err != nil || got != (DelayedChange{Changed: 1, Missed: 2}) {
 			t.Errorf("got %+v, %v", got, err)
 		}
@@ -281,7 +281,7 @@ func TestAMissingObjectIsDamageOnlyWhileItsRecordWaits(t *testing.T) {
 	r.want(500, lost[0].Extent.Object.Key, "GET /v1/delayed/t/1")
 
 	r.beforeGet = func() {
-		if _, err := r.plane.CancelDelayed(t.Context(), lost); err != nil {
+		if _, err := r.plane.Delayed.Cancel(t.Context(), lost); err != nil {
 			t.Error(err)
 		}
 	}

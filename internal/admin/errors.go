@@ -7,7 +7,7 @@ import (
 	"net/http"
 
 	"github.com/ebbstream/ebb/internal/auth"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
@@ -40,10 +40,10 @@ func explain(err error) *Error {
 	}{
 		{auth.ErrInvalidPassword, http.StatusBadRequest},
 		{settings.ErrInvalid, http.StatusBadRequest},
-		{controlplane.ErrInvalidUser, http.StatusBadRequest},
-		{controlplane.ErrInvalidTopicName, http.StatusBadRequest},
-		{controlplane.ErrUnknownUser, http.StatusNotFound},
-		{controlplane.ErrUnknownTopic, http.StatusNotFound},
+		{auth.ErrInvalidUser, http.StatusBadRequest},
+		{meta.ErrInvalidTopicName, http.StatusBadRequest},
+		{auth.ErrUnknownUser, http.StatusNotFound},
+		{meta.ErrUnknownTopic, http.StatusNotFound},
 	} {
 		if errors.Is(err, known.err) {
 			return &Error{known.status, err.Error()}

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/audit"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 const explainedPerPage = 500
@@ -39,12 +39,12 @@ type ExplainedSetting struct {
 // ExplainedPartition tells what keeps a partition's oldest record. It goes as soon
 // as any of ExpiresAt, GrowthBytes and Reader lets it.
 type ExplainedPartition struct {
-	Partition int                 `json:"partition"`
-	Start     int64               `json:"start"`
-	End       int64               `json:"end"`
-	Bytes     int64               `json:"bytes"`
-	Delayed   int64               `json:"delayed"` // records that wait for their time
-	KeptBy    controlplane.Keeper `json:"kept_by"`
+	Partition int         `json:"partition"`
+	Start     int64       `json:"start"`
+	End       int64       `json:"end"`
+	Bytes     int64       `json:"bytes"`
+	Delayed   int64       `json:"delayed"` // records that wait for their time
+	KeptBy    meta.Keeper `json:"kept_by"`
 
 	AppendedAt  time.Time      `json:"appended_at,omitzero"`
 	ExpiresAt   time.Time      `json:"expires_at,omitzero"`
@@ -69,15 +69,15 @@ type OverdueTrim struct {
 
 func (b *backend) explainTopic(r *http.Request, _ none) (Explanation, error) {
 	name := r.PathValue("topic")
-	if err := controlplane.CheckTopicName(name); err != nil {
+	if err := meta.CheckTopicName(name); err != nil {
 		return Explanation{}, err
 	}
-	topics, err := b.ControlPlane.FindTopics(r.Context(), []string{name}, nil)
+	topics, err := b.ControlPlane.Topics.Find(r.Context(), []string{name}, nil)
 	if err != nil {
 		return Explanation{}, err
 	}
 	if len(topics) == 0 {
-		return Explanation{}, fmt.Errorf("%w: %s", controlplane.ErrUnknownTopic, name)
+		return Explanation{}, fmt.Errorf("%w: %s", meta.ErrUnknownTopic, name)
 	}
 	topic := topics[0]
 	from, err := queryNumber(r, "from", 0, 0, len(topic.Logs)-1)
@@ -85,7 +85,7 @@ func (b *backend) explainTopic(r *http.Request, _ none) (Explanation, error) {
 		return Explanation{}, err
 	}
 	to := min(from+explainedPerPage, len(topic.Logs))
-	keepings, err := b.ControlPlane.Explain(r.Context(), topic, topic.Logs[from:to])
+	keepings, err := b.ControlPlane.Retention.Explain(r.Context(), topic, topic.Logs[from:to])
 	if err != nil {
 		return Explanation{}, err
 	}
@@ -102,7 +102,7 @@ func (b *backend) explainTopic(r *http.Request, _ none) (Explanation, error) {
 	return out, nil
 }
 
-func explainPartition(partition int, k controlplane.Keeping) ExplainedPartition {
+func explainPartition(partition int, k meta.Keeping) ExplainedPartition {
 	p := ExplainedPartition{
 		Partition: partition, Start: k.Start, End: k.End, Bytes: k.Bytes, Delayed: k.Delayed, KeptBy: k.Keeper,
 		AppendedAt: explainedTime(k.AppendedAt), ExpiresAt: explainedTime(k.ExpiresAt), GrowthBytes: k.Growth,
@@ -110,7 +110,7 @@ func explainPartition(partition int, k controlplane.Keeping) ExplainedPartition 
 	if k.Group != "" {
 		p.Reader = &SlowestReader{k.Group, k.GroupOffset}
 	}
-	if k.Keeper == controlplane.KeptOverdue {
+	if k.Keeper == meta.KeptOverdue {
 		p.Overdue = &OverdueTrim{k.OverdueBy, k.OverdueRecords, k.OverdueBytes, explainedTime(k.TrimDueAt)}
 	}
 	return p
@@ -127,12 +127,12 @@ func explainedTime(ms int64) time.Time {
 // explainStorage answers for a topic that does not exist too: it may have.
 func (b *backend) explainStorage(r *http.Request, _ none) (audit.Storage, error) {
 	name := r.PathValue("topic")
-	if err := controlplane.CheckTopicName(name); err != nil {
+	if err := meta.CheckTopicName(name); err != nil {
 		return audit.Storage{}, err
 	}
 	sample, err := queryNumber(r, "sample", 0, 1, audit.MaxSample)
 	if err != nil {
 		return audit.Storage{}, err
 	}
-	return audit.Measure(r.Context(), audit.Survey{ControlPlane: b.ControlPlane, Store: b.Objects, Topic: name, Sample: sample})
+	return audit.Measure(r.Context(), audit.Survey{Index: b.ControlPlane.Index, Store: b.Objects, Topic: name, Sample: sample})
 }

@@ -6,7 +6,9 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/builtin"
+	"github.com/ebbstream/ebb/internal/jobstore"
+	"github.com/ebbstream/ebb/internal/reports"
 	"github.com/ebbstream/ebb/internal/supervisor"
 	"github.com/ebbstream/ebb/scheduler"
 )
@@ -145,9 +147,10 @@ func (b *backend) runJob(r *http.Request, in RunRequest) (JobRun, error) {
 	}
 	b.logger.Info("job run on demand", "job", name, "forced", in.Force, "items", ran.Items, "remote", r.RemoteAddr)
 	run := JobRun{Name: name, Cycles: ran.Cycles, Items: ran.Items, Partitions: ran.Partitions, Objects: ran.Objects, Bytes: ran.Bytes}
-	if err = ran.Err; err == nil && (name == "retention" || name == "cleaner") {
-		var dead controlplane.DeadObjects
-		if dead, err = b.ControlPlane.DeadObjects(r.Context(), maxDeadCounted); err == nil {
+	err = ran.Err
+	if job, _ := builtin.Find(name); err == nil && job.ShowsDeadObjects {
+		var dead reports.DeadObjects
+		if dead, err = b.ControlPlane.Reports.DeadObjects(r.Context(), maxDeadCounted); err == nil {
 			run.Waiting = &WaitingObjects{dead.Objects, dead.Bytes, dead.More, dead.Grace.Seconds()}
 		}
 	}
@@ -161,7 +164,7 @@ func jobError(err error) error {
 	switch {
 	case errors.Is(err, scheduler.ErrUnknownJob):
 		return refuse(http.StatusNotFound, "%v", err)
-	case errors.Is(err, controlplane.ErrInvalidReason):
+	case errors.Is(err, jobstore.ErrInvalidReason):
 		return refuse(http.StatusBadRequest, "%v", err)
 	case errors.Is(err, supervisor.ErrPaused):
 		return refuse(http.StatusConflict, "%v: resume it, or force the run", err)

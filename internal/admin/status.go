@@ -88,11 +88,11 @@ func (b *backend) status(r *http.Request, _ none) (Status, error) {
 }
 
 func (b *backend) readCluster(ctx context.Context, into *Status) error {
-	brokers, err := b.ControlPlane.Brokers(ctx)
+	brokers, err := b.ControlPlane.Brokers.Live(ctx)
 	if err != nil {
 		return err
 	}
-	t, err := b.ControlPlane.Totals(ctx)
+	t, err := b.ControlPlane.Reports.Totals(ctx)
 	if err != nil {
 		return err
 	}

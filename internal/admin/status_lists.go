@@ -5,8 +5,8 @@ import (
 	"net/http"
 
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/groups"
+	"github.com/ebbstream/ebb/internal/reports"
 )
 
 // TopicStatus is a row of GET /v1/status/topics, which ranks topics by their bytes.
@@ -34,15 +34,15 @@ type GroupStatus struct {
 	Lag        int64  `json:"lag"`        // unread records in all partitions of its topics
 }
 
-func surveyTopics(plane *controlplane.Store) *survey[controlplane.TopicSize] {
-	return newSurvey(plane.TopicSizes, func(t controlplane.TopicSize) (string, int64) { return t.Name, t.Bytes })
+func surveyTopics(source *reports.Reports) *survey[reports.TopicSize] {
+	return newSurvey(source.TopicSizes, func(t reports.TopicSize) (string, int64) { return t.Name, t.Bytes })
 }
 
-func surveyGroups(plane *controlplane.Store) *survey[controlplane.GroupLag] {
-	step := func(ctx context.Context, after int64, limit int) ([]controlplane.GroupLag, int64, error) {
-		return plane.GroupLags(ctx, after, limit, groups.SubscribedTopics)
+func surveyGroups(source *reports.Reports) *survey[reports.GroupLag] {
+	step := func(ctx context.Context, after int64, limit int) ([]reports.GroupLag, int64, error) {
+		return source.GroupLags(ctx, after, limit, groups.SubscribedTopics)
 	}
-	return newSurvey(step, func(g controlplane.GroupLag) (string, int64) { return g.Name, g.Lag })
+	return newSurvey(step, func(g reports.GroupLag) (string, int64) { return g.Name, g.Lag })
 }
 
 func (b *backend) largestTopics(r *http.Request, _ none) (Ranking[TopicStatus], error) {

@@ -4,7 +4,6 @@ import (
 	"net/http"
 
 	"github.com/ebbstream/ebb/internal/auth"
-	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
 func userRoutes() []route {
@@ -17,8 +16,8 @@ func userRoutes() []route {
 
 // User is someone who can log in to the Kafka port.
 type User struct {
-	Name string            `json:"name"`
-	Role controlplane.Role `json:"role"`
+	Name string    `json:"name"`
+	Role auth.Role `json:"role"`
 }
 
 // UserList answers GET /v1/users.
@@ -29,8 +28,8 @@ type UserList struct {
 // UserChange is the body of PUT /v1/users/{name}. What it leaves out stays as it
 // is. A new user needs a password, and is a client by default.
 type UserChange struct {
-	Password *string           `json:"password,omitempty"`
-	Role     controlplane.Role `json:"role,omitempty"`
+	Password *string   `json:"password,omitempty"`
+	Role     auth.Role `json:"role,omitempty"`
 }
 
 // ChangedUser answers PUT /v1/users/{name}.
@@ -40,7 +39,7 @@ type ChangedUser struct {
 }
 
 func (b *backend) listUsers(r *http.Request, _ none) (UserList, error) {
-	list, err := b.ControlPlane.Users(r.Context(), 0)
+	list, err := b.ControlPlane.Users.List(r.Context(), 0)
 	users := make([]User, len(list.Users))
 	for i, user := range list.Users {
 		users[i] = User{user.Name, user.Role}
@@ -52,7 +51,7 @@ func (b *backend) setUser(r *http.Request, in UserChange) (ChangedUser, error) {
 	if in == (UserChange{}) {
 		return ChangedUser{}, refuse(http.StatusBadRequest, `nothing to set: give "password", "role" or both`)
 	}
-	change := controlplane.UserChange{Name: r.PathValue("name"), Role: in.Role}
+	change := auth.UserChange{Name: r.PathValue("name"), Role: in.Role}
 	if in.Password != nil {
 		verifier, err := auth.NewVerifier(*in.Password)
 		if err != nil {
@@ -60,7 +59,7 @@ func (b *backend) setUser(r *http.Request, in UserChange) (ChangedUser, error) {
 		}
 		change.Verifier = &verifier
 	}
-	role, created, err := b.ControlPlane.SetUser(r.Context(), change)
+	role, created, err := b.ControlPlane.Users.Set(r.Context(), change)
 	if err != nil {
 		return ChangedUser{}, err
 	}
@@ -70,7 +69,7 @@ func (b *backend) setUser(r *http.Request, in UserChange) (ChangedUser, error) {
 
 func (b *backend) deleteUser(r *http.Request, _ none) (none, error) {
 	name := r.PathValue("name")
-	if err := b.ControlPlane.DeleteUser(r.Context(), name); err != nil {
+	if err := b.ControlPlane.Users.Delete(r.Context(), name); err != nil {
 		return none{}, err
 	}
 	b.logger.Info("user deleted", "user", name, "remote", r.RemoteAddr)

@@ -13,7 +13,6 @@ import (
 	"iter"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/objectstore"
 )
 
@@ -34,8 +33,8 @@ type Store interface {
 
 // Config describes a check. The first three fields are required.
 type Config struct {
-	ControlPlane *controlplane.Store
-	Store        Store
+	Index *Index
+	Store Store
 	// Report gets each finding once it is certain. An error ends the check.
 	Report func(Finding) error
 	// Progress is called often. Like Report, it runs on the caller's goroutine.
@@ -86,7 +85,7 @@ type checker struct {
 
 func (c *checker) run(ctx context.Context) error {
 	if c.DeleteUnknown {
-		now, err := c.ControlPlane.TrustedTime(ctx)
+		now, err := c.Index.trustedTime(ctx)
 		if err != nil {
 			return err
 		}
@@ -147,8 +146,8 @@ func each[Row any](c *checker, scan iter.Seq2[[]Row, error], visit func(Row) err
 }
 
 // eachLog visits every log and extent, and counts the extents as progress.
-func (c *checker) eachLog(ctx context.Context, visit func(*controlplane.LogPart) error) error {
-	return each(c, c.ControlPlane.ScanLogs(ctx, c.page), func(part *controlplane.LogPart) error {
+func (c *checker) eachLog(ctx context.Context, visit func(*logPart) error) error {
+	return each(c, c.Index.scanLogs(ctx, c.page), func(part *logPart) error {
 		c.progress.Done += int64(len(part.Extents)) - 1
 		return visit(part)
 	})
@@ -156,17 +155,17 @@ func (c *checker) eachLog(ctx context.Context, visit func(*controlplane.LogPart)
 
 // eachReadable visits the delayed records and extents that consumers can get. One
 // that is delivered meanwhile may come as both, but not as neither.
-func (c *checker) eachReadable(ctx context.Context, visit func(controlplane.Reference) error) error {
-	filter := func(r controlplane.Reference) error {
+func (c *checker) eachReadable(ctx context.Context, visit func(reference) error) error {
+	filter := func(r reference) error {
 		if !r.Readable() {
 			return nil
 		}
 		return visit(r)
 	}
-	if err := each(c, c.ControlPlane.ScanDelayed(ctx, c.page), filter); err != nil {
+	if err := each(c, c.Index.scanDelayed(ctx, c.page), filter); err != nil {
 		return err
 	}
-	return c.eachLog(ctx, func(part *controlplane.LogPart) error {
+	return c.eachLog(ctx, func(part *logPart) error {
 		for _, extent := range part.Extents {
 			if err := filter(extent); err != nil {
 				return err

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/objectstore"
 )
 
@@ -24,7 +24,7 @@ import (
 func (r *rig) shop() []string {
 	orders, audit := r.topic("orders", 3), r.topic("audit", 1)
 	twice := to(audit, 0)
-	twice.marks = []controlplane.Mark{{Record: 0, HasID: true}, {Record: 1, HasID: true}}
+	twice.marks = []meta.Mark{{Record: 0, HasID: true}, {Record: 1, HasID: true}}
 	keys := []string{
 		"",
 		r.write(to(orders, 0), to(orders, 1)),
@@ -65,8 +65,8 @@ func TestDamageToTheStoreIsFound(t *testing.T) {
 		r.remove(keys[1], keys[3])
 		r.edit(keys[2], func(data []byte) []byte { return data[:100] })
 		r.edit(keys[4], func(data []byte) []byte { return append(data, 0) })
-		r.ok(r.store.Put(t.Context(), r.plane.KeyOf(controlplane.ObjectName{ID: 2, Nonce: 7}), nil))
-		r.ok(r.store.Put(t.Context(), r.plane.KeyOf(controlplane.ObjectName{ID: 99, Nonce: 7}), []byte("x")))
+		r.ok(r.store.Put(t.Context(), r.plane.Cluster.ID().KeyOf(meta.ObjectName{ID: 2, Nonce: 7}), nil))
+		r.ok(r.store.Put(t.Context(), r.plane.Cluster.ID().KeyOf(meta.ObjectName{ID: 99, Nonce: 7}), []byte("x")))
 		r.ok(r.store.Put(t.Context(), "notes.txt", nil))
 		for _, b := range []bounds{{}, tiny()} {
 			s := r.expect(Config{Deep: true, bounds: b},
@@ -145,7 +145,7 @@ func TestAListingThatIsWrongGivesNoFinding(t *testing.T) {
 			case keys[1]:
 				info.Size++
 			case keys[2]:
-				info.Key = r.plane.KeyOf(controlplane.ObjectName{ID: 9}) // deleted since
+				info.Key = r.plane.Cluster.ID().KeyOf(meta.ObjectName{ID: 9}) // deleted since
 			}
 			return info.Key != keys[3]
 		}}})
@@ -163,7 +163,7 @@ func TestAStoreThatFailsIsAnErrorAndNoFinding(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
 		r.shop()
 		store := failingStore{listingStore{r.store, func(*objectstore.Info) bool { return false }}}
-		s, err := Check(t.Context(), Config{ControlPlane: r.plane, Store: store, Report: func(Finding) error { return nil }})
+		s, err := Check(t.Context(), Config{Index: r.index(), Store: store, Report: func(Finding) error { return nil }})
 		if !errors.Is(err, errors.ErrUnsupported) || len(s.Findings) > 0 {
 			t.Errorf("got %v, %v", s.Findings, err)
 		}
@@ -177,7 +177,7 @@ func TestOnlyOldUnknownObjectsOfThisClusterAreQueuedAndOnlyWhenAsked(t *testing.
 		r.trim(orders, 0, 4)
 		r.purge(100)
 		r.clean()
-		namesake, future := r.plane.KeyOf(controlplane.ObjectName{ID: 3}), r.plane.KeyOf(controlplane.ObjectName{ID: 9})
+		namesake, future := r.plane.Cluster.ID().KeyOf(meta.ObjectName{ID: 3}), r.plane.Cluster.ID().KeyOf(meta.ObjectName{ID: 9})
 		for _, key := range []string{lost, young, namesake, future, "other-0000000000000001-1", lost + ".bak"} {
 			r.ok(r.store.Put(t.Context(), key, []byte("x")))
 		}
@@ -214,7 +214,7 @@ func TestOnlyOldUnknownObjectsOfThisClusterAreQueuedAndOnlyWhenAsked(t *testing.
 
 // churn does one random piece of a cluster's work at each call.
 func (r *rig) churn(random *rand.Rand) func() {
-	topics := []controlplane.Topic{r.topic("a", 2), r.topic("b", 2)}
+	topics := []meta.Topic{r.topic("a", 2), r.topic("b", 2)}
 	pick := func() send { return to(topics[random.IntN(2)], random.Int32N(2)) }
 	return func() {
 		switch s, n := pick(), random.IntN(40); {
@@ -223,7 +223,7 @@ func (r *rig) churn(random *rand.Rand) func() {
 		case n < 18:
 			r.deliver(1 + random.IntN(4))
 		case n < 24:
-			bounds, err := r.plane.Bounds(r.t.Context(), s.topic.Logs)
+			bounds, err := r.plane.Logs.Bounds(r.t.Context(), s.topic.Logs)
 			r.ok(err)
 			b := bounds[s.topic.Logs[s.partition]]
 			r.trim(s.topic, int(s.partition), b.End-random.Int64N(1+(b.End-b.Start)/2))
@@ -232,7 +232,7 @@ func (r *rig) churn(random *rand.Rand) func() {
 		case n < 39:
 			r.clean()
 		default:
-			r.ok(r.plane.DeleteTopic(r.t.Context(), topics[0].ID))
+			r.ok(r.plane.Topics.Delete(r.t.Context(), topics[0].ID))
 			topics[0] = r.topic("a", 2)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/ebbstream/ebb/internal/batch"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/objectfile"
 )
 
@@ -31,7 +31,7 @@ func (c *checker) checkContents(ctx context.Context, w *window) error {
 	for done := 0; done < len(w.objects); {
 		c.begin("reading objects")
 		c.advance(done)
-		contents := map[controlplane.ObjectID][]intactBatch{}
+		contents := map[meta.ObjectID][]intactBatch{}
 		for held := 0; held < c.batches && done < len(w.objects); {
 			step := w.objects[done:min(done+objectsPerStep, len(w.objects))]
 			batches, err := c.readObjects(ctx, step, contents)
@@ -43,7 +43,7 @@ func (c *checker) checkContents(ctx context.Context, w *window) error {
 		}
 
 		c.begin("matching records")
-		err := c.eachReadable(ctx, func(r controlplane.Reference) error {
+		err := c.eachReadable(ctx, func(r reference) error {
 			if batches, read := contents[r.Object.ID]; read && fits(r) && !tiles(batches, r) {
 				return c.confirmCorrupt(ctx, r)
 			}
@@ -57,12 +57,12 @@ func (c *checker) checkContents(ctx context.Context, w *window) error {
 }
 
 // readObjects adds the live objects to contents, and returns the room that they take.
-func (c *checker) readObjects(ctx context.Context, objects []object, contents map[controlplane.ObjectID][]intactBatch) (held int, err error) {
+func (c *checker) readObjects(ctx context.Context, objects []object, contents map[meta.ObjectID][]intactBatch) (held int, err error) {
 	wanted := slices.DeleteFunc(slices.Clone(objects), func(o object) bool { return o.refsAfter == 0 || o.missing || o.wrongSize })
 	batches, damage := make([][]intactBatch, len(wanted)), make([]error, len(wanted))
 	err = inParallel(ctx, wholeGets, wanted, func(ctx context.Context, i int, o object) error {
 		for range 2 { // the first read may have been damaged on its way
-			data, found, err := get(ctx, c.Store, c.ControlPlane.KeyOf(o.ObjectName), 0, int64(o.Size))
+			data, found, err := get(ctx, c.Store, c.Index.cluster.KeyOf(o.ObjectName), 0, int64(o.Size))
 			if damage[i] = nil; !found {
 				return err
 			}
@@ -80,7 +80,7 @@ func (c *checker) readObjects(ctx context.Context, objects []object, contents ma
 		held += cap(batches[i]) + objectOverhead
 		if damage[i] != nil {
 			detail := fmt.Sprintf("outside its records: %v", damage[i])
-			if err := c.report(Finding{Kind: Corrupt, Object: c.ControlPlane.KeyOf(o.ObjectName), Detail: detail}); err != nil {
+			if err := c.report(Finding{Kind: Corrupt, Object: c.Index.cluster.KeyOf(o.ObjectName), Detail: detail}); err != nil {
 				return 0, err
 			}
 		}
@@ -103,12 +103,12 @@ func findIntact(data []byte) ([]intactBatch, error) {
 }
 
 // storedRecords is how many records the batches of r must have.
-func storedRecords(r controlplane.Reference) int64 {
+func storedRecords(r reference) int64 {
 	return r.LastOffset - r.FirstOffset + 1 + int64(r.Duplicates)
 }
 
 // tiles reports whether r is exactly a run of the batches, with all their records.
-func tiles(batches []intactBatch, r controlplane.Reference) bool {
+func tiles(batches []intactBatch, r reference) bool {
 	i, _ := slices.BinarySearchFunc(batches, r.Position, func(b intactBatch, at int32) int { return cmp.Compare(b.position, at) })
 	at, end, records := r.Position, r.Position+r.Size, int64(0)
 	for ; at < end && i < len(batches) && batches[i].position == at; i++ {
@@ -118,13 +118,13 @@ func tiles(batches []intactBatch, r controlplane.Reference) bool {
 }
 
 // confirmCorrupt reads r as a fetch would, which needs no footer.
-func (c *checker) confirmCorrupt(ctx context.Context, r controlplane.Reference) error {
-	data, found, err := get(ctx, c.Store, c.ControlPlane.KeyOf(r.Object), int64(r.Position), int64(r.Size))
+func (c *checker) confirmCorrupt(ctx context.Context, r reference) error {
+	data, found, err := get(ctx, c.Store, c.Index.cluster.KeyOf(r.Object), int64(r.Position), int64(r.Size))
 	if err != nil {
 		return err
 	}
 	if !found {
-		rows, err := c.ControlPlane.FindObjects(ctx, []controlplane.ObjectID{r.Object.ID})
+		rows, err := c.Index.findObjects(ctx, []meta.ObjectID{r.Object.ID})
 		if err != nil || rows[r.Object].Refs == 0 {
 			return err
 		}

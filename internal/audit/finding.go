@@ -2,8 +2,6 @@ package audit
 
 import (
 	"fmt"
-
-	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
 // Kind is a kind of damage.
@@ -73,10 +71,10 @@ type Summary struct {
 }
 
 // about returns a finding on the records of r that can be read.
-func (c *checker) about(r controlplane.Reference, kind Kind, format string, args ...any) Finding {
+func (c *checker) about(r reference, kind Kind, format string, args ...any) Finding {
 	f := Finding{Kind: kind, Topic: r.Topic, DelayedID: r.DelayedID, Detail: fmt.Sprintf(format, args...)}
 	if r.HasRow {
-		f.Object = c.ControlPlane.KeyOf(r.Object)
+		f.Object = c.Index.cluster.KeyOf(r.Object)
 	}
 	if r.Topic != "" {
 		f.Partition = &r.Partition

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
-	"github.com/ebbstream/ebb/internal/marker"
+	"github.com/ebbstream/ebb/internal/clustermarker"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/units"
 	"github.com/ebbstream/ebb/objectstore"
 )
@@ -23,7 +23,7 @@ const (
 // stray is a listed object of this cluster that is not in the window.
 type stray struct {
 	objectstore.Info
-	name controlplane.ObjectName
+	name meta.ObjectName
 }
 
 // compareListing matches the window with the store. A listing is no snapshot, so
@@ -36,9 +36,9 @@ func (c *checker) compareListing(ctx context.Context, w *window) error {
 			return err
 		}
 		c.advance(1)
-		name, ours := c.ControlPlane.NameOf(info.Key)
+		name, ours := c.Index.cluster.NameOf(info.Key)
 		switch o := w.find(name.ID); {
-		case !ours && w.after == 0 && info.Key != marker.Key:
+		case !ours && w.after == 0 && info.Key != clustermarker.Key:
 			if c.summary.Foreign++; c.summary.Foreign <= maxForeignKeys {
 				c.summary.ForeignKeys = append(c.summary.ForeignKeys, info.Key)
 			}
@@ -78,17 +78,17 @@ func (c *checker) compareListing(ctx context.Context, w *window) error {
 // confirmLost asks the store first and the control plane second. An object that
 // has references both before and after a read must have been there for it.
 func (c *checker) confirmLost(ctx context.Context, suspects []*object) error {
-	ids := make([]controlplane.ObjectID, len(suspects))
+	ids := make([]meta.ObjectID, len(suspects))
 	err := inParallel(ctx, smallGets, suspects, func(ctx context.Context, i int, o *object) error {
 		ids[i] = o.ID
-		end, found, err := get(ctx, c.Store, c.ControlPlane.KeyOf(o.ObjectName), max(int64(o.Size)-1, 0), 2)
+		end, found, err := get(ctx, c.Store, c.Index.cluster.KeyOf(o.ObjectName), max(int64(o.Size)-1, 0), 2)
 		o.missing, o.wrongSize = !found, found && len(end) != 1 && o.listedSize != notListed
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	rows, err := c.ControlPlane.FindObjects(ctx, ids)
+	rows, err := c.Index.findObjects(ctx, ids)
 	for _, o := range suspects {
 		if rows[o.ObjectName].Refs == 0 {
 			o.missing, o.wrongSize = false, false
@@ -101,11 +101,11 @@ func (c *checker) confirmLost(ctx context.Context, suspects []*object) error {
 // before its upload and dropped after its delete, so an object that is there both
 // before and after a look for its row must have had one.
 func (c *checker) confirmUnknown(ctx context.Context, strays []stray) error {
-	ids := make([]controlplane.ObjectID, len(strays))
+	ids := make([]meta.ObjectID, len(strays))
 	for i, s := range strays {
 		ids[i] = s.name.ID
 	}
-	rows, err := c.ControlPlane.FindObjects(ctx, ids)
+	rows, err := c.Index.findObjects(ctx, ids)
 	if err != nil {
 		return err
 	}
@@ -130,8 +130,8 @@ func (c *checker) confirmUnknown(ctx context.Context, strays []stray) error {
 func (c *checker) reportUnknown(ctx context.Context, unknown []stray) (err error) {
 	old := func(s stray) bool { return !s.Modified.IsZero() && s.Modified.Before(c.deleteBefore) }
 	var (
-		doomed []controlplane.ObjectName
-		queued map[controlplane.ObjectName]bool
+		doomed []meta.ObjectName
+		queued map[meta.ObjectName]bool
 	)
 	for _, s := range unknown {
 		if old(s) && !c.lostRows {
@@ -139,7 +139,7 @@ func (c *checker) reportUnknown(ctx context.Context, unknown []stray) (err error
 		}
 	}
 	if len(doomed) > 0 {
-		if queued, err = c.ControlPlane.QueueUnknown(ctx, doomed); err != nil {
+		if queued, err = c.Index.queueUnknown(ctx, doomed); err != nil {
 			return err
 		}
 		c.summary.Queued += int64(len(queued))

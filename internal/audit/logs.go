@@ -4,14 +4,14 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // checkLogs looks at each extent and delayed record by itself, and at the order of
 // each log. Whatever it compares comes from one snapshot or never changes.
 func (c *checker) checkLogs(ctx context.Context) error {
 	c.begin("checking logs")
-	err := each(c, c.ControlPlane.ScanDelayed(ctx, c.page), func(r controlplane.Reference) error {
+	err := each(c, c.Index.scanDelayed(ctx, c.page), func(r reference) error {
 		c.summary.Delayed++
 		return c.checkReference(r)
 	})
@@ -19,7 +19,7 @@ func (c *checker) checkLogs(ctx context.Context) error {
 		return err
 	}
 	var at place
-	return c.eachLog(ctx, func(part *controlplane.LogPart) error {
+	return c.eachLog(ctx, func(part *logPart) error {
 		c.summary.Extents += int64(len(part.Extents))
 		for _, extent := range part.Extents {
 			if err := c.checkReference(extent); err != nil {
@@ -33,7 +33,7 @@ func (c *checker) checkLogs(ctx context.Context) error {
 	})
 }
 
-func (c *checker) checkReference(r controlplane.Reference) error {
+func (c *checker) checkReference(r reference) error {
 	switch {
 	case !r.HasRow:
 		c.lostRows = true
@@ -46,19 +46,19 @@ func (c *checker) checkReference(r controlplane.Reference) error {
 	return nil
 }
 
-func fits(r controlplane.Reference) bool {
+func fits(r reference) bool {
 	return r.Position >= 0 && r.Size > 0 && int64(r.Position)+int64(r.Size) <= int64(r.ObjectSize)
 }
 
 // place is where the next extent of a log must begin.
 type place struct {
-	log              controlplane.LogID
+	log              meta.LogID
 	offset, position int64
 }
 
 // checkOrder goes on from at, unless the log's start has overtaken that. Below the
 // start there is no order: the purger works on many ranges at once.
-func (c *checker) checkOrder(part *controlplane.LogPart, at *place) error {
+func (c *checker) checkOrder(part *logPart, at *place) error {
 	if at.log != part.ID || at.offset <= part.Start {
 		*at = place{part.ID, part.Start, part.StartPosition}
 	}
@@ -82,7 +82,7 @@ func (c *checker) checkOrder(part *controlplane.LogPart, at *place) error {
 	return c.expect(part, *at, place{part.ID, part.End, part.EndPosition}, "the partition ends")
 }
 
-func (c *checker) expect(part *controlplane.LogPart, want, got place, what string) error {
+func (c *checker) expect(part *logPart, want, got place, what string) error {
 	f := Finding{Kind: Gap, Topic: part.Topic, Partition: &part.Partition}
 	switch {
 	case got.offset > want.offset:

@@ -9,8 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/objectfile"
+	"github.com/ebbstream/ebb/internal/reports"
 	"github.com/ebbstream/ebb/objectstore"
 )
 
@@ -60,8 +61,8 @@ type Pinner struct {
 
 // Survey describes a call of [Measure]. The first three fields are required.
 type Survey struct {
-	ControlPlane *controlplane.Store
-	Store        Store
+	Index *Index
+	Store Store
 	// Topic is a name, and stands for deleted topics of that name too.
 	Topic string
 	// Sample is about how many footers to read if the cluster has more objects.
@@ -80,7 +81,7 @@ type Survey struct {
 func Measure(ctx context.Context, s Survey) (Storage, error) {
 	s.Sample, s.objects = cmp.Or(s.Sample, DefaultSample), cmp.Or(s.objects, 10_000_000)
 	s.sections, s.logs, s.rows = cmp.Or(s.sections, 500_000), cmp.Or(s.logs, 10_000), cmp.Or(s.rows, 1_000_000)
-	m := &measure{Survey: s, result: Storage{PinnedBy: []Pinner{}}, logsSeen: map[controlplane.TopicPartition]*logUse{}}
+	m := &measure{Survey: s, result: Storage{PinnedBy: []Pinner{}}, logsSeen: map[topicPartition]*logUse{}}
 	sample, err := m.drawSample(ctx)
 	if err == nil {
 		err = m.readFooters(ctx, sample)
@@ -100,7 +101,7 @@ type measure struct {
 	Survey
 	result   Storage
 	shared   [][]*share // the sections of each sampled object that has one of the topic
-	logsSeen map[controlplane.TopicPartition]*logUse
+	logsSeen map[topicPartition]*logUse
 }
 
 // share is the batches of one partition in one object.
@@ -110,17 +111,17 @@ type share struct {
 }
 
 // drawSample returns objects in random order, so that any prefix is a fair sample.
-func (m *measure) drawSample(ctx context.Context) ([]controlplane.ObjectRow, error) {
-	totals, err := m.ControlPlane.Totals(ctx)
+func (m *measure) drawSample(ctx context.Context) ([]objectRow, error) {
+	totals, err := reports.New(m.Index.db).Totals(ctx)
 	if err != nil {
 		return nil, err
 	}
 	oneIn := max(min(totals.Objects, m.objects)-1, 0)/int64(m.Sample) + 1
-	var sample []controlplane.ObjectRow
-	run := controlplane.ObjectSample{Next: 1}
+	var sample []objectRow
+	run := objectSample{Next: 1}
 	// The last condition guards against a total that is wrong.
 	for run.Next != 0 && m.result.Covered < m.objects && len(sample) <= 2*MaxSample {
-		if run, err = m.ControlPlane.SampleObjects(ctx, run.Next, int(min(objectsPerRun, m.objects)), oneIn); err != nil {
+		if run, err = m.Index.sampleObjects(ctx, run.Next, int(min(objectsPerRun, m.objects)), oneIn); err != nil {
 			return nil, err
 		}
 		sample = append(sample, run.Objects...)
@@ -129,20 +130,20 @@ func (m *measure) drawSample(ctx context.Context) ([]controlplane.ObjectRow, err
 	if m.result.Objects = m.result.Covered; run.Next != 0 {
 		m.result.Objects = max(totals.Objects, m.result.Covered)
 	}
-	slices.SortFunc(sample, func(a, b controlplane.ObjectRow) int { return cmp.Compare(a.Nonce, b.Nonce) })
+	slices.SortFunc(sample, func(a, b objectRow) int { return cmp.Compare(a.Nonce, b.Nonce) })
 	return sample[:min(len(sample), 2*m.Sample)], nil
 }
 
-func (m *measure) readFooters(ctx context.Context, sample []controlplane.ObjectRow) error {
+func (m *measure) readFooters(ctx context.Context, sample []objectRow) error {
 	var (
 		sections int
-		absent   []controlplane.ObjectID
+		absent   []meta.ObjectID
 	)
 	for some := range slices.Chunk(sample, 2*smallGets) {
 		footers, failures := make([][]objectfile.Section, len(some)), make([]error, len(some))
-		err := inParallel(ctx, smallGets, some, func(ctx context.Context, i int, o controlplane.ObjectRow) error {
+		err := inParallel(ctx, smallGets, some, func(ctx context.Context, i int, o objectRow) error {
 			footers[i], failures[i] = objectfile.ReadFooter(int(o.Size), func(offset, length int64) ([]byte, error) {
-				return m.Store.Get(ctx, m.ControlPlane.KeyOf(o.ObjectName), offset, length)
+				return m.Store.Get(ctx, m.Index.cluster.KeyOf(o.ObjectName), offset, length)
 			})
 			if errors.Is(failures[i], objectstore.ErrNotFound) || errors.Is(failures[i], objectfile.ErrDamaged) {
 				return nil
@@ -165,7 +166,7 @@ func (m *measure) readFooters(ctx context.Context, sample []controlplane.ObjectR
 		}
 	}
 
-	rows, err := m.ControlPlane.FindObjects(ctx, absent)
+	rows, err := m.Index.findObjects(ctx, absent)
 	for _, row := range rows {
 		if row.Refs > 0 { // the others are the cleaner's work
 			m.result.Unreadable++
@@ -174,13 +175,13 @@ func (m *measure) readFooters(ctx context.Context, sample []controlplane.ObjectR
 	return err
 }
 
-func (m *measure) keep(id controlplane.ObjectID, footer []objectfile.Section) {
+func (m *measure) keep(id meta.ObjectID, footer []objectfile.Section) {
 	shares := make([]*share, len(footer))
 	for i, section := range footer {
-		p := controlplane.TopicPartition{Topic: section.Partition.TopicID, Index: section.Partition.Index}
+		p := topicPartition{Topic: section.Partition.TopicID, Index: section.Partition.Index}
 		log := m.logsSeen[p]
 		if log == nil {
-			log = &logUse{topic: section.Partition.Topic, shares: map[controlplane.ObjectID]*share{}}
+			log = &logUse{topic: section.Partition.Topic, shares: map[meta.ObjectID]*share{}}
 			m.logsSeen[p] = log
 		}
 		shares[i] = &share{log: log}

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // These bound one transaction.
@@ -17,33 +17,33 @@ const (
 // logUse is what one log has in the sampled objects.
 type logUse struct {
 	topic  string
-	shares map[controlplane.ObjectID]*share
-	newest controlplane.ObjectID // among the extents that were read
+	shares map[meta.ObjectID]*share
+	newest meta.ObjectID // among the extents that were read
 }
 
 // findLive finds how much of each share its log still needs. A deleted log needs
 // nothing. The others are read from their starts, for as long as the budget lasts.
 func (m *measure) findLive(ctx context.Context) error {
-	heads, err := m.ControlPlane.FindHeads(ctx, slices.Collect(maps.Keys(m.logsSeen)))
+	heads, err := m.Index.findHeads(ctx, slices.Collect(maps.Keys(m.logsSeen)))
 	if err != nil {
 		return err
 	}
-	logs := make(map[controlplane.LogID]*logUse, len(heads))
-	topics := map[controlplane.TopicID]*controlplane.LogHead{}
+	logs := make(map[meta.LogID]*logUse, len(heads))
+	topics := map[meta.TopicID]*logHead{}
 	for p, head := range heads {
 		logs[head.Log], topics[head.Topic] = m.logsSeen[p], new(*head)
 	}
 
-	credit := func(r controlplane.LiveRange) {
+	credit := func(r liveRange) {
 		if log := logs[r.Log]; log != nil && log.shares[r.Object] != nil {
 			log.shares[r.Object].live += int64(r.Size)
 		}
 	}
 	// Delayed records go first, so that one that is delivered meanwhile is not missed.
-	if err := m.readHeads(ctx, slices.Collect(maps.Values(topics)), m.ControlPlane.NextDelayed, credit); err != nil {
+	if err := m.readHeads(ctx, slices.Collect(maps.Values(topics)), m.Index.nextDelayed, credit); err != nil {
 		return err
 	}
-	err = m.readHeads(ctx, slices.Collect(maps.Values(heads)), m.ControlPlane.NextExtents, func(r controlplane.LiveRange) {
+	err = m.readHeads(ctx, slices.Collect(maps.Values(heads)), m.Index.nextExtents, func(r liveRange) {
 		credit(r)
 		logs[r.Log].newest = max(logs[r.Log].newest, r.Object)
 	})
@@ -68,8 +68,8 @@ func (m *measure) findLive(ctx context.Context) error {
 
 // readHeads shares the budget of rows out among the heads.
 func (m *measure) readHeads(
-	ctx context.Context, open []*controlplane.LogHead,
-	next func(context.Context, []*controlplane.LogHead, int) ([]controlplane.LiveRange, error), visit func(controlplane.LiveRange),
+	ctx context.Context, open []*logHead,
+	next func(context.Context, []*logHead, int) ([]liveRange, error), visit func(liveRange),
 ) error {
 	for budget := m.rows; budget > 0 && len(open) > 0; {
 		limit := min(max(budget/len(open), 1), rowsPerRead)
@@ -83,7 +83,7 @@ func (m *measure) readHeads(
 			}
 			budget -= len(ranges)
 		}
-		open = slices.DeleteFunc(open, func(head *controlplane.LogHead) bool { return head.Done })
+		open = slices.DeleteFunc(open, func(head *logHead) bool { return head.Done })
 	}
 	return nil
 }

@@ -8,7 +8,7 @@ import (
 
 func (r *rig) measure(s Survey) Storage {
 	r.t.Helper()
-	s.ControlPlane, s.Store = r.plane, r.store
+	s.Index, s.Store = r.index(), r.store
 	storage, err := Measure(r.t.Context(), s)
 	r.ok(err)
 	return storage
@@ -41,7 +41,7 @@ func TestDeadBytesAreTracedToWhatPinsThem(t *testing.T) {
 		}
 		r.clean()
 
-		r.ok(r.plane.DeleteTopic(t.Context(), clicks.ID))
+		r.ok(r.plane.Topics.Delete(t.Context(), clicks.ID))
 		r.purge(100)
 		r.clean()
 		r.expectClicks(4*batchSize, 0, 0, Pinner{"audit", 4 * batchSize}, Pinner{"mail", batchSize})

@@ -3,8 +3,6 @@ package audit
 import (
 	"context"
 	"fmt"
-
-	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
 // tally is an object's references, counted with no snapshot across the scans.
@@ -42,15 +40,15 @@ func (o *object) describeCount() string {
 func (c *checker) countRefs(ctx context.Context, w *window) error {
 	c.begin("counting references")
 	for _, scan := range []struct {
-		holder controlplane.Holder
+		holder refTable
 		add    func(t *tally, refs int32)
 	}{
-		{controlplane.DelayedRefs, func(t *tally, refs int32) { t.delayedBefore += refs }},
-		{controlplane.ExtentRefs, func(t *tally, refs int32) { t.settled += refs }},
-		{controlplane.ReleaseRefs, func(t *tally, refs int32) { t.settled += refs }},
-		{controlplane.DelayedRefs, func(t *tally, refs int32) { t.delayedAfter += refs }},
+		{delayedRefs, func(t *tally, refs int32) { t.delayedBefore += refs }},
+		{extentRefs, func(t *tally, refs int32) { t.settled += refs }},
+		{releaseRefs, func(t *tally, refs int32) { t.settled += refs }},
+		{delayedRefs, func(t *tally, refs int32) { t.delayedAfter += refs }},
 	} {
-		err := each(c, c.ControlPlane.ScanRefs(ctx, scan.holder, c.page), func(held controlplane.HeldRefs) error {
+		err := each(c, c.Index.scanRefs(ctx, scan.holder, c.page), func(held heldRefs) error {
 			if o := w.find(held.Object); o != nil {
 				scan.add(&o.tally, held.Refs)
 			}
@@ -61,7 +59,7 @@ func (c *checker) countRefs(ctx context.Context, w *window) error {
 		}
 	}
 
-	for page, err := range c.ControlPlane.ScanObjects(ctx, w.after, c.page) {
+	for page, err := range c.Index.scanObjects(ctx, w.after, c.page) {
 		if err != nil {
 			return err
 		}

@@ -11,7 +11,8 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/batch/batchtest"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/metastore"
 	"github.com/ebbstream/ebb/internal/objectfile"
 	"github.com/ebbstream/ebb/internal/sqldb"
 	"github.com/ebbstream/ebb/internal/testenv"
@@ -24,7 +25,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 // rig is a cluster without brokers: a test does their work, a step at a time.
 type rig struct {
 	t     *testing.T
-	plane *controlplane.Store
+	plane *metastore.Store
 	db    *sqldb.DB // for damage
 	store *dirstore.Store
 }
@@ -39,7 +40,7 @@ func onBothEngines(t *testing.T, test func(t *testing.T, r *rig)) {
 			t.Parallel()
 			var err error
 			r, dsn := &rig{t: t}, dsn(t)
-			r.plane, err = controlplane.Open(t.Context(), controlplane.Config{DSN: dsn, CleanerGrace: time.Nanosecond})
+			r.plane, err = metastore.Open(t.Context(), metastore.Config{DSN: dsn, CleanerGrace: time.Nanosecond})
 			r.ok(err)
 			t.Cleanup(func() { r.plane.Close() })
 			r.db, err = sqldb.Open(t.Context(), dsn)
@@ -68,27 +69,27 @@ func (r *rig) exec(statements ...string) {
 	}))
 }
 
-func (r *rig) topic(name string, partitions int) controlplane.Topic {
+func (r *rig) topic(name string, partitions int) meta.Topic {
 	r.t.Helper()
-	topic, err := r.plane.CreateTopic(r.t.Context(), controlplane.NewTopic{Name: name, Partitions: partitions})
+	topic, err := r.plane.Topics.Create(r.t.Context(), meta.NewTopic{Name: name, Partitions: partitions})
 	r.ok(err)
 	return topic
 }
 
 // send is a batch to write: two records, or one that is delayed.
 type send struct {
-	topic     controlplane.Topic
+	topic     meta.Topic
 	partition int32
-	delay     *controlplane.Due
-	marks     []controlplane.Mark
+	delay     *meta.Due
+	marks     []meta.Mark
 }
 
-func to(topic controlplane.Topic, partition int32) send {
+func to(topic meta.Topic, partition int32) send {
 	return send{topic: topic, partition: partition}
 }
 
 func (s send) after(d time.Duration) send {
-	s.delay = &controlplane.Due{AfterMs: d.Milliseconds()}
+	s.delay = &meta.Due{AfterMs: d.Milliseconds()}
 	return s
 }
 
@@ -108,50 +109,50 @@ func (r *rig) write(sends ...send) string {
 		entries[i].Batch = batchtest.Parse(r.t, values)
 	}
 	data, positions := objectfile.Encode(entries)
-	batches := make([]controlplane.Batch, len(sends))
+	batches := make([]meta.Batch, len(sends))
 	for i, s := range sends {
-		batches[i] = controlplane.Batch{Log: s.topic.Logs[s.partition], ProducerID: -1, Records: 2, Position: positions[i], Size: batchSize, Marks: s.marks, DedupeMs: -1}
+		batches[i] = meta.Batch{Log: s.topic.Logs[s.partition], ProducerID: -1, Records: 2, Position: positions[i], Size: batchSize, Marks: s.marks, DedupeMs: -1}
 		if s.delay != nil {
-			delay := &controlplane.Delay{Due: *s.delay, Position: positions[i], Size: delayedSize}
-			batches[i].Records, batches[i].Size, batches[i].Marks = 1, 0, []controlplane.Mark{{Delay: delay}}
+			delay := &meta.Delay{Due: *s.delay, Position: positions[i], Size: delayedSize}
+			batches[i].Records, batches[i].Size, batches[i].Marks = 1, 0, []meta.Mark{{Delay: delay}}
 		}
 	}
-	object, err := r.plane.Reserve(r.t.Context(), time.Hour)
+	object, err := r.plane.Objects.Reserve(r.t.Context(), time.Hour)
 	r.ok(err)
 	r.ok(r.store.Put(r.t.Context(), object.Key, data))
-	_, err = r.plane.Commit(r.t.Context(), object, len(data), batches)
+	_, err = r.plane.Objects.Commit(r.t.Context(), object, len(data), batches)
 	r.ok(err)
 	return object.Key
 }
 
-func (r *rig) trim(topic controlplane.Topic, partition int, before int64) {
+func (r *rig) trim(topic meta.Topic, partition int, before int64) {
 	r.t.Helper()
-	_, err := r.plane.DeleteRecords(r.t.Context(), topic.Logs[partition], before)
+	_, err := r.plane.Logs.DeleteRecords(r.t.Context(), topic.Logs[partition], before)
 	r.ok(err)
 }
 
 func (r *rig) purge(limit int) {
 	r.t.Helper()
-	_, err := r.plane.Purge(r.t.Context(), limit)
+	_, err := r.plane.Retention.Purge(r.t.Context(), limit)
 	r.ok(err)
 }
 
 func (r *rig) deliver(limit int) {
 	r.t.Helper()
-	_, err := r.plane.Deliver(r.t.Context(), limit)
+	_, err := r.plane.Delayed.Deliver(r.t.Context(), limit)
 	r.ok(err)
 }
 
 // clean is a cycle of the cleaner. It returns the keys that it deleted.
 func (r *rig) clean() (keys []string) {
 	r.t.Helper()
-	claim, err := r.plane.Claim(r.t.Context(), 100, time.Minute)
+	claim, err := r.plane.Objects.Claim(r.t.Context(), 100, time.Minute)
 	r.ok(err)
 	for _, object := range claim.Objects {
 		keys = append(keys, object.Key)
 	}
 	r.remove(keys...)
-	r.ok(r.plane.Confirm(r.t.Context(), keys))
+	r.ok(r.plane.Objects.Confirm(r.t.Context(), keys))
 	return keys
 }
 
@@ -176,7 +177,7 @@ func tiny() bounds { return bounds{page: 2, window: 2, batches: 1} }
 func (r *rig) check(config Config) ([]string, Summary) {
 	r.t.Helper()
 	var lines []string
-	if config.ControlPlane = r.plane; config.Store == nil {
+	if config.Index = r.index(); config.Store == nil {
 		config.Store = r.store
 	}
 	config.Report = func(f Finding) error {
@@ -231,3 +232,5 @@ func (s listingStore) List(ctx context.Context, prefix string) iter.Seq2[objects
 		}
 	}
 }
+
+func (r *rig) index() *Index { return NewIndex(r.plane.DB, r.plane.Cluster.ID()) }

@@ -9,7 +9,7 @@ import (
 // of objects.
 func (c *checker) checkTotals(ctx context.Context) (objects int64, err error) {
 	c.begin("recounting totals")
-	r, err := c.ControlPlane.Recount(ctx, c.recount)
+	r, err := c.Index.recount(ctx, c.recount)
 	if err != nil {
 		return 0, err
 	}

@@ -7,18 +7,18 @@ import (
 	"math"
 	"slices"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // window is the objects with an id in (after, through], as their rows were when
 // the round began.
 type window struct {
-	after, through controlplane.ObjectID
+	after, through meta.ObjectID
 	objects        []object // by id
 }
 
 type object struct {
-	controlplane.ObjectRow
+	objectRow
 	tally
 	listedSize int32 // or notListed
 
@@ -31,11 +31,11 @@ const notListed = -1
 
 func (w *window) last() bool { return w.through == math.MaxInt64 }
 
-func (w *window) find(id controlplane.ObjectID) *object {
+func (w *window) find(id meta.ObjectID) *object {
 	if id <= w.after || id > w.through {
 		return nil
 	}
-	i, ok := slices.BinarySearchFunc(w.objects, id, func(o object, id controlplane.ObjectID) int { return cmp.Compare(o.ID, id) })
+	i, ok := slices.BinarySearchFunc(w.objects, id, func(o object, id meta.ObjectID) int { return cmp.Compare(o.ID, id) })
 	if !ok {
 		return nil
 	}
@@ -47,7 +47,7 @@ func (w *window) find(id controlplane.ObjectID) *object {
 func (c *checker) load(ctx context.Context, w *window) error {
 	c.begin("loading objects")
 	w.after, w.through, w.objects = w.through, math.MaxInt64, w.objects[:0]
-	for page, err := range c.ControlPlane.ScanObjects(ctx, w.after, c.page) {
+	for page, err := range c.Index.scanObjects(ctx, w.after, c.page) {
 		if err != nil {
 			return err
 		}
@@ -57,7 +57,7 @@ func (c *checker) load(ctx context.Context, w *window) error {
 			}
 			c.summary.Objects++
 			c.summary.Bytes += int64(row.Size)
-			if w.objects = append(w.objects, object{ObjectRow: row, listedSize: notListed}); len(w.objects) == c.window {
+			if w.objects = append(w.objects, object{objectRow: row, listedSize: notListed}); len(w.objects) == c.window {
 				w.through = row.ID
 				return nil
 			}
@@ -76,7 +76,7 @@ func (c *checker) reportFaults(ctx context.Context, w *window) error {
 		return nil
 	}
 	c.begin("finding the affected records")
-	err := c.eachReadable(ctx, func(r controlplane.Reference) error {
+	err := c.eachReadable(ctx, func(r reference) error {
 		o := w.find(r.Object.ID)
 		if o == nil || !o.faulty() {
 			return nil
@@ -99,7 +99,7 @@ func (c *checker) reportFaults(ctx context.Context, w *window) error {
 
 // reportObject reports each fault of o, for the records that f names.
 func (c *checker) reportObject(o *object, f Finding, remark string) error {
-	f.Object = c.ControlPlane.KeyOf(o.ObjectName)
+	f.Object = c.Index.cluster.KeyOf(o.ObjectName)
 	for _, fault := range []struct {
 		found  bool
 		kind   Kind

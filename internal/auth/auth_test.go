@@ -12,12 +12,11 @@ import (
 	"time"
 
 	reference "github.com/xdg-go/scram"
-	"go.uber.org/goleak"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/testenv"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 const password = "pass,word=é"
 
@@ -38,12 +37,12 @@ func wantError(t *testing.T, what string, got, want error) {
 // source is a control plane that can fail, and whose queries take time.
 type source struct {
 	mu      sync.Mutex
-	list    controlplane.UserList
+	list    UserList
 	err     error
 	queries int
 }
 
-func (s *source) Users(context.Context, int64) (controlplane.UserList, error) {
+func (s *source) List(context.Context, int64) (UserList, error) {
 	s.mu.Lock()
 	list, err := s.list, s.err
 	s.queries++
@@ -52,19 +51,19 @@ func (s *source) Users(context.Context, int64) (controlplane.UserList, error) {
 	return list, err
 }
 
-func (s *source) set(err error, users ...controlplane.User) {
+func (s *source) set(err error, users ...User) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.err, s.list = err, controlplane.UserList{Version: s.list.Version + 1, DecoyKey: "key", Users: users}
+	s.err, s.list = err, UserList{Version: s.list.Version + 1, DecoyKey: "key", Users: users}
 }
 
-func newUser(t testing.TB, role controlplane.Role) controlplane.User {
+func newUser(t testing.TB, role Role) User {
 	v, err := NewVerifier(password)
 	must(t, err)
-	return controlplane.User{Name: "ann", Role: role, Verifier: v}
+	return User{Name: "ann", Role: role, Verifier: v}
 }
 
-func open(t testing.TB, users ...controlplane.User) (*Directory, *source) {
+func open(t testing.TB, users ...User) (*Directory, *source) {
 	s := new(source)
 	s.set(nil, users...)
 	d, err := Open(t.Context(), s)
@@ -101,7 +100,7 @@ func logIn(t *testing.T, l *Login, name, password string) (sent []string, err er
 }
 
 func TestOnlyTheRightPasswordLogsIn(t *testing.T) {
-	d, _ := open(t, newUser(t, controlplane.RoleClient))
+	d, _ := open(t, newUser(t, RoleClient))
 	for _, mechanism := range []Mechanism{ScramSHA256, ScramSHA512, Plain} {
 		for _, try := range []struct {
 			name, password string
@@ -120,7 +119,7 @@ func TestOnlyTheRightPasswordLogsIn(t *testing.T) {
 }
 
 func TestUnknownUserHasASaltOfItsOwnOnEveryBroker(t *testing.T) {
-	ann := newUser(t, controlplane.RoleClient)
+	ann := newUser(t, RoleClient)
 	challenge := func(name string) string {
 		d, _ := open(t, ann)
 		answer, err := begin(t, d, ScramSHA256).Step(t.Context(), []byte("n,,n="+name+",r=abc"))
@@ -134,7 +133,7 @@ func TestUnknownUserHasASaltOfItsOwnOnEveryBroker(t *testing.T) {
 }
 
 func TestRecordedLoginCannotBeReplayed(t *testing.T) {
-	d, _ := open(t, newUser(t, controlplane.RoleClient))
+	d, _ := open(t, newUser(t, RoleClient))
 	sent, err := logIn(t, begin(t, d, ScramSHA256), "ann", password)
 	must(t, err)
 	for _, renewNonce := range []bool{false, true} {
@@ -149,7 +148,7 @@ func TestRecordedLoginCannotBeReplayed(t *testing.T) {
 }
 
 func TestBadFirstMessageIsDenied(t *testing.T) {
-	d, _ := open(t, newUser(t, controlplane.RoleClient))
+	d, _ := open(t, newUser(t, RoleClient))
 	for mechanism, messages := range map[Mechanism][]string{
 		ScramSHA256: {"", "n,,n=ann", "n,,n=ann,r=", "n,,m=x,n=ann,r=a", "p=tls-unique,,n=ann,r=a", "n,a=root,n=ann,r=a"},
 		Plain:       {"", "ann\x00" + password, "root\x00ann\x00" + password, "\x00ann\x00" + password + "\x00"},
@@ -164,7 +163,7 @@ func TestBadFirstMessageIsDenied(t *testing.T) {
 func FuzzScram(f *testing.F) {
 	f.Add("n,,n=ann,r=a", "c=biws,r=NONCE,p="+strings.Repeat("A", 43)+"=")
 	f.Add("y,,n=bob,r=a,x=y", "c=eSws,r=aNONCE,p=")
-	d, _ := open(f, newUser(f, controlplane.RoleClient))
+	d, _ := open(f, newUser(f, RoleClient))
 	f.Fuzz(func(t *testing.T, first, final string) {
 		l := begin(t, d, ScramSHA256)
 		challenge, _ := l.Step(t.Context(), []byte(first))
@@ -176,13 +175,13 @@ func FuzzScram(f *testing.F) {
 
 func TestAccessFollowsTheControlPlaneWithinTheStatedTimes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ann := newUser(t, controlplane.RoleAdmin)
+		ann := newUser(t, RoleAdmin)
 		d, s := open(t, ann)
 		l := begin(t, d, Plain)
 		_, err := logIn(t, l, "ann", password)
 		must(t, err)
 		id, _ := l.Identity()
-		after := func(wait time.Duration, wantRole controlplane.Role, want error) {
+		after := func(wait time.Duration, wantRole Role, want error) {
 			t.Helper()
 			time.Sleep(wait + 10*time.Millisecond)
 			if role, err := d.Role(id); role != wantRole || !errors.Is(err, want) {
@@ -191,17 +190,17 @@ func TestAccessFollowsTheControlPlaneWithinTheStatedTimes(t *testing.T) {
 		}
 
 		s.set(errors.New("away"))
-		after(28*time.Second, controlplane.RoleAdmin, nil)
+		after(28*time.Second, RoleAdmin, nil)
 		_, err = d.Begin(t.Context(), Plain)
 		wantError(t, "a login in an outage", err, ErrUnavailable)
 		after(2*time.Second, "", ErrUnavailable)
 
-		ann.Role = controlplane.RoleClient
+		ann.Role = RoleClient
 		s.set(nil, ann)
-		after(time.Second, controlplane.RoleClient, nil)
+		after(time.Second, RoleClient, nil)
 		s.set(nil)
 		after(time.Second, "", ErrRevoked)
-		s.set(nil, newUser(t, controlplane.RoleAdmin)) // another user of that name
+		s.set(nil, newUser(t, RoleAdmin)) // another user of that name
 		after(time.Second, "", ErrRevoked)
 	})
 }
@@ -212,7 +211,7 @@ func TestLoginsShareQueriesAndSeeEarlierChanges(t *testing.T) {
 		var logins sync.WaitGroup
 		logins.Go(func() { begin(t, d, Plain) })
 		synctest.Wait() // its query has missed what follows
-		s.set(nil, newUser(t, controlplane.RoleClient))
+		s.set(nil, newUser(t, RoleClient))
 		for range 100 {
 			logins.Go(func() {
 				if begin(t, d, Plain); d.Empty() {

@@ -14,8 +14,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
-
-	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
 const (
@@ -34,9 +32,9 @@ var (
 	ErrUnavailable = errors.New("users can't be checked")
 )
 
-// Source is the part of the control plane that a [Directory] mirrors.
+// Source is what a [Directory] needs of a [Store].
 type Source interface {
-	Users(ctx context.Context, known int64) (controlplane.UserList, error)
+	List(ctx context.Context, known int64) (UserList, error)
 }
 
 // Directory keeps the users in memory. It is safe for concurrent use.
@@ -56,7 +54,7 @@ type snapshot struct {
 	asOf     time.Time
 	version  int64
 	decoyKey []byte
-	users    map[string]controlplane.User
+	users    map[string]User
 }
 
 // poll is one reading of the source, shared by all who wait for it.
@@ -112,12 +110,12 @@ func (d *Directory) keepUp(ctx context.Context) {
 func (d *Directory) read(ctx context.Context) error {
 	s := *d.latest.Load()
 	s.asOf = time.Now()
-	list, err := d.source.Users(ctx, s.version)
+	list, err := d.source.List(ctx, s.version)
 	if err != nil {
 		return err
 	}
 	if list.Version != s.version {
-		s.version, s.decoyKey, s.users = list.Version, []byte(list.DecoyKey), make(map[string]controlplane.User, len(list.Users))
+		s.version, s.decoyKey, s.users = list.Version, []byte(list.DecoyKey), make(map[string]User, len(list.Users))
 		for _, user := range list.Users {
 			s.users[user.Name] = user
 		}
@@ -150,7 +148,7 @@ type Identity struct {
 
 // Role returns, from memory, what the user may do now. It fails with [ErrRevoked]
 // or [ErrUnavailable].
-func (d *Directory) Role(id Identity) (controlplane.Role, error) {
+func (d *Directory) Role(id Identity) (Role, error) {
 	s := d.latest.Load()
 	user, known := s.users[id.Name]
 	switch {
@@ -164,9 +162,9 @@ func (d *Directory) Role(id Identity) (controlplane.Role, error) {
 
 // verifier makes one up for an unknown name. No password matches that, but a
 // stranger can't tell so from its salt or from the time that a check takes.
-func (d *Directory) verifier(name string) controlplane.Verifier {
+func (d *Directory) verifier(name string) Verifier {
 	s := d.latest.Load()
-	decoy := controlplane.Verifier{Salt: sign(sha256.New, s.decoyKey, name)[:saltSize], Iterations: iterations}
+	decoy := Verifier{Salt: sign(sha256.New, s.decoyKey, name)[:saltSize], Iterations: iterations}
 	if user, known := s.users[name]; known {
 		return user.Verifier
 	}

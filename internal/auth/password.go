@@ -12,8 +12,6 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
-
-	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
 const (
@@ -42,11 +40,11 @@ func CheckPassword(password string) error {
 
 // NewVerifier hashes a password with a new salt. Like Kafka, it takes the bytes
 // as they are, without SASLprep.
-func NewVerifier(password string) (controlplane.Verifier, error) {
+func NewVerifier(password string) (Verifier, error) {
 	if err := CheckPassword(password); err != nil {
-		return controlplane.Verifier{}, err
+		return Verifier{}, err
 	}
-	v := controlplane.Verifier{Salt: make([]byte, saltSize), Iterations: iterations}
+	v := Verifier{Salt: make([]byte, saltSize), Iterations: iterations}
 	rand.Read(v.Salt)
 	var err256, err512 error
 	v.SHA256, err256 = deriveKeys(sha256.New, password, v)
@@ -55,12 +53,12 @@ func NewVerifier(password string) (controlplane.Verifier, error) {
 }
 
 // deriveKeys is the costly step. It uses v's salt and iterations.
-func deriveKeys(h func() hash.Hash, password string, v controlplane.Verifier) (controlplane.ScramKeys, error) {
+func deriveKeys(h func() hash.Hash, password string, v Verifier) (ScramKeys, error) {
 	salted, err := pbkdf2.Key(h, password, v.Salt, v.Iterations, h().Size())
 	if err != nil {
-		return controlplane.ScramKeys{}, fmt.Errorf("hash a password: %w", err)
+		return ScramKeys{}, fmt.Errorf("hash a password: %w", err)
 	}
-	return controlplane.ScramKeys{Stored: digest(h, sign(h, salted, "Client Key")), Server: sign(h, salted, "Server Key")}, nil
+	return ScramKeys{Stored: digest(h, sign(h, salted, "Client Key")), Server: sign(h, salted, "Server Key")}, nil
 }
 
 func sign(h func() hash.Hash, key []byte, text string) []byte {

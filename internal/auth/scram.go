@@ -11,15 +11,13 @@ import (
 	"fmt"
 	"hash"
 	"strings"
-
-	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
 // scram is the state between the two steps of RFC 5802. The steps are written out
 // here because a strict library refuses the nonce that librdkafka sent until 2.6.1.
 type scram struct {
 	hash func() hash.Hash
-	keys controlplane.ScramKeys // empty for an unknown user
+	keys ScramKeys // empty for an unknown user
 
 	header             string // GS2, with its last comma
 	clientNonce, nonce string

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
@@ -24,12 +24,12 @@ const (
 	queryTimeout = 10 * time.Second
 )
 
-// Source is the part of the control plane that a [Catalog] mirrors.
+// Source is what a [Catalog] needs of [metastore.Topics].
 type Source interface {
-	Cluster(ctx context.Context) (controlplane.Cluster, error)
+	CatalogVersion(ctx context.Context) (int64, error)
 	ClusterLayers(ctx context.Context) (settings.Layers, error)
-	Topics(ctx context.Context) ([]controlplane.Topic, error)
-	FindTopics(ctx context.Context, names []string, ids []controlplane.UUID) ([]controlplane.Topic, error)
+	List(ctx context.Context) ([]meta.Topic, error)
+	Find(ctx context.Context, names []string, ids []meta.UUID) ([]meta.Topic, error)
 }
 
 // Catalog is safe for concurrent use. What it returns is shared and must not be
@@ -61,7 +61,7 @@ func New(source Source) *Catalog {
 // Ref names a topic: by ID unless that is zero, otherwise by Name.
 type Ref struct {
 	Name string
-	ID   controlplane.UUID
+	ID   meta.UUID
 	// Partitions is how many the caller expects at least. A topic that is known
 	// with fewer is read again, since it may have grown.
 	Partitions int
@@ -69,21 +69,21 @@ type Ref struct {
 
 // Find returns the topic of each ref, or nil where the control plane says that
 // there is none. After an error, nil means only that the topic is not in memory.
-func (c *Catalog) Find(ctx context.Context, refs []Ref) ([]*controlplane.Topic, error) {
+func (c *Catalog) Find(ctx context.Context, refs []Ref) ([]*meta.Topic, error) {
 	known := c.current(ctx)
-	topics := make([]*controlplane.Topic, len(refs))
+	topics := make([]*meta.Topic, len(refs))
 	var (
 		missed []int
 		names  []string
-		ids    []controlplane.UUID
+		ids    []meta.UUID
 	)
 	for i, ref := range refs {
 		switch topic := known.find(ref); {
 		case topic != nil && len(topic.Logs) >= ref.Partitions:
 			topics[i] = topic
-		case ref.ID != controlplane.UUID{}:
+		case ref.ID != meta.UUID{}:
 			missed, ids = append(missed, i), append(ids, ref.ID)
-		case controlplane.CheckTopicName(ref.Name) == nil:
+		case meta.CheckTopicName(ref.Name) == nil:
 			missed, names = append(missed, i), append(names, ref.Name)
 		}
 	}
@@ -93,7 +93,7 @@ func (c *Catalog) Find(ctx context.Context, refs []Ref) ([]*controlplane.Topic, 
 
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	loaded, err := c.source.FindTopics(ctx, names, ids)
+	loaded, err := c.source.Find(ctx, names, ids)
 	if err != nil {
 		return topics, fmt.Errorf("look up topics: %w", err)
 	}
@@ -110,18 +110,18 @@ func (c *Catalog) Find(ctx context.Context, refs []Ref) ([]*controlplane.Topic, 
 }
 
 // All returns every topic, by name.
-func (c *Catalog) All(ctx context.Context) ([]*controlplane.Topic, error) {
+func (c *Catalog) All(ctx context.Context) ([]*meta.Topic, error) {
 	known := c.current(ctx)
 	if topics, ok := known.listing(); ok {
 		return topics, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	loaded, err := c.source.Topics(ctx)
+	loaded, err := c.source.List(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("list topics: %w", err)
 	}
-	topics := make([]*controlplane.Topic, len(loaded))
+	topics := make([]*meta.Topic, len(loaded))
 	for i, topic := range loaded {
 		topics[i] = &topic
 	}
@@ -198,7 +198,7 @@ func (c *Catalog) check(ctx context.Context, atLeast uint64) error {
 	began := time.Now()
 	bounded, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	cluster, err := c.source.Cluster(bounded)
+	version, err := c.source.CatalogVersion(bounded)
 	if err != nil && ctx.Err() != nil {
 		return ctx.Err() // this caller gave up, which tells the others nothing
 	}
@@ -211,8 +211,8 @@ func (c *Catalog) check(ctx context.Context, atLeast uint64) error {
 		return c.checkErr
 	}
 	c.checkErr, c.trustUntil = nil, began.Add(maxAge)
-	if cluster.CatalogVersion != c.version {
-		c.version, c.view = cluster.CatalogVersion, newView(c.capacity)
+	if version != c.version {
+		c.version, c.view = version, newView(c.capacity)
 	}
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
 	"github.com/ebbstream/ebb/internal/testenv"
 )
@@ -24,11 +24,11 @@ type slowSource struct {
 	latency       time.Duration
 	err           error
 	version       int64
-	topics        []controlplane.Topic
+	topics        []meta.Topic
 	checks, loads int
 }
 
-func (s *slowSource) query(ctx context.Context, count *int) (int64, []controlplane.Topic, error) {
+func (s *slowSource) query(ctx context.Context, count *int) (int64, []meta.Topic, error) {
 	s.mu.Lock()
 	*count++
 	version, topics, latency, err := s.version, slices.Clone(s.topics), s.latency, s.err
@@ -41,9 +41,9 @@ func (s *slowSource) query(ctx context.Context, count *int) (int64, []controlpla
 	}
 }
 
-func (s *slowSource) Cluster(ctx context.Context) (controlplane.Cluster, error) {
+func (s *slowSource) CatalogVersion(ctx context.Context) (int64, error) {
 	version, _, err := s.query(ctx, &s.checks)
-	return controlplane.Cluster{CatalogVersion: version}, err
+	return version, err
 }
 
 func (s *slowSource) ClusterLayers(ctx context.Context) (settings.Layers, error) {
@@ -51,14 +51,14 @@ func (s *slowSource) ClusterLayers(ctx context.Context) (settings.Layers, error)
 	return settings.Layers{Cluster: map[string]string{"version": fmt.Sprint(version)}}, err
 }
 
-func (s *slowSource) Topics(ctx context.Context) ([]controlplane.Topic, error) {
+func (s *slowSource) List(ctx context.Context) ([]meta.Topic, error) {
 	_, topics, err := s.query(ctx, &s.loads)
 	return topics, err
 }
 
-func (s *slowSource) FindTopics(ctx context.Context, names []string, ids []controlplane.UUID) ([]controlplane.Topic, error) {
-	topics, err := s.Topics(ctx)
-	return slices.DeleteFunc(topics, func(t controlplane.Topic) bool {
+func (s *slowSource) Find(ctx context.Context, names []string, ids []meta.UUID) ([]meta.Topic, error) {
+	topics, err := s.List(ctx)
+	return slices.DeleteFunc(topics, func(t meta.Topic) bool {
 		return !slices.Contains(names, t.Name) && !slices.Contains(ids, t.UUID)
 	}), err
 }
@@ -70,7 +70,7 @@ func (s *slowSource) set(partitions int, names ...string) {
 	s.version++
 	s.topics = nil
 	for i, name := range names {
-		s.topics = append(s.topics, controlplane.Topic{Name: name, UUID: controlplane.UUID{byte(i + 1)}, Logs: make([]controlplane.LogID, partitions)})
+		s.topics = append(s.topics, meta.Topic{Name: name, UUID: meta.UUID{byte(i + 1)}, Logs: make([]meta.LogID, partitions)})
 	}
 }
 
@@ -115,8 +115,8 @@ func named(name string) []Ref { return []Ref{{Name: name}} }
 
 func TestMissesShareOneQueryAndHitsNeedNone(t *testing.T) {
 	run(t, func(t *testing.T, source *slowSource, c *Catalog) {
-		expect(t, c, []Ref{{Name: "a"}, {ID: controlplane.UUID{2}}, {Name: "c"}}, 1, 1, 0)
-		expect(t, c, []Ref{{ID: controlplane.UUID{1}}, {Name: "b"}, {Name: "not\x00a name"}}, 1, 1, 0)
+		expect(t, c, []Ref{{Name: "a"}, {ID: meta.UUID{2}}, {Name: "c"}}, 1, 1, 0)
+		expect(t, c, []Ref{{ID: meta.UUID{1}}, {Name: "b"}, {Name: "not\x00a name"}}, 1, 1, 0)
 		source.expectQueries(t, 1, 1)
 		time.Sleep(maxAge)
 		expect(t, c, named("a"), 1)

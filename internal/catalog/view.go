@@ -4,7 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
@@ -12,7 +12,7 @@ import (
 const viewCapacity = 64 << 20
 
 // weight estimates the bytes that a topic holds.
-func weight(topic *controlplane.Topic) int {
+func weight(topic *meta.Topic) int {
 	bytes := 1024 + 4*len(topic.Logs)
 	for key, value := range topic.Layers.Topic {
 		bytes += len(key) + len(value)
@@ -22,20 +22,20 @@ func weight(topic *controlplane.Topic) int {
 
 // index finds topics by name and by id.
 type index struct {
-	byName map[string]*controlplane.Topic
-	byID   map[controlplane.UUID]*controlplane.Topic
+	byName map[string]*meta.Topic
+	byID   map[meta.UUID]*meta.Topic
 }
 
 func newIndex() index {
-	return index{map[string]*controlplane.Topic{}, map[controlplane.UUID]*controlplane.Topic{}}
+	return index{map[string]*meta.Topic{}, map[meta.UUID]*meta.Topic{}}
 }
 
-func (x index) add(topic *controlplane.Topic) {
+func (x index) add(topic *meta.Topic) {
 	x.byName[topic.Name], x.byID[topic.UUID] = topic, topic
 }
 
-func (x index) find(ref Ref) *controlplane.Topic {
-	if ref.ID != (controlplane.UUID{}) {
+func (x index) find(ref Ref) *meta.Topic {
+	if ref.ID != (meta.UUID{}) {
 		return x.byID[ref.ID]
 	}
 	return x.byName[ref.Name]
@@ -47,28 +47,28 @@ type view struct {
 
 	mu     sync.RWMutex // guards the rest
 	topics index
-	room   int                   // weight that still fits
-	all    []*controlplane.Topic // by name; nil unless topics holds exactly these
+	room   int           // weight that still fits
+	all    []*meta.Topic // by name; nil unless topics holds exactly these
 }
 
 func newView(capacity int) *view {
 	return &view{topics: newIndex(), room: capacity}
 }
 
-func (v *view) find(ref Ref) *controlplane.Topic {
+func (v *view) find(ref Ref) *meta.Topic {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
 	return v.topics.find(ref)
 }
 
-func (v *view) listing() ([]*controlplane.Topic, bool) {
+func (v *view) listing() ([]*meta.Topic, bool) {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
 	return v.all, v.all != nil
 }
 
 // setListing adds all topics, and keeps the list if they fit.
-func (v *view) setListing(topics []*controlplane.Topic) {
+func (v *view) setListing(topics []*meta.Topic) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for _, topic := range topics {
@@ -79,14 +79,14 @@ func (v *view) setListing(topics []*controlplane.Topic) {
 	}
 }
 
-func (v *view) add(topic *controlplane.Topic) {
+func (v *view) add(topic *meta.Topic) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.put(topic)
 }
 
 // put adds a topic, evicting others at random to make room.
-func (v *view) put(topic *controlplane.Topic) {
+func (v *view) put(topic *meta.Topic) {
 	old := v.topics.byName[topic.Name]
 	if old != nil && old.UUID == topic.UUID && len(old.Logs) >= len(topic.Logs) {
 		return // any other change raises the version, which ends this view
@@ -105,7 +105,7 @@ func (v *view) put(topic *controlplane.Topic) {
 	v.topics.add(topic)
 }
 
-func (v *view) remove(topic *controlplane.Topic) {
+func (v *view) remove(topic *meta.Topic) {
 	delete(v.topics.byName, topic.Name)
 	delete(v.topics.byID, topic.UUID)
 	v.room += weight(topic)

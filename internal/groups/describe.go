@@ -3,8 +3,8 @@ package groups
 import (
 	"context"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/membership"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // listPage is how many stored groups one read of a listing takes.
@@ -12,17 +12,17 @@ const listPage = 5000
 
 // Find returns the coordinator of each group, whether or not the group exists.
 // It is the zero Broker while no broker is live.
-func (c *Coordinator) Find(ctx context.Context, names []string) ([]controlplane.Broker, error) {
+func (c *Coordinator) Find(ctx context.Context, names []string) ([]meta.Broker, error) {
 	if self, _ := c.lease(); len(names) == 1 && c.peek(names[0], func(*group) {}) {
-		return []controlplane.Broker{self}, nil
+		return []meta.Broker{self}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	found, err := c.config.ControlPlane.FindGroups(ctx, names, membership.Coordinator)
+	found, err := c.config.Store.Find(ctx, names, membership.Coordinator)
 	if err != nil {
 		return nil, err
 	}
-	coordinators := make([]controlplane.Broker, len(found))
+	coordinators := make([]meta.Broker, len(found))
 	for i, g := range found {
 		coordinators[i] = g.Coordinator
 	}
@@ -40,8 +40,8 @@ type Summary struct {
 func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
 	self, _ := c.lease()
 	var mine []Summary
-	for next := (controlplane.GroupPage{Limit: listPage}); ; {
-		page, err := c.config.ControlPlane.Groups(ctx, next, membership.Coordinator)
+	for next := (meta.GroupPage{Limit: listPage}); ; {
+		page, err := c.config.Store.List(ctx, next, membership.Coordinator)
 		if err != nil {
 			return nil, err
 		}
@@ -79,23 +79,23 @@ func (c *Coordinator) Describe(ctx context.Context, name string) (d Description,
 		return d, nil
 	}
 	// Monitors describe every group again and again, so an empty one costs no write.
-	if err := controlplane.CheckGroupName(name); err != nil {
+	if err := meta.CheckGroupName(name); err != nil {
 		return d, err
 	}
 	bounded, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	found, err := c.config.ControlPlane.FindGroups(bounded, []string{name}, membership.Coordinator)
+	found, err := c.config.Store.Find(bounded, []string{name}, membership.Coordinator)
 	switch self, _ := c.lease(); {
 	case err != nil:
 		return d, err
 	case found[0].Coordinator.Incarnation != self.Incarnation:
-		return d, controlplane.ErrNotCoordinator
+		return d, meta.ErrNotCoordinator
 	case found[0].ID == 0:
-		return d, controlplane.ErrUnknownGroup
+		return d, meta.ErrUnknownGroup
 	case !found[0].HasMembers:
 		return Description{Phase: Empty, ProtocolType: found[0].ProtocolType}, nil
 	}
-	err = c.withGroup(ctx, name, controlplane.ErrUnknownGroup, func(s *seat) error {
+	err = c.withGroup(ctx, name, meta.ErrUnknownGroup, func(s *seat) error {
 		s.locked(func() { d = s.group.describe() })
 		return nil
 	})

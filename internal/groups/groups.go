@@ -17,7 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // The ways in which a request can be refused, beside those of the control plane.
@@ -47,26 +47,26 @@ const (
 	maxExcuse = 30 * time.Second
 )
 
-// ControlPlane is what a [Coordinator] needs of [controlplane.Store].
-type ControlPlane interface {
-	FindGroups(ctx context.Context, names []string, place controlplane.Placement) ([]controlplane.GroupSummary, error)
-	Groups(ctx context.Context, page controlplane.GroupPage, place controlplane.Placement) ([]controlplane.GroupSummary, error)
-	ClaimGroup(ctx context.Context, name string, by controlplane.Claimant) (controlplane.GroupClaim, controlplane.GroupState, error)
-	SaveGroup(ctx context.Context, claim controlplane.GroupClaim, state controlplane.GroupState) error
-	DeleteGroup(ctx context.Context, claim controlplane.GroupClaim) error
-	CommitOffsets(ctx context.Context, claim controlplane.GroupClaim, offsets map[controlplane.LogID]controlplane.Offset) (map[controlplane.LogID]bool, error)
-	DeleteOffsets(ctx context.Context, claim controlplane.GroupClaim, logs []controlplane.LogID) error
+// Store is what a [Coordinator] needs of [metastore.Groups].
+type Store interface {
+	Find(ctx context.Context, names []string, place meta.Placement) ([]meta.GroupSummary, error)
+	List(ctx context.Context, page meta.GroupPage, place meta.Placement) ([]meta.GroupSummary, error)
+	Claim(ctx context.Context, name string, by meta.Claimant) (meta.GroupClaim, meta.GroupState, error)
+	Save(ctx context.Context, claim meta.GroupClaim, state meta.GroupState) error
+	Delete(ctx context.Context, claim meta.GroupClaim) error
+	CommitOffsets(ctx context.Context, claim meta.GroupClaim, offsets map[meta.LogID]meta.Offset) (map[meta.LogID]bool, error)
+	DeleteOffsets(ctx context.Context, claim meta.GroupClaim, logs []meta.LogID) error
 }
 
 // Leaseholder is what a [Coordinator] needs of [membership.Member].
 type Leaseholder interface {
-	Lease() (self controlplane.Broker, held bool)
+	Lease() (self meta.Broker, held bool)
 }
 
 // Config describes a [Coordinator].
 type Config struct {
-	ControlPlane ControlPlane
-	Member       Leaseholder
+	Store  Store
+	Member Leaseholder
 	// InitialDelay is how long the first member of a group waits for others:
 	// 500 ms. A negative one is none.
 	InitialDelay time.Duration
@@ -135,13 +135,13 @@ func (c *Coordinator) admitWrite(ctx context.Context, call func(context.Context)
 }
 
 // lease returns this broker, and whether it may act as a coordinator.
-func (c *Coordinator) lease() (self controlplane.Broker, held bool) {
+func (c *Coordinator) lease() (self meta.Broker, held bool) {
 	self, held = c.config.Member.Lease()
 	return self, held && c.open.Err() == nil
 }
 
 // holds reports whether claim is still good, as far as the broker can tell.
-func (c *Coordinator) holds(claim controlplane.GroupClaim) bool {
+func (c *Coordinator) holds(claim meta.GroupClaim) bool {
 	self, held := c.lease()
 	return held && self.Incarnation == claim.Incarnation
 }

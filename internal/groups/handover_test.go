@@ -8,7 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/membership"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func TestAHandOverKeepsAStableGroupAsItIs(t *testing.T) {
@@ -17,7 +18,7 @@ func TestAHandOverKeepsAStableGroupAsItIs(t *testing.T) {
 		b.settle(leader, follower)
 		b.pass(session - 1)
 		next := b.handOver(-1)
-		wantError(t, b.heartbeat(leader), controlplane.ErrNotCoordinator)
+		wantError(t, b.heartbeat(leader), meta.ErrNotCoordinator)
 
 		must(t, next.commit(leader))
 		next.pass(session-1, leader)
@@ -46,7 +47,7 @@ func TestAGenerationIsNeverRepeated(t *testing.T) {
 		syncing := b.sync(follower)
 
 		b = b.handOver(-1)
-		syncing.gives(controlplane.ErrNotCoordinator)
+		syncing.gives(meta.ErrNotCoordinator)
 		b.sync(leader).gives(ErrRebalancing)
 		b.join(leader)
 		equal(t, "generation after a hand-over in mid-rebalance", b.join(follower).gives(nil).Generation, seen+1)
@@ -162,8 +163,8 @@ func TestABrokerWithoutItsLeaseStopsAnsweringAndLosesNothing(t *testing.T) {
 
 		b.lapsed.Store(true)
 		b.pass(patrolInterval)
-		joining.gives(controlplane.ErrNotCoordinator)
-		wantError(t, b.heartbeat(member), controlplane.ErrNotCoordinator)
+		joining.gives(meta.ErrNotCoordinator)
+		wantError(t, b.heartbeat(member), meta.ErrNotCoordinator)
 		b.wantNothingInMemory()
 
 		b.pass(10 * session)
@@ -176,11 +177,11 @@ func TestABrokerThatWasReplacedUnawaresFindsOutAtItsFirstWrite(t *testing.T) {
 	inCluster(t, func(t *testing.T, stale *broker) {
 		member := newClient("member")
 		stale.settle(member)
-		must(t, stale.store.Leave(t.Context(), stale.self.Incarnation))
+		must(t, membership.NewLeases(stale.store.DB).Leave(t.Context(), stale.self.Incarnation))
 		must(t, stale.start(-1).heartbeat(member))
 
-		wantError(t, stale.commit(member), controlplane.ErrNotCoordinator)
-		wantError(t, stale.heartbeat(member), controlplane.ErrNotCoordinator)
+		wantError(t, stale.commit(member), meta.ErrNotCoordinator)
+		wantError(t, stale.heartbeat(member), meta.ErrNotCoordinator)
 	})
 }
 
@@ -190,9 +191,9 @@ func TestAnEmptyGroupCanVanishUnderItsCoordinator(t *testing.T) {
 		c.TakesID = true
 		b.join(c).gives(ErrMemberIDRequired)
 		claim := b.allSeats()[0].claim
-		must(t, b.store.DeleteGroup(t.Context(), claim))
+		must(t, b.store.Groups.Delete(t.Context(), claim))
 
-		b.join(c).gives(controlplane.ErrNotCoordinator)
+		b.join(c).gives(meta.ErrNotCoordinator)
 		b.join(c).gives(ErrUnknownMember)
 		b.settle(newClient("c"))
 		b.pass(time.Second)

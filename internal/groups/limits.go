@@ -5,7 +5,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 const (
@@ -38,7 +38,7 @@ func defaultLimits() limits {
 func (r *JoinRequest) check() error {
 	switch {
 	case r.Group == "":
-		return fmt.Errorf("%w: it is empty", controlplane.ErrInvalidGroupName)
+		return fmt.Errorf("%w: it is empty", meta.ErrInvalidGroupName)
 	case r.SessionTimeout < minSession || r.SessionTimeout > maxSession:
 		return ErrSessionTimeout
 	case r.ProtocolType == "" || len(r.Protocols) == 0:
@@ -53,7 +53,7 @@ func (r *JoinRequest) check() error {
 		names = append(names, p.Name)
 	}
 	for _, name := range names {
-		if len(name) > maxName || controlplane.CheckGroupName(name) != nil {
+		if len(name) > maxName || meta.CheckGroupName(name) != nil {
 			return fmt.Errorf("%w: an instance id or a protocol is named by at most %d bytes of UTF-8 without NUL", ErrInvalid, maxName)
 		}
 	}

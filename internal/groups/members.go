@@ -3,7 +3,7 @@ package groups
 import (
 	"context"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // Heartbeat renews a member's session. For a group in memory it waits for nothing.
@@ -23,7 +23,7 @@ func (c *Coordinator) Leave(ctx context.Context, name string, members []Identity
 	for i := range outcomes {
 		outcomes[i] = ErrUnknownMember
 	}
-	err := c.withGroup(ctx, name, controlplane.ErrUnknownGroup, func(s *seat) error {
+	err := c.withGroup(ctx, name, meta.ErrUnknownGroup, func(s *seat) error {
 		return s.step(func(g *group) error {
 			for i, who := range members {
 				outcomes[i] = g.leave(who)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // consumerType is the protocol type of groups that share out partitions.
@@ -18,11 +18,11 @@ type CommitRequest struct {
 	Group string
 	Identity
 	Generation int32
-	Offsets    map[controlplane.LogID]controlplane.Offset
+	Offsets    map[meta.LogID]meta.Offset
 }
 
 // Commit stores offsets durably, but for those of deleted logs, which it returns.
-func (c *Coordinator) Commit(ctx context.Context, r CommitRequest) (deleted map[controlplane.LogID]bool, err error) {
+func (c *Coordinator) Commit(ctx context.Context, r CommitRequest) (deleted map[meta.LogID]bool, err error) {
 	var ifMissing error
 	if r.Generation >= 0 {
 		ifMissing = ErrIllegalGeneration
@@ -32,7 +32,7 @@ func (c *Coordinator) Commit(ctx context.Context, r CommitRequest) (deleted map[
 			return err
 		}
 		return s.write(ctx, func(ctx context.Context) error {
-			deleted, err = c.config.ControlPlane.CommitOffsets(ctx, s.claim, r.Offsets)
+			deleted, err = c.config.Store.CommitOffsets(ctx, s.claim, r.Offsets)
 			return err
 		})
 	})
@@ -54,20 +54,20 @@ func (g *group) mayCommit(who Identity, generation int32) error {
 
 // DeleteOffsets deletes a group's offsets in logs, which are given by topic, but
 // for the topics that its members subscribe to, which it returns.
-func (c *Coordinator) DeleteOffsets(ctx context.Context, name string, logs map[string][]controlplane.LogID) (inUse map[string]bool, err error) {
-	err = c.withGroup(ctx, name, controlplane.ErrUnknownGroup, func(s *seat) (err error) {
+func (c *Coordinator) DeleteOffsets(ctx context.Context, name string, logs map[string][]meta.LogID) (inUse map[string]bool, err error) {
+	err = c.withGroup(ctx, name, meta.ErrUnknownGroup, func(s *seat) (err error) {
 		var subscribed func(string) bool
 		if s.locked(func() { subscribed, err = s.group.subscription() }); err != nil {
 			return err
 		}
 		inUse = map[string]bool{}
-		var free []controlplane.LogID
+		var free []meta.LogID
 		for topic, ids := range logs {
 			if inUse[topic] = subscribed(topic); !inUse[topic] {
 				free = append(free, ids...)
 			}
 		}
-		return s.write(ctx, func(ctx context.Context) error { return c.config.ControlPlane.DeleteOffsets(ctx, s.claim, free) })
+		return s.write(ctx, func(ctx context.Context) error { return c.config.Store.DeleteOffsets(ctx, s.claim, free) })
 	})
 	return inUse, err
 }
@@ -75,7 +75,7 @@ func (c *Coordinator) DeleteOffsets(ctx context.Context, name string, logs map[s
 // subscription returns a test of whether a member may be reading a topic.
 func (g *group) subscription() (func(topic string) bool, error) {
 	if len(g.members) > 0 && g.protocolType != consumerType {
-		return nil, controlplane.ErrGroupNotEmpty
+		return nil, meta.ErrGroupNotEmpty
 	}
 	subscribed, unsure := map[string]bool{}, false
 	for _, m := range g.members {
@@ -108,11 +108,11 @@ func (g *group) topicsOf(m *member) (topics []string, known bool) {
 
 // Delete deletes an empty group with its offsets.
 func (c *Coordinator) Delete(ctx context.Context, name string) error {
-	return c.withGroup(ctx, name, controlplane.ErrUnknownGroup, func(s *seat) error {
+	return c.withGroup(ctx, name, meta.ErrUnknownGroup, func(s *seat) error {
 		if s.group.phase != Empty {
-			return controlplane.ErrGroupNotEmpty
+			return meta.ErrGroupNotEmpty
 		}
-		defer s.unload(controlplane.ErrNotCoordinator)
-		return s.write(ctx, func(ctx context.Context) error { return c.config.ControlPlane.DeleteGroup(ctx, s.claim) })
+		defer s.unload(meta.ErrNotCoordinator)
+		return s.write(ctx, func(ctx context.Context) error { return c.config.Store.Delete(ctx, s.claim) })
 	})
 }

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/membership"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 func (c *Coordinator) patrol() {
 	ticker := time.NewTicker(patrolInterval)
 	defer ticker.Stop()
-	var after controlplane.GroupID
+	var after meta.GroupID
 	for {
 		select {
 		case <-ticker.C:
@@ -56,15 +56,15 @@ func (c *Coordinator) wake(name string) {
 // adopt loads the groups on one page that have members, fall to this broker and
 // are not in memory, so that members who are gone expire. It returns where the
 // next page begins.
-func (c *Coordinator) adopt(after controlplane.GroupID) controlplane.GroupID {
+func (c *Coordinator) adopt(after meta.GroupID) meta.GroupID {
 	self, held := c.lease()
 	if !held {
 		return after
 	}
 	ctx, cancel := context.WithTimeout(c.open, storeTimeout)
 	defer cancel()
-	page, err := c.config.ControlPlane.Groups(ctx,
-		controlplane.GroupPage{After: after, Limit: patrolPage, WithMembers: true}, membership.Coordinator)
+	page, err := c.config.Store.List(ctx,
+		meta.GroupPage{After: after, Limit: patrolPage, WithMembers: true}, membership.Coordinator)
 	if err != nil {
 		c.postpone(err)
 		return after
@@ -75,7 +75,7 @@ func (c *Coordinator) adopt(after controlplane.GroupID) controlplane.GroupID {
 			return after
 		}
 		if g.Coordinator.Incarnation == self.Incarnation && !c.peek(g.Name, func(*group) {}) {
-			c.postpone(c.withGroup(ctx, g.Name, controlplane.ErrUnknownGroup, func(*seat) error { return nil }))
+			c.postpone(c.withGroup(ctx, g.Name, meta.ErrUnknownGroup, func(*seat) error { return nil }))
 			adopted++
 		}
 		after = g.ID

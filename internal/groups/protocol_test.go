@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func TestARebalanceWaitsForEveryMemberAndThenForTheLeader(t *testing.T) {
@@ -206,8 +206,8 @@ func TestAJoinThatNoGroupWouldTakeLeavesNoTrace(t *testing.T) {
 			spoil func(*client)
 			want  error
 		}{
-			{func(c *client) { c.Group = "" }, controlplane.ErrInvalidGroupName},
-			{func(c *client) { c.Group = "\xff" }, controlplane.ErrInvalidGroupName},
+			{func(c *client) { c.Group = "" }, meta.ErrInvalidGroupName},
+			{func(c *client) { c.Group = "\xff" }, meta.ErrInvalidGroupName},
 			{func(c *client) { c.MemberID = "stranger" }, ErrUnknownMember},
 			{func(c *client) { c.SessionTimeout = minSession - 1 }, ErrSessionTimeout},
 			{func(c *client) { c.SessionTimeout = maxSession + 1 }, ErrSessionTimeout},

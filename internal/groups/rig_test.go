@@ -14,7 +14,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/goleak"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/membership"
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/metastore"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -29,18 +31,18 @@ var errOutage = errors.New("the control plane is away")
 // cluster is a real control plane, on the clock of a synctest bubble.
 type cluster struct {
 	t     *testing.T
-	store *controlplane.Store
-	log   controlplane.LogID
+	store *metastore.Store
+	log   meta.LogID
 }
 
 // inCluster runs test in a bubble, with one broker to begin with.
 func inCluster(t *testing.T, test func(t *testing.T, b *broker)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		store, err := controlplane.Open(t.Context(), controlplane.Config{DSN: filepath.Join(t.TempDir(), "ebb.db")})
+		store, err := metastore.Open(t.Context(), metastore.Config{DSN: filepath.Join(t.TempDir(), "ebb.db")})
 		must(t, err)
 		t.Cleanup(func() { must(t, store.Close()) })
-		topic, err := store.CreateTopic(t.Context(), controlplane.NewTopic{Name: "t", Partitions: 1})
+		topic, err := store.Topics.Create(t.Context(), meta.NewTopic{Name: "t", Partitions: 1})
 		must(t, err)
 		test(t, (&cluster{t, store, topic.Logs[0]}).start(-1))
 	})
@@ -50,32 +52,32 @@ func inCluster(t *testing.T, test func(t *testing.T, b *broker)) {
 type broker struct {
 	*Coordinator
 	*cluster
-	self   controlplane.Broker
+	self   meta.Broker
 	lapsed atomic.Bool
 	// beforeWrite, if set, runs before each save or commit and can fail it.
 	beforeWrite atomic.Pointer[func(context.Context) error]
 }
 
 func (c *cluster) start(initialDelay time.Duration) *broker {
-	self, err := c.store.Join(c.t.Context(), controlplane.Broker{ID: controlplane.AnyBrokerID}, 24*time.Hour)
+	self, err := membership.NewLeases(c.store.DB).Join(c.t.Context(), meta.Broker{ID: meta.AnyBrokerID}, 24*time.Hour)
 	must(c.t, err)
 	b := &broker{cluster: c, self: self}
-	b.Coordinator = New(Config{ControlPlane: faultyStore{c.store, b}, Member: b, InitialDelay: initialDelay, Logger: slog.New(slog.DiscardHandler)})
+	b.Coordinator = New(Config{Store: faultyStore{c.store.Groups, b}, Member: b, InitialDelay: initialDelay, Logger: slog.New(slog.DiscardHandler)})
 	c.t.Cleanup(b.Close)
 	return b
 }
 
 // handOver stops b as a shutdown does, and starts the next broker.
 func (b *broker) handOver(initialDelay time.Duration) *broker {
-	must(b.t, b.store.Leave(b.t.Context(), b.self.Incarnation))
+	must(b.t, membership.NewLeases(b.store.DB).Leave(b.t.Context(), b.self.Incarnation))
 	b.Close()
 	return b.start(initialDelay)
 }
 
-func (b *broker) Lease() (controlplane.Broker, bool) { return b.self, !b.lapsed.Load() }
+func (b *broker) Lease() (meta.Broker, bool) { return b.self, !b.lapsed.Load() }
 
 type faultyStore struct {
-	*controlplane.Store
+	*metastore.Groups
 	broker *broker
 }
 
@@ -86,18 +88,18 @@ func (s faultyStore) fault(ctx context.Context) error {
 	return nil
 }
 
-func (s faultyStore) SaveGroup(ctx context.Context, claim controlplane.GroupClaim, state controlplane.GroupState) error {
+func (s faultyStore) Save(ctx context.Context, claim meta.GroupClaim, state meta.GroupState) error {
 	if err := s.fault(ctx); err != nil {
 		return err
 	}
-	return s.Store.SaveGroup(ctx, claim, state)
+	return s.Groups.Save(ctx, claim, state)
 }
 
-func (s faultyStore) CommitOffsets(ctx context.Context, claim controlplane.GroupClaim, offsets map[controlplane.LogID]controlplane.Offset) (map[controlplane.LogID]bool, error) {
+func (s faultyStore) CommitOffsets(ctx context.Context, claim meta.GroupClaim, offsets map[meta.LogID]meta.Offset) (map[meta.LogID]bool, error) {
 	if err := s.fault(ctx); err != nil {
 		return nil, err
 	}
-	return s.Store.CommitOffsets(ctx, claim, offsets)
+	return s.Groups.CommitOffsets(ctx, claim, offsets)
 }
 
 // call is a request that may be waiting.
@@ -194,7 +196,7 @@ func (b *broker) heartbeat(c *client) error {
 func (b *broker) commit(c *client) error {
 	_, err := b.Commit(b.t.Context(), CommitRequest{
 		Group: c.Group, Identity: c.Identity, Generation: c.joined.Generation,
-		Offsets: map[controlplane.LogID]controlplane.Offset{b.log: {Next: 1}},
+		Offsets: map[meta.LogID]meta.Offset{b.log: {Next: 1}},
 	})
 	return err
 }

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/membership"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // seat is a group's place in memory. There is at most one for a name, and it lasts
@@ -29,7 +29,7 @@ type seat struct {
 	// both mu and turn to set group and claim, and either to read them.
 	mu    sync.Mutex
 	group *group // nil unless loaded; mu guards what it points to
-	claim controlplane.GroupClaim
+	claim meta.GroupClaim
 	timer *time.Timer
 }
 
@@ -48,7 +48,7 @@ func (c *Coordinator) withGroup(ctx context.Context, name string, ifMissing erro
 	})
 }
 
-func isUnknownGroup(err error) bool { return errors.Is(err, controlplane.ErrUnknownGroup) }
+func isUnknownGroup(err error) bool { return errors.Is(err, meta.ErrUnknownGroup) }
 
 // withSeat runs use with the seat's turn. If the seat holds a group, its claim is good.
 func (c *Coordinator) withSeat(ctx context.Context, name string, use func(*seat) error) error {
@@ -61,17 +61,17 @@ func (c *Coordinator) withSeat(ctx context.Context, name string, use func(*seat)
 	case s.turn <- struct{}{}:
 		defer func() { <-s.turn }()
 	case <-c.open.Done():
-		return controlplane.ErrNotCoordinator
+		return meta.ErrNotCoordinator
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 
 	if !c.holds(s.claim) {
-		s.unload(controlplane.ErrNotCoordinator)
+		s.unload(meta.ErrNotCoordinator)
 	}
 	err = use(s)
 	if s.group != nil && s.group.vacant() {
-		s.unload(controlplane.ErrNotCoordinator)
+		s.unload(meta.ErrNotCoordinator)
 	}
 	return err
 }
@@ -89,7 +89,7 @@ func await[T any](ctx context.Context, c *Coordinator, name string, ifMissing er
 	case a := <-reply:
 		return a.value, a.err
 	case <-c.open.Done():
-		return none, controlplane.ErrNotCoordinator
+		return none, meta.ErrNotCoordinator
 	case <-ctx.Done():
 		return none, ctx.Err()
 	}
@@ -114,7 +114,7 @@ func (c *Coordinator) peek(name string, look func(*group)) bool {
 }
 
 func (c *Coordinator) pin(name string) (*seat, error) {
-	if err := controlplane.CheckGroupName(name); err != nil {
+	if err := meta.CheckGroupName(name); err != nil {
 		return nil, err
 	}
 	c.mu.Lock()
@@ -150,15 +150,15 @@ func (c *Coordinator) allSeats() []*seat {
 func (s *seat) load(ctx context.Context, create bool) error {
 	self, held := s.c.lease()
 	if !held {
-		return controlplane.ErrNotCoordinator
+		return meta.ErrNotCoordinator
 	}
 	var (
 		config = s.c.config
-		claim  controlplane.GroupClaim
-		state  controlplane.GroupState
+		claim  meta.GroupClaim
+		state  meta.GroupState
 	)
 	if err := s.c.admitWrite(ctx, func(ctx context.Context) (err error) {
-		claim, state, err = config.ControlPlane.ClaimGroup(ctx, s.name, controlplane.Claimant{
+		claim, state, err = config.Store.Claim(ctx, s.name, meta.Claimant{
 			Incarnation: self.Incarnation, Placement: membership.Coordinator, Create: create,
 		})
 		return err
@@ -198,7 +198,7 @@ func (s *seat) step(change func(*group) error) error {
 	var (
 		g       = s.group
 		refused error
-		unsaved *controlplane.GroupState
+		unsaved *meta.GroupState
 	)
 	s.locked(func() {
 		refused = change(g)
@@ -225,12 +225,12 @@ func (s *seat) step(change func(*group) error) error {
 func (s *seat) tick() error { return s.step(func(*group) error { return nil }) }
 
 // save serves all members, so it does not end with the request that caused it.
-func (s *seat) save(state controlplane.GroupState) error {
+func (s *seat) save(state meta.GroupState) error {
 	err := s.c.admitWrite(s.c.open, func(ctx context.Context) error {
-		return s.c.config.ControlPlane.SaveGroup(ctx, s.claim, state)
+		return s.c.config.Store.Save(ctx, s.claim, state)
 	})
 	if err != nil && s.c.open.Err() != nil {
-		return controlplane.ErrNotCoordinator
+		return meta.ErrNotCoordinator
 	}
 	return err
 }
@@ -239,7 +239,7 @@ func (s *seat) save(state controlplane.GroupState) error {
 func (s *seat) write(ctx context.Context, call func(context.Context) error) error {
 	began := time.Now()
 	err := s.c.admitWrite(ctx, call)
-	if errors.Is(err, controlplane.ErrNotCoordinator) {
+	if errors.Is(err, meta.ErrNotCoordinator) {
 		s.unload(err)
 	} else if time.Since(began) > time.Second {
 		// Heartbeats share a connection with commits, and were stuck behind them.

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
-// storedMembers is the format of [controlplane.GroupState.Members]. Brokers of
+// storedMembers is the format of [meta.GroupState.Members]. Brokers of
 // different releases share it, so fields can only be added.
 type storedMembers struct {
 	Protocol string    `json:"protocol"`
@@ -29,8 +29,8 @@ type profile struct {
 	Assignment       []byte        `json:"assignment"`
 }
 
-func (g *group) state() controlplane.GroupState {
-	state := controlplane.GroupState{Generation: g.generation, Phase: string(g.phase), ProtocolType: g.protocolType}
+func (g *group) state() meta.GroupState {
+	state := meta.GroupState{Generation: g.generation, Phase: string(g.phase), ProtocolType: g.protocolType}
 	if len(g.members) > 0 {
 		stored := storedMembers{Protocol: g.protocol, Leader: g.leader}
 		for _, m := range g.members {
@@ -46,7 +46,7 @@ func phaseOf(stored string) Phase { return cmp.Or(Phase(stored), Empty) }
 
 // restore fills a new group. Each member gets a whole session to find this
 // coordinator, and a rebalance that was under way starts over.
-func (g *group) restore(state controlplane.GroupState) error {
+func (g *group) restore(state meta.GroupState) error {
 	g.phase, g.generation, g.protocolType = Empty, state.Generation, state.ProtocolType
 	g.byID, g.promised = map[string]*member{}, map[string]time.Time{}
 	if len(state.Members) == 0 {

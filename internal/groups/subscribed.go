@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// SubscribedTopics is the [controlplane.Subscriptions] of this package's format.
+// SubscribedTopics is the [reports.Subscriptions] of this package's format.
 // It names each topic once, and passes over members that it can't read.
 func SubscribedTopics(protocolType string, members []byte) []string {
 	var stored storedMembers

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/batch"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
@@ -32,7 +32,7 @@ type rules struct {
 type headers struct {
 	id           []byte // nil if it has none; valid as long as the record
 	delayed      bool
-	due          controlplane.Due
+	due          meta.Due
 	ignoredDelay bool
 }
 
@@ -93,7 +93,7 @@ var errTooFar = errors.New("which is more than a year (366 days) away")
 func parseDelay(text string) (ms int64, err error) {
 	ms, err = strconv.ParseInt(text, 10, 64)
 	switch {
-	case ms > controlplane.MaxDelay.Milliseconds():
+	case ms > meta.MaxDelay.Milliseconds():
 		return 0, errTooFar
 	case err != nil:
 		return 0, errors.New("want whole milliseconds as text, such as 5000")
@@ -113,7 +113,7 @@ func parseDeliverAt(text string, now int64) (at int64, err error) {
 		t, err = time.Parse(time.RFC3339, strings.ToUpper(text))
 		at = t.Add(time.Millisecond - 1).UnixMilli() // rounded up, so as not to be early
 	}
-	switch tooFar := at > now+controlplane.MaxDelay.Milliseconds(); {
+	switch tooFar := at > now+meta.MaxDelay.Milliseconds(); {
 	case isNumber && leastUnixSeconds <= at && at <= mostUnixSeconds:
 		return 0, fmt.Errorf("which has the ten digits of Unix seconds: want milliseconds, such as %d", at*1000)
 	case isNumber && tooFar:

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/batch"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
@@ -67,7 +67,7 @@ type Parts struct {
 	// Delayed has a batch for each mark with a delay, in the same order.
 	Delayed []batch.Batch
 	// Marks lack the positions of their delays.
-	Marks    []controlplane.Mark
+	Marks    []meta.Mark
 	MaxTime  int64 // of the records without a mark
 	DedupeMs int64
 }
@@ -81,23 +81,23 @@ func (b Batch) Split() (Parts, error) {
 	if b.RebuiltBytes > 0 {
 		defer batch.BeginRebuild()()
 	}
-	parts.Marks, parts.MaxTime = make([]controlplane.Mark, 0, b.Marked), math.MinInt64
+	parts.Marks, parts.MaxTime = make([]meta.Mark, 0, b.Marked), math.MinInt64
 	var prompt, single batch.Builder
 	for r, err := range b.Records() {
 		if err != nil {
 			return Parts{}, err
 		}
 		h, _ := b.rules.read(r) // Parse has refused a bad one
-		mark := controlplane.Mark{Record: r.OffsetDelta - int32(len(parts.Delayed)), Time: r.Time, HasID: h.id != nil}
+		mark := meta.Mark{Record: r.OffsetDelta - int32(len(parts.Delayed)), Time: r.Time, HasID: h.id != nil}
 		if mark.HasID {
 			sum := sha256.Sum256(h.id)
-			mark.ID = controlplane.DedupeID(sum[:])
+			mark.ID = meta.DedupeID(sum[:])
 		}
 		if h.delayed {
 			single.Add(r, DelayHeader, DeliverAtHeader)
 			own := single.Finish(b.Codec())
 			parts.Delayed = append(parts.Delayed, own)
-			mark.Delay = &controlplane.Delay{Due: h.due, Size: int32(own.Size()), KeyHash: controlplane.HashKey(r.Key)}
+			mark.Delay = &meta.Delay{Due: h.due, Size: int32(own.Size()), KeyHash: meta.HashKey(r.Key)}
 		} else if b.RebuiltBytes > 0 {
 			prompt.Add(r)
 		}

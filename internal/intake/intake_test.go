@@ -13,7 +13,7 @@ import (
 
 	"github.com/ebbstream/ebb/internal/batch"
 	"github.com/ebbstream/ebb/internal/batch/batchtest"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
@@ -49,23 +49,23 @@ func split(t *testing.T, topic settings.Values, records ...kmsg.Record) Parts {
 }
 
 func TestTimesAreReadAsPeopleWriteThem(t *testing.T) {
-	inAYear := now.Add(controlplane.MaxDelay).UnixMilli()
+	inAYear := now.Add(meta.MaxDelay).UnixMilli()
 	for _, c := range []struct {
 		header, value string
-		want          controlplane.Due
+		want          meta.Due
 	}{
-		{DelayHeader, "5000", controlplane.Due{AfterMs: 5000}},
-		{DelayHeader, " 7\n", controlplane.Due{AfterMs: 7}},
-		{DelayHeader, "-1", controlplane.Due{}},
-		{DeliverAtHeader, "2030-01-01T02:00:00+02:00", controlplane.Due{At: now.UnixMilli()}},
-		{DeliverAtHeader, "2030-01-01t00:00:00.0001z", controlplane.Due{At: now.UnixMilli() + 1}},
-		{DeliverAtHeader, "1900-01-01T00:00:00Z", controlplane.Due{}},
-		{DeliverAtHeader, "0", controlplane.Due{}},
-		{DeliverAtHeader, "-1893456000", controlplane.Due{}},
-		{DeliverAtHeader, "999999999", controlplane.Due{At: 999_999_999}},
-		{DeliverAtHeader, "10000000000", controlplane.Due{At: 10_000_000_000}},
-		{DeliverAtHeader, "1970-02-01T00:00:00Z", controlplane.Due{At: 2_678_400_000}},
-		{DeliverAtHeader, strconv.FormatInt(inAYear, 10), controlplane.Due{At: inAYear}},
+		{DelayHeader, "5000", meta.Due{AfterMs: 5000}},
+		{DelayHeader, " 7\n", meta.Due{AfterMs: 7}},
+		{DelayHeader, "-1", meta.Due{}},
+		{DeliverAtHeader, "2030-01-01T02:00:00+02:00", meta.Due{At: now.UnixMilli()}},
+		{DeliverAtHeader, "2030-01-01t00:00:00.0001z", meta.Due{At: now.UnixMilli() + 1}},
+		{DeliverAtHeader, "1900-01-01T00:00:00Z", meta.Due{}},
+		{DeliverAtHeader, "0", meta.Due{}},
+		{DeliverAtHeader, "-1893456000", meta.Due{}},
+		{DeliverAtHeader, "999999999", meta.Due{At: 999_999_999}},
+		{DeliverAtHeader, "10000000000", meta.Due{At: 10_000_000_000}},
+		{DeliverAtHeader, "1970-02-01T00:00:00Z", meta.Due{At: 2_678_400_000}},
+		{DeliverAtHeader, strconv.FormatInt(inAYear, 10), meta.Due{At: inAYear}},
 	} {
 		if got := split(t, both, record("v", c.header, c.value)).Marks[0].Delay.Due; got != c.want {
 			t.Errorf("%s %q is due %+v, want %+v", c.header, c.value, got, c.want)
@@ -163,7 +163,7 @@ func FuzzHeaders(f *testing.F) {
 			t.Fatalf("%d marks of %d, %v", len(parts.Marks), b.Marked, err)
 		}
 		for i, own := range parts.Delayed {
-			due, longest := parts.Marks[i].Delay.Due, controlplane.MaxDelay.Milliseconds()
+			due, longest := parts.Marks[i].Delay.Due, meta.MaxDelay.Milliseconds()
 			if due.At < 0 || due.At > now.UnixMilli()+longest || due.AfterMs < 0 || due.AfterMs > longest {
 				t.Errorf("due = %+v", due)
 			}

@@ -25,18 +25,3 @@ func Register(registerer prometheus.Registerer, collectors ...prometheus.Collect
 	}
 	return nil
 }
-
-// Tap is a registerer that keeps the [Lag] that passes through it. A broker reads
-// a job's lag this way, so the public jobs need no method for it.
-type Tap struct {
-	prometheus.Registerer
-	Lag *Lag // nil if the job has none
-}
-
-// Register implements [prometheus.Registerer].
-func (t *Tap) Register(collector prometheus.Collector) error {
-	if lag, ok := collector.(*Lag); ok {
-		t.Lag = lag
-	}
-	return t.Registerer.Register(collector)
-}

@@ -7,7 +7,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/auth"
-	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
 // rank orders those who connect by what they may do.
@@ -94,9 +93,9 @@ func (c *conn) rank() (rank, error) {
 	case err != nil:
 		c.server.logOutage(err)
 		return 0, err
-	case role == controlplane.RoleAdmin:
+	case role == auth.RoleAdmin:
 		return rankAdmin, nil
-	case role == controlplane.RoleClient:
+	case role == auth.RoleClient:
 		return rankClient, nil
 	default: // a role of a later release, which may have fewer rights
 		return rankStranger, nil

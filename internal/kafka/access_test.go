@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/auth"
 )
 
 func TestEachServedAPIHasARule(t *testing.T) {
@@ -45,7 +45,7 @@ func TestClientIsRefusedEachAdminRequestAndCarriesOn(t *testing.T) {
 	b := startTLS(t, withUsers(t))
 	topic, c := b.topic("t", 1), b.logIn("client")
 	c.mustProduce(topic, records(1))
-	before, err := b.cfg.ControlPlane.Cluster(t.Context())
+	before, err := b.plane.Topics.CatalogVersion(t.Context())
 	must(t, err)
 
 	requests := map[kmsg.Request]*kerr.Error{
@@ -82,7 +82,7 @@ func TestClientIsRefusedEachAdminRequestAndCarriesOn(t *testing.T) {
 	}
 	equal(t, "admin requests that are missing above", len(untested), 0)
 
-	after, err := b.cfg.ControlPlane.Cluster(t.Context())
+	after, err := b.plane.Topics.CatalogVersion(t.Context())
 	must(t, err)
 	equal(t, "the cluster", after, before)
 	wantCode(t, c.fetch(fetchRequest(12, topic, 0)).ErrorCode, nil)
@@ -111,13 +111,13 @@ func TestDemotedOrDeletedUserLosesAccessOnOpenConnections(t *testing.T) {
 	}}}
 	wantCode(t, call[*kmsg.DeleteRecordsResponse](c, trim).Topics[0].Partitions[0].ErrorCode, nil)
 
-	_, _, err := b.cfg.ControlPlane.SetUser(t.Context(), controlplane.UserChange{Name: "admin", Role: controlplane.RoleClient})
+	_, _, err := auth.NewStore(b.plane.DB).Set(t.Context(), auth.UserChange{Name: "admin", Role: auth.RoleClient})
 	must(t, err)
 	b.logIn("client") // which brings the next poll forward
 	wantCode(t, call[*kmsg.DeleteRecordsResponse](c, trim).Topics[0].Partitions[0].ErrorCode, kerr.TopicAuthorizationFailed)
 
 	b.park(consumer, topic)
-	must(t, b.cfg.ControlPlane.DeleteUser(t.Context(), "admin"))
+	must(t, auth.NewStore(b.plane.DB).Delete(t.Context(), "admin"))
 	b.logIn("client").mustProduce(topic, records(1))
 	consumer.expectEOF()
 	c.send(produceRequest(9, topic, records(1)))

@@ -8,7 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/membership"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func newTopic(name string, partitions int32, factor int16) kmsg.CreateTopicsRequestTopic {
@@ -169,7 +170,7 @@ func TestDeleteRecordsOnlyMovesTheStartForwardWithinTheLog(t *testing.T) {
 func TestDescribeLogDirsGivesSizesOnTheLeaderOnly(t *testing.T) {
 	atBothEnds(t, describeLogDirsAPI(), func(t *testing.T, version int16) {
 		b := start(t)
-		_, err := b.cfg.ControlPlane.Join(t.Context(), controlplane.Broker{ID: nodeID + 1}, time.Hour)
+		_, err := membership.NewLeases(b.plane.DB).Join(t.Context(), meta.Broker{ID: nodeID + 1}, time.Hour)
 		must(t, err)
 		c, topic := b.dial(), b.topic("t", 64)
 		var ours, theirs []int32

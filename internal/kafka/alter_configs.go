@@ -5,7 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
@@ -19,7 +19,7 @@ func (s *Server) alterConfigs(ctx context.Context, _ session, req *kmsg.AlterCon
 		a := &alterations[i]
 		a.resource = resource{in.ResourceType, in.ResourceName}
 		oneBroker := in.ResourceType == kmsg.ConfigResourceTypeBroker && in.ResourceName != ""
-		a.update = controlplane.Update{Replace: !oneBroker, DryRun: req.ValidateOnly}
+		a.update = meta.Update{Replace: !oneBroker, DryRun: req.ValidateOnly}
 		for _, config := range in.Configs {
 			a.add(config.Name, settings.Set, config.Value)
 		}

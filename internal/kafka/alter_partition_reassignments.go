@@ -34,7 +34,7 @@ func (s *Server) alterPartitionReassignments(
 		}
 		var stored error
 		if factor > 0 && !agreesWithFactor(factor, int(l.topic.ReplicationFactor)) {
-			stored = s.cfg.ControlPlane.SetReplicationFactor(ctx, l.topic.ID, int16(factor))
+			stored = s.cfg.ControlPlane.Topics.SetReplicationFactor(ctx, l.topic.ID, int16(factor))
 			s.changed(stored, false)
 		}
 

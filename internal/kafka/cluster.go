@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // brokerListTimeout leaves a request time to be answered from memory.
@@ -13,16 +13,16 @@ const brokerListTimeout = 2 * time.Second
 // Cluster says which brokers there are. [membership.Member] implements it.
 type Cluster interface {
 	// Self is this broker.
-	Self() controlplane.Broker
+	Self() meta.Broker
 	// Brokers lists the live brokers, from memory.
-	Brokers() []controlplane.Broker
+	Brokers() []meta.Broker
 	// Refresh brings that list up to date.
 	Refresh(ctx context.Context) error
 }
 
 // latestBrokers lists the live brokers, so that no client is sent to one that has
 // just left. While the control plane is unavailable it gives the last list.
-func (s *Server) latestBrokers(ctx context.Context) []controlplane.Broker {
+func (s *Server) latestBrokers(ctx context.Context) []meta.Broker {
 	ctx, cancel := context.WithTimeout(ctx, brokerListTimeout)
 	defer cancel()
 	if err := s.cfg.Cluster.Refresh(ctx); err != nil {
@@ -32,7 +32,7 @@ func (s *Server) latestBrokers(ctx context.Context) []controlplane.Broker {
 }
 
 // rack is a broker's zone as the protocol has it.
-func rack(b controlplane.Broker) *string {
+func rack(b meta.Broker) *string {
 	if b.Zone == "" {
 		return nil
 	}

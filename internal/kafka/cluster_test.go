@@ -10,13 +10,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/membership"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func TestMetadataFollowsTheMembersAndTheClientsZone(t *testing.T) {
 	b := start(t)
 	b.topic("t", 32)
-	peer, err := b.cfg.ControlPlane.Join(t.Context(), controlplane.Broker{ID: 8, Host: "localhost", Port: 1, Zone: "b"}, time.Hour)
+	peer, err := membership.NewLeases(b.plane.DB).Join(t.Context(), meta.Broker{ID: 8, Host: "localhost", Port: 1, Zone: "b"}, time.Hour)
 	must(t, err)
 	leaders := func(clientID string) (ids []int32) {
 		c := b.dial()
@@ -31,7 +32,7 @@ func TestMetadataFollowsTheMembersAndTheClientsZone(t *testing.T) {
 		t.Errorf("leaders: %v, and for zone b %v", all, near)
 	}
 
-	must(t, b.cfg.ControlPlane.Leave(t.Context(), peer.Incarnation))
+	must(t, membership.NewLeases(b.plane.DB).Leave(t.Context(), peer.Incarnation))
 	if got := leaders("app,diskless_az=b"); !slices.Equal(got, []int32{nodeID}) {
 		t.Errorf("leaders after the peer left: %v", got)
 	}

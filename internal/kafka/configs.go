@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
@@ -38,7 +38,7 @@ func (s *Server) findResources(ctx context.Context, resources []resource) []look
 	for i, r := range resources {
 		switch {
 		case r.kind == kmsg.ConfigResourceTypeTopic:
-			if err := controlplane.CheckTopicName(r.name); err != nil {
+			if err := meta.CheckTopicName(r.name); err != nil {
 				found[i].err = err
 			}
 		case r.kind != kmsg.ConfigResourceTypeBroker:
@@ -56,7 +56,7 @@ func (s *Server) findResources(ctx context.Context, resources []resource) []look
 // alteration is one resource's part of either kind of request that alters settings.
 type alteration struct {
 	resource
-	update controlplane.Update
+	update meta.Update
 	err    error // why it was refused
 }
 
@@ -93,11 +93,11 @@ func (s *Server) alter(ctx context.Context, alterations []alteration) []alterati
 		case l.err != nil:
 			a.err = l.err
 		default:
-			var policy controlplane.Policy
+			var policy meta.Policy
 			if l.topic != nil {
 				policy.Topic = l.topic.ID
 			}
-			a.err = s.cfg.ControlPlane.Configure(ctx, policy, a.update)
+			a.err = s.cfg.ControlPlane.Topics.Configure(ctx, policy, a.update)
 			s.changed(a.err, a.update.DryRun)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
@@ -125,8 +125,8 @@ func TestBadAlterationIsRefusedWhole(t *testing.T) {
 func TestAListThatATopicInheritsIsEditedAndNotReplaced(t *testing.T) {
 	const key = "retention.consumed.groups"
 	b := start(t)
-	inherited := controlplane.Update{Changes: []settings.Change{{Key: key, Value: "audit,billing"}}}
-	must(t, b.cfg.ControlPlane.Configure(t.Context(), controlplane.Policy{Prefix: "shop."}, inherited))
+	inherited := meta.Update{Changes: []settings.Change{{Key: key, Value: "audit,billing"}}}
+	must(t, b.plane.Topics.Configure(t.Context(), meta.Policy{Prefix: "shop."}, inherited))
 	c := b.dial()
 	for want, edit := range map[string]configEdit{
 		"audit,billing,search": {Name: key, Op: kmsg.IncrementalAlterConfigOpAppend, Value: new("search")},

@@ -100,11 +100,11 @@ func TestClientCanNeitherFloodNorForgeTheLog(t *testing.T) {
 }
 
 func TestIdleConnectionIsClosed(t *testing.T) {
-	start(t, func(cfg *Config) { cfg.IdleTimeout = 20 * time.Millisecond }).dial().expectEOF()
+	start(t, func(cfg *setup) { cfg.IdleTimeout = 20 * time.Millisecond }).dial().expectEOF()
 }
 
 func TestClientThatStallsInAFrameIsDropped(t *testing.T) {
-	b := start(t, func(cfg *Config) { cfg.StallTimeout = 50 * time.Millisecond })
+	b := start(t, func(cfg *setup) { cfg.StallTimeout = 50 * time.Millisecond })
 	c := b.dial()
 	c.write(encode(metadataRequest(1, "topic"), "", 1)[:prefixSize+1])
 	c.expectEOF()
@@ -127,7 +127,7 @@ func (b *broker) deafClient() *client {
 }
 
 func TestClientThatDoesNotReadIsDropped(t *testing.T) {
-	b := start(t, func(cfg *Config) { cfg.StallTimeout = 50 * time.Millisecond })
+	b := start(t, func(cfg *setup) { cfg.StallTimeout = 50 * time.Millisecond })
 	c := b.deafClient()
 	testenv.Eventually(t, "a warning", func() bool { return len(b.logs.Find(slog.LevelWarn, "does not read")) == 1 })
 	if n, err := io.Copy(io.Discard, c); err != nil || n >= maxQueued*4<<20 {
@@ -136,7 +136,7 @@ func TestClientThatDoesNotReadIsDropped(t *testing.T) {
 }
 
 func TestConnectionsOverTheLimitAreRefused(t *testing.T) {
-	b := start(t, func(cfg *Config) { cfg.MaxConnections = 1 })
+	b := start(t, func(cfg *setup) { cfg.MaxConnections = 1 })
 	first := b.dial()
 	first.metadata(metadataRequest(1))
 	b.dial().expectEOF()
@@ -161,7 +161,7 @@ func (c *panickingCluster) Refresh(ctx context.Context) error {
 }
 
 func TestPanicClosesOnlyItsConnection(t *testing.T) {
-	b := start(t, func(cfg *Config) { cfg.Cluster = &panickingCluster{Cluster: cfg.Cluster} })
+	b := start(t, func(cfg *setup) { cfg.Cluster = &panickingCluster{Cluster: cfg.Cluster} })
 	b.topic("t", 1)
 	c, bystander := b.dial(), b.dial()
 	c.send(metadataRequest(12), &kmsg.ApiVersionsRequest{})
@@ -205,7 +205,7 @@ func TestShutdownDeliversEveryAcknowledgement(t *testing.T) {
 }
 
 func TestShutdownIsNotHeldByIdleStalledOrDeafClients(t *testing.T) {
-	b := start(t, func(cfg *Config) { cfg.StallTimeout = time.Hour })
+	b := start(t, func(cfg *setup) { cfg.StallTimeout = time.Hour })
 	b.dial()
 	b.dial().write(encode(metadataRequest(1, "topic"), "", 1)[:prefixSize+1])
 	_, err := b.deafClient().Read(make([]byte, 1)) // the server has begun to write

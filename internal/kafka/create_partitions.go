@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func createPartitionsAPI() api { return handle(versions{0, 3}, change, (*Server).createPartitions) }
@@ -33,7 +33,7 @@ func (s *Server) createPartitions(ctx context.Context, _ session, req *kmsg.Crea
 	return nil
 }
 
-func (s *Server) growTopic(ctx context.Context, topic *controlplane.Topic, in kmsg.CreatePartitionsRequestTopic, dryRun bool) error {
+func (s *Server) growTopic(ctx context.Context, topic *meta.Topic, in kmsg.CreatePartitionsRequestTopic, dryRun bool) error {
 	if added := int(in.Count) - len(topic.Logs); added > 0 && len(in.Assignment) > 0 {
 		if len(in.Assignment) != added {
 			return refuse(kerr.InvalidReplicaAssignment, "%d partitions are added, but %d are assigned", added, len(in.Assignment))
@@ -45,7 +45,7 @@ func (s *Server) growTopic(ctx context.Context, topic *controlplane.Topic, in km
 			}
 		}
 	}
-	err := s.cfg.ControlPlane.GrowTopic(ctx, topic.ID, int(in.Count), dryRun)
+	err := s.cfg.ControlPlane.Topics.Grow(ctx, topic.ID, int(in.Count), dryRun)
 	s.changed(err, dryRun)
 	return err
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
@@ -26,7 +26,7 @@ func (s *Server) createTopics(ctx context.Context, _ session, req *kmsg.CreateTo
 	name := func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }
 	named := tally(req.Topics, name)
 	for _, in := range firstOfEach(req.Topics, name) {
-		var topic controlplane.Topic
+		var topic meta.Topic
 		spec, err := s.newTopic(in)
 		switch {
 		case len(named) > maxNewTopics:
@@ -35,7 +35,7 @@ func (s *Server) createTopics(ctx context.Context, _ session, req *kmsg.CreateTo
 			err = errNamedTwice("topic")
 		case err == nil:
 			spec.DryRun = req.ValidateOnly
-			topic, err = s.cfg.ControlPlane.CreateTopic(ctx, spec)
+			topic, err = s.cfg.ControlPlane.Topics.Create(ctx, spec)
 			s.changed(err, req.ValidateOnly)
 		}
 
@@ -56,8 +56,8 @@ func (s *Server) createTopics(ctx context.Context, _ session, req *kmsg.CreateTo
 
 // newTopic checks what only Kafka's protocol can get wrong. The control plane
 // checks the rest.
-func (s *Server) newTopic(in kmsg.CreateTopicsRequestTopic) (controlplane.NewTopic, error) {
-	spec := controlplane.NewTopic{Name: in.Topic, ReplicationFactor: defaultReplicationFactor, Settings: map[string]string{}}
+func (s *Server) newTopic(in kmsg.CreateTopicsRequestTopic) (meta.NewTopic, error) {
+	spec := meta.NewTopic{Name: in.Topic, ReplicationFactor: defaultReplicationFactor, Settings: map[string]string{}}
 	for _, config := range in.Configs {
 		if config.Value == nil {
 			return spec, fmt.Errorf("%w: %q has a null value", settings.ErrInvalid, config.Name)
@@ -97,7 +97,7 @@ func (s *Server) checkAssignment(assigned []kmsg.CreateTopicsRequestTopicReplica
 
 // checkReplicas checks the brokers that are assigned to one partition. Unlike
 // Kafka it lets one be named twice, as Metadata does when there are too few.
-func checkReplicas(ids []int32, factor int, brokers []controlplane.Broker) error {
+func checkReplicas(ids []int32, factor int, brokers []meta.Broker) error {
 	if err := checkReplicaCount(len(ids)); err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func checkReplicas(ids []int32, factor int, brokers []controlplane.Broker) error
 		return refuse(kerr.InvalidReplicaAssignment, "a partition is assigned %d replicas, but needs %d", len(ids), factor)
 	}
 	for _, id := range ids {
-		if !slices.ContainsFunc(brokers, func(n controlplane.Broker) bool { return n.ID == id }) {
+		if !slices.ContainsFunc(brokers, func(n meta.Broker) bool { return n.ID == id }) {
 			return refuse(kerr.InvalidReplicaAssignment, "the assignment names broker %d, which is not in the cluster", id)
 		}
 	}

@@ -23,7 +23,7 @@ func (s *Server) deleteRecords(ctx context.Context, _ session, req *kmsg.DeleteR
 			var start int64
 			log, err := l.log(in.Partition)
 			if err == nil {
-				start, err = s.cfg.ControlPlane.DeleteRecords(ctx, log, in.Offset)
+				start, err = s.cfg.ControlPlane.Logs.DeleteRecords(ctx, log, in.Offset)
 			}
 			if err != nil {
 				start = -1

@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func deleteTopicsAPI() api { return handle(versions{0, 6}, change, (*Server).deleteTopics) }
@@ -18,15 +18,15 @@ func (s *Server) deleteTopics(ctx context.Context, _ session, req *kmsg.DeleteTo
 	named := tally(refs, itself)
 	refs = firstOfEach(refs, itself)
 	found := s.findLatest(ctx, refs)
-	resolved := tally(found, func(l lookup) controlplane.UUID {
+	resolved := tally(found, func(l lookup) meta.UUID {
 		if l.err != nil {
-			return controlplane.UUID{}
+			return meta.UUID{}
 		}
 		return l.topic.UUID
 	})
 
 	for i, ref := range refs {
-		byID := ref.ID != controlplane.UUID{}
+		byID := ref.ID != meta.UUID{}
 		out := kmsg.DeleteTopicsResponseTopic{TopicID: ref.ID}
 		if !byID {
 			out.Topic = new(ref.Name)
@@ -39,7 +39,7 @@ func (s *Server) deleteTopics(ctx context.Context, _ session, req *kmsg.DeleteTo
 			err = errNamedTwice("topic")
 		case err == nil:
 			out.Topic, out.TopicID = &topic.Name, topic.UUID
-			err = s.cfg.ControlPlane.DeleteTopic(ctx, topic.ID)
+			err = s.cfg.ControlPlane.Topics.Delete(ctx, topic.ID)
 			s.changed(err, false)
 		}
 		out.ErrorCode, out.ErrorMessage = s.explain(req, err)

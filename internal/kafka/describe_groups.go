@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func groupOperations(who rank) int32 {
@@ -24,7 +24,7 @@ func (s *Server) describeGroups(ctx context.Context, client session, req *kmsg.D
 		group, err := s.cfg.Groups.Describe(ctx, name)
 		out := kmsg.NewDescribeGroupsResponseGroup()
 		out.Group, out.State, out.ProtocolType, out.Protocol = name, string(group.Phase), group.ProtocolType, group.Protocol
-		if errors.Is(err, controlplane.ErrUnknownGroup) {
+		if errors.Is(err, meta.ErrUnknownGroup) {
 			out.State = "Dead"
 			if req.Version < 6 { // the state alone said so
 				err = nil

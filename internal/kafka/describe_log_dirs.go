@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/membership"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // logDir names the one directory that stands for the object store.
@@ -31,7 +31,7 @@ func (s *Server) describeLogDirs(ctx context.Context, client session, req *kmsg.
 }
 
 // logDirTopics returns those of the requested topics that exist.
-func (s *Server) logDirTopics(ctx context.Context, req *kmsg.DescribeLogDirsRequest) ([]*controlplane.Topic, error) {
+func (s *Server) logDirTopics(ctx context.Context, req *kmsg.DescribeLogDirsRequest) ([]*meta.Topic, error) {
 	if err := s.cfg.Catalog.Refresh(ctx); err != nil {
 		return nil, err
 	}
@@ -43,11 +43,11 @@ func (s *Server) logDirTopics(ctx context.Context, req *kmsg.DescribeLogDirsRequ
 		refs = append(refs, catalog.Ref{Name: t.Topic})
 	}
 	topics, err := s.cfg.Catalog.Find(ctx, refs)
-	return slices.DeleteFunc(topics, func(t *controlplane.Topic) bool { return t == nil }), err
+	return slices.DeleteFunc(topics, func(t *meta.Topic) bool { return t == nil }), err
 }
 
 // partitionFilter selects partitions.
-type partitionFilter func(topic *controlplane.Topic, partition int32) bool
+type partitionFilter func(topic *meta.Topic, partition int32) bool
 
 func (s *Server) logDirFilter(ctx context.Context, client session, req *kmsg.DescribeLogDirsRequest) partitionFilter {
 	asked := map[topicPartition]bool{}
@@ -57,14 +57,14 @@ func (s *Server) logDirFilter(ctx context.Context, client session, req *kmsg.Des
 		}
 	}
 	self, near := s.cfg.Cluster.Self().ID, membership.Near(s.latestBrokers(ctx), client.clientID)
-	return func(topic *controlplane.Topic, partition int32) bool {
+	return func(topic *meta.Topic, partition int32) bool {
 		return (req.Topics == nil || asked[topicPartition{topic.Name, partition}]) &&
 			membership.Leader(near, topic.UUID, partition) == self
 	}
 }
 
-func (s *Server) partitionSizes(ctx context.Context, topics []*controlplane.Topic, wanted partitionFilter) ([]kmsg.DescribeLogDirsResponseDirTopic, error) {
-	var logs []controlplane.LogID
+func (s *Server) partitionSizes(ctx context.Context, topics []*meta.Topic, wanted partitionFilter) ([]kmsg.DescribeLogDirsResponseDirTopic, error) {
+	var logs []meta.LogID
 	for _, topic := range topics {
 		for partition, log := range topic.Logs {
 			if wanted(topic, int32(partition)) {
@@ -72,7 +72,7 @@ func (s *Server) partitionSizes(ctx context.Context, topics []*controlplane.Topi
 			}
 		}
 	}
-	bounds, err := s.cfg.ControlPlane.Bounds(ctx, logs)
+	bounds, err := s.cfg.ControlPlane.Logs.Bounds(ctx, logs)
 	if err != nil {
 		return nil, err
 	}

@@ -3,14 +3,14 @@ package kafka
 import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // leaderEpoch is that of every partition. It changes when the database fails over.
-func (s *Server) leaderEpoch() int32 { return s.cfg.ControlPlane.LeaderEpoch() }
+func (s *Server) leaderEpoch() int32 { return s.cfg.ControlPlane.Cluster.LeaderEpoch() }
 
 // logAtEpoch is log for a request that says which leader epoch its client knows.
-func (s *Server) logAtEpoch(l lookup, partition, epoch int32) (controlplane.LogID, error) {
+func (s *Server) logAtEpoch(l lookup, partition, epoch int32) (meta.LogID, error) {
 	log, err := l.log(partition)
 	switch current := s.leaderEpoch(); {
 	case err != nil || epoch < 0 || epoch == current:

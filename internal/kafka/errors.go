@@ -9,9 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/batch"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/clustermarker"
 	"github.com/ebbstream/ebb/internal/groups"
-	"github.com/ebbstream/ebb/internal/marker"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/reader"
 	"github.com/ebbstream/ebb/internal/settings"
 )
@@ -68,7 +68,7 @@ func (s *Server) logOutage(err error) {
 
 // isOutage tells, of an error with no known code, whether a store is to blame.
 func isOutage(err error) bool {
-	return !errors.Is(err, context.Canceled) && !errors.Is(err, controlplane.ErrOvertaking)
+	return !errors.Is(err, context.Canceled) && !errors.Is(err, meta.ErrOvertaking)
 }
 
 // knownCode returns nil for an error that only says that a store is unavailable.
@@ -87,21 +87,21 @@ func knownCode(err error) *kerr.Error {
 		{batch.ErrUnsupportedCodec, kerr.UnsupportedCompressionType},
 		{batch.ErrTransactional, kerr.InvalidRecord},
 		{reader.ErrCorrupt, kerr.CorruptMessage},
-		{marker.ErrReadOnly, kerr.PolicyViolation},
-		{controlplane.ErrEpochEnded, kerr.NotLeaderForPartition},
+		{clustermarker.ErrReadOnly, kerr.PolicyViolation},
+		{meta.ErrEpochEnded, kerr.NotLeaderForPartition},
 		{settings.ErrInvalid, kerr.InvalidConfig},
-		{controlplane.ErrUnknownTopic, kerr.UnknownTopicOrPartition},
-		{controlplane.ErrUnknownLog, kerr.UnknownTopicOrPartition},
-		{controlplane.ErrTopicExists, kerr.TopicAlreadyExists},
-		{controlplane.ErrInvalidTopicName, kerr.InvalidTopicException},
-		{controlplane.ErrInvalidPartitions, kerr.InvalidPartitions},
-		{controlplane.ErrOffsetOutOfRange, kerr.OffsetOutOfRange},
-		{controlplane.ErrOutOfOrderSequence, kerr.OutOfOrderSequenceNumber},
-		{controlplane.ErrStaleEpoch, kerr.InvalidProducerEpoch},
-		{controlplane.ErrInvalidGroupName, kerr.InvalidGroupID},
-		{controlplane.ErrUnknownGroup, kerr.GroupIDNotFound},
-		{controlplane.ErrGroupNotEmpty, kerr.NonEmptyGroup},
-		{controlplane.ErrNotCoordinator, kerr.NotCoordinator},
+		{meta.ErrUnknownTopic, kerr.UnknownTopicOrPartition},
+		{meta.ErrUnknownLog, kerr.UnknownTopicOrPartition},
+		{meta.ErrTopicExists, kerr.TopicAlreadyExists},
+		{meta.ErrInvalidTopicName, kerr.InvalidTopicException},
+		{meta.ErrInvalidPartitions, kerr.InvalidPartitions},
+		{meta.ErrOffsetOutOfRange, kerr.OffsetOutOfRange},
+		{meta.ErrOutOfOrderSequence, kerr.OutOfOrderSequenceNumber},
+		{meta.ErrStaleEpoch, kerr.InvalidProducerEpoch},
+		{meta.ErrInvalidGroupName, kerr.InvalidGroupID},
+		{meta.ErrUnknownGroup, kerr.GroupIDNotFound},
+		{meta.ErrGroupNotEmpty, kerr.NonEmptyGroup},
+		{meta.ErrNotCoordinator, kerr.NotCoordinator},
 		{groups.ErrUnknownMember, kerr.UnknownMemberID},
 		{groups.ErrMemberIDRequired, kerr.MemberIDRequired},
 		{groups.ErrFenced, kerr.FencedInstanceID},

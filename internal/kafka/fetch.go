@@ -10,7 +10,7 @@ import (
 
 	"github.com/ebbstream/ebb/internal/batch"
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/reader"
 )
 
@@ -46,7 +46,7 @@ func (s *Server) fetch(ctx context.Context, client session, req *kmsg.FetchReque
 	defer cancel()
 
 	var slots []*kmsg.FetchResponseTopicPartition // one for each range
-	asked := map[controlplane.LogID]bool{}
+	asked := map[meta.LogID]bool{}
 	found := s.find(ctx, fetchRefs(req))
 	for i, t := range req.Topics {
 		outs := make([]kmsg.FetchResponseTopicPartition, len(t.Partitions))
@@ -67,7 +67,7 @@ func (s *Server) fetch(ctx context.Context, client session, req *kmsg.FetchReque
 				continue
 			}
 			slots, asked[log] = append(slots, out), true
-			read.Ranges = append(read.Ranges, controlplane.Range{Log: log, Offset: in.FetchOffset, MaxBytes: int(in.PartitionMaxBytes)})
+			read.Ranges = append(read.Ranges, meta.Range{Log: log, Offset: in.FetchOffset, MaxBytes: int(in.PartitionMaxBytes)})
 		}
 	}
 	if len(slots) == 0 {

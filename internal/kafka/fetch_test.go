@@ -8,12 +8,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/testenv"
 )
 
 // park sends a fetch that has nothing to read, and returns once it waits.
-func (b *broker) park(c *client, topic controlplane.Topic) *kmsg.FetchRequest {
+func (b *broker) park(c *client, topic meta.Topic) *kmsg.FetchRequest {
 	b.t.Helper()
 	req, before := fetchRequest(12, topic, b.end(topic)), b.locates.Load()
 	req.MaxWaitMillis = int32(maxFetchWait.Milliseconds()) // beyond the hang guard
@@ -44,7 +44,7 @@ func TestFetchServesABatchOverItsLimitsWhole(t *testing.T) {
 func TestFetchNeverSendsNullRecords(t *testing.T) {
 	b := start(t)
 	topic, c := b.topic("t", 1), b.dial()
-	missing := controlplane.Topic{Name: "missing", UUID: controlplane.UUID{1}}
+	missing := meta.Topic{Name: "missing", UUID: meta.UUID{1}}
 	atEpoch := func(epoch int32) *kmsg.FetchRequest {
 		req := fetchRequest(11, topic, 0)
 		req.Topics[0].Partitions[0].CurrentLeaderEpoch = epoch
@@ -138,7 +138,7 @@ func TestKnownLeaderEpochsEndWithTheLog(t *testing.T) {
 		c := b.dial()
 		c.mustProduce(b.topic("t", 1), records(4))
 		const current = testEpoch + 2
-		must(t, b.cfg.ControlPlane.BeginEpoch(t.Context(), controlplane.Restart{Epoch: current}))
+		must(t, b.plane.Cluster.BeginEpoch(t.Context(), meta.Restart{Epoch: current}))
 		for epoch, want := range map[int32]int64{-1: -1, testEpoch - 1: 0, testEpoch: 4, current - 1: 4, current: 4, current + 1: -1} {
 			req := &kmsg.OffsetForLeaderEpochRequest{Version: version, Topics: []kmsg.OffsetForLeaderEpochRequestTopic{{
 				Topic: "t", Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{CurrentLeaderEpoch: current, LeaderEpoch: epoch}},
@@ -154,7 +154,7 @@ func TestAFetchThatWaitedAcrossAnEpochsEndServesNothing(t *testing.T) {
 	b := start(t)
 	c, topic := b.dial(), b.topic("t", 1)
 	req := b.park(c, topic)
-	must(t, b.cfg.ControlPlane.BeginEpoch(t.Context(), controlplane.Restart{Epoch: testEpoch + 1}))
+	must(t, b.plane.Cluster.BeginEpoch(t.Context(), meta.Restart{Epoch: testEpoch + 1}))
 	b.dial().mustProduce(topic, records(1))
 	got := answerTo[*kmsg.FetchResponse](c, req).Topics[0].Partitions[0]
 	wantCode(t, got.ErrorCode, kerr.NotLeaderForPartition)

@@ -6,7 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // librdkafka compresses with lz4 only for a broker that serves version 0.
@@ -23,7 +23,7 @@ func (s *Server) findCoordinator(ctx context.Context, _ session, req *kmsg.FindC
 		out := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
 		err := failed
 		if err == nil {
-			err = controlplane.CheckGroupName(key)
+			err = meta.CheckGroupName(key)
 		}
 		if err == nil && coordinators[i].Incarnation == 0 {
 			err = refuse(kerr.CoordinatorNotAvailable, "no broker is live")
@@ -41,7 +41,7 @@ func (s *Server) findCoordinator(ctx context.Context, _ session, req *kmsg.FindC
 	return nil
 }
 
-func (s *Server) coordinators(ctx context.Context, keyType int8, keys []string) ([]controlplane.Broker, error) {
+func (s *Server) coordinators(ctx context.Context, keyType int8, keys []string) ([]meta.Broker, error) {
 	const groupKey, transactionKey = 0, 1
 	switch keyType {
 	case groupKey:

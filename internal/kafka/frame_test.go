@@ -12,7 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func readFrames(s *Server, input io.Reader) frameReader {
@@ -66,7 +66,7 @@ func TestBudgetLetsOneFrameOverdrawAndMakesTheRestWait(t *testing.T) {
 func TestProduceShapeIsCountedInEachLayout(t *testing.T) {
 	for _, version := range []int16{2, 8, 9, 13} {
 		for extra, want := range []bool{true, false} {
-			req := produceRequest(version, controlplane.Topic{Name: "t"}, records(1))
+			req := produceRequest(version, meta.Topic{Name: "t"}, records(1))
 			req.TransactionID = new("tx")
 			req.Topics = append(req.Topics, kmsg.ProduceRequestTopic{
 				Partitions: make([]kmsg.ProduceRequestTopicPartition, maxEntries-3+extra),
@@ -89,7 +89,7 @@ func FuzzFrame(f *testing.F) {
 			f.Add(encode(req, "fuzz", 1))
 		}
 	}
-	topic := controlplane.Topic{Name: "t"}
+	topic := meta.Topic{Name: "t"}
 	f.Add(slices.Concat(encode(produceRequest(9, topic, records(2)), "", 1), encode(fetchRequest(12, topic, 0), "", 2)))
 
 	s := New(Config{})

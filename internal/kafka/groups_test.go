@@ -147,7 +147,7 @@ func TestOffsetsAreCommittedAndFetchedByPartition(t *testing.T) {
 		equal(t, "chosen offsets", c.committed(version, "t", 1, 0, 0, 3), "t/1=-1 t/0=5\x00\xff t/3=-1")
 		equal(t, "all offsets", c.committed(max(version, 2), ""), "t/0=5\x00\xff")
 
-		must(t, b.cfg.ControlPlane.DeleteTopic(t.Context(), topic.ID))
+		must(t, b.plane.Topics.Delete(t.Context(), topic.ID))
 		wantCode(t, c.commit(commitRequest(version, "t", kmsg.OffsetCommitRequestTopicPartition{}))[0].ErrorCode, kerr.UnknownTopicOrPartition)
 		b.topic("t", 3)
 		equal(t, "offsets in a namesake", c.committed(version, "t", 0), "t/0=-1")
@@ -229,7 +229,7 @@ func TestGroupRequestsAreRetriableWhileTheControlPlaneIsAway(t *testing.T) {
 	commit := commitRequest(9, "t", kmsg.OffsetCommitRequestTopicPartition{Offset: 5})
 	commit.MemberID, commit.Generation = c.settle(), 1
 	wantCode(t, c.commit(commit)[0].ErrorCode, nil)
-	must(t, b.cfg.ControlPlane.Close())
+	must(t, b.plane.Close())
 
 	wantCode(t, call[*kmsg.HeartbeatResponse](c, &kmsg.HeartbeatRequest{Group: "g", Generation: 1, MemberID: commit.MemberID}).ErrorCode, nil)
 	wantCode(t, c.commit(commit)[0].ErrorCode, kerr.CoordinatorNotAvailable)

@@ -17,9 +17,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/groups"
 	"github.com/ebbstream/ebb/internal/membership"
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/metastore"
 	"github.com/ebbstream/ebb/internal/reader"
 	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/internal/writer"
@@ -39,6 +41,7 @@ const (
 type broker struct {
 	*Server
 	t       *testing.T
+	plane   *metastore.Store
 	address string
 	logs    testenv.Logs
 	// beforePut, if set, runs before each upload and can fail it.
@@ -60,53 +63,60 @@ func (s hookedStore) Put(ctx context.Context, key string, data []byte) error {
 	return s.Store.Put(ctx, key, data)
 }
 
-type countingControlPlane struct {
-	*controlplane.Store
+type countingLogs struct {
+	*metastore.Logs
 	broker *broker
 }
 
-func (c countingControlPlane) Locate(ctx context.Context, ranges []controlplane.Range) ([]controlplane.Span, error) {
+func (c countingLogs) Locate(ctx context.Context, ranges []meta.Range) ([]meta.Span, error) {
 	defer c.broker.locates.Add(1)
-	return c.Store.Locate(ctx, ranges)
+	return c.Logs.Locate(ctx, ranges)
 }
 
-func start(t *testing.T, adjust ...func(*Config)) *broker {
+// setup is what a test can adjust before the server starts.
+type setup struct {
+	Config
+	plane *metastore.Store
+}
+
+func start(t *testing.T, adjust ...func(*setup)) *broker {
 	t.Helper()
 	return startOn(t, filepath.Join(t.TempDir(), "control.db"), adjust...)
 }
 
-func startOn(t *testing.T, dsn string, adjust ...func(*Config)) *broker {
+func startOn(t *testing.T, dsn string, adjust ...func(*setup)) *broker {
 	t.Helper()
-	plane, err := controlplane.Open(t.Context(), controlplane.Config{DSN: dsn})
+	plane, err := metastore.Open(t.Context(), metastore.Config{DSN: dsn})
 	must(t, err)
-	if plane.LeaderEpoch() != testEpoch {
-		must(t, plane.BeginEpoch(t.Context(), controlplane.Restart{Epoch: testEpoch}))
+	if plane.Cluster.LeaderEpoch() != testEpoch {
+		must(t, plane.Cluster.BeginEpoch(t.Context(), meta.Restart{Epoch: testEpoch}))
 	}
 	dir, err := dirstore.Open(t.TempDir())
 	must(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 
-	b := &broker{t: t, address: listener.Addr().String()}
+	b := &broker{t: t, plane: plane, address: listener.Addr().String()}
 	logger := b.logs.Logger()
-	r := reader.New(reader.Config{ControlPlane: countingControlPlane{plane, b}, Store: dir, Logger: logger})
+	r := reader.New(reader.Config{Logs: countingLogs{plane.Logs, b}, Store: dir, Logger: logger})
 	w := writer.New(writer.Config{
-		ControlPlane: plane, Store: hookedStore{dir, b}, FlushInterval: time.Millisecond, OnCommit: r.Committed, Logger: logger,
+		Objects: plane.Objects, Store: hookedStore{dir, b}, FlushInterval: time.Millisecond, OnCommit: r.Committed, Logger: logger,
 	})
 	member, err := membership.Join(t.Context(), membership.Config{
-		ControlPlane: plane, Lease: time.Hour, Logger: logger,
-		Self: controlplane.Broker{ID: nodeID, Host: "127.0.0.1", Port: int32(listener.Addr().(*net.TCPAddr).Port)},
+		Leases: membership.NewLeases(plane.DB), Lease: time.Hour, Logger: logger,
+		Self: meta.Broker{ID: nodeID, Host: "127.0.0.1", Port: int32(listener.Addr().(*net.TCPAddr).Port)},
 	})
 	must(t, err)
-	coordinator := groups.New(groups.Config{ControlPlane: plane, Member: member, InitialDelay: time.Nanosecond, Logger: logger})
-	cfg := Config{
-		ControlPlane: plane, Writer: w, Reader: r, ClusterID: "test-cluster", Logger: logger,
+	coordinator := groups.New(groups.Config{Store: plane.Groups, Member: member, InitialDelay: time.Nanosecond, Logger: logger})
+	cfg := setup{plane: plane, Config: Config{
+		ControlPlane: ControlPlane{Cluster: plane.Cluster, Topics: plane.Topics, Logs: plane.Logs, Groups: plane.Groups},
+		Catalog:      catalog.New(plane.Topics), Writer: w, Reader: r, ClusterID: "test-cluster", Logger: logger,
 		Cluster: member, Groups: coordinator,
-	}
+	}}
 	for _, f := range adjust {
 		f(&cfg)
 	}
-	b.Server = New(cfg)
+	b.Server = New(cfg.Config)
 
 	var serving sync.WaitGroup
 	serving.Go(func() {
@@ -156,17 +166,17 @@ func (b *broker) holdUploads() (held <-chan struct{}, release func(error)) {
 }
 
 // topic creates a topic behind the server's back, as another broker would.
-func (b *broker) topic(name string, partitions int) controlplane.Topic {
+func (b *broker) topic(name string, partitions int) meta.Topic {
 	b.t.Helper()
-	topic, err := b.cfg.ControlPlane.CreateTopic(b.t.Context(), controlplane.NewTopic{Name: name, Partitions: partitions, ReplicationFactor: 1})
+	topic, err := b.plane.Topics.Create(b.t.Context(), meta.NewTopic{Name: name, Partitions: partitions, ReplicationFactor: 1})
 	must(b.t, err)
 	return topic
 }
 
 // end is the end offset of a topic's first partition.
-func (b *broker) end(topic controlplane.Topic) int64 {
+func (b *broker) end(topic meta.Topic) int64 {
 	b.t.Helper()
-	bounds, err := b.cfg.ControlPlane.Bounds(b.t.Context(), topic.Logs[:1])
+	bounds, err := b.plane.Logs.Bounds(b.t.Context(), topic.Logs[:1])
 	must(b.t, err)
 	return bounds[topic.Logs[0]].End
 }
@@ -308,7 +318,7 @@ func sealed(data []byte) []byte {
 
 func records(n int) []byte { return recordBatch{records: n, time: 1000}.bytes() }
 
-func produceRequest(version int16, topic controlplane.Topic, data []byte) *kmsg.ProduceRequest {
+func produceRequest(version int16, topic meta.Topic, data []byte) *kmsg.ProduceRequest {
 	return &kmsg.ProduceRequest{Version: version, Acks: -1, Topics: []kmsg.ProduceRequestTopic{{
 		Topic: topic.Name, TopicID: topic.UUID, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: data}},
 	}}}
@@ -325,12 +335,12 @@ func (c *client) produce(req *kmsg.ProduceRequest) kmsg.ProduceResponseTopicPart
 	return c.produced(req)
 }
 
-func (c *client) mustProduce(topic controlplane.Topic, data []byte) {
+func (c *client) mustProduce(topic meta.Topic, data []byte) {
 	c.t.Helper()
 	wantCode(c.t, c.produce(produceRequest(9, topic, data)).ErrorCode, nil)
 }
 
-func fetchRequest(version int16, topic controlplane.Topic, offset int64) *kmsg.FetchRequest {
+func fetchRequest(version int16, topic meta.Topic, offset int64) *kmsg.FetchRequest {
 	partition := kmsg.NewFetchRequestTopicPartition()
 	partition.FetchOffset, partition.PartitionMaxBytes = offset, 50<<20
 	req := kmsg.NewPtrFetchRequest()

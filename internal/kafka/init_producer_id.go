@@ -19,7 +19,7 @@ func (s *Server) initProducerID(ctx context.Context, client session, req *kmsg.I
 		resp.ErrorCode = s.code(req, errNoTransactions())
 		return nil
 	}
-	id, err := s.cfg.ControlPlane.NewProducerID(ctx)
+	id, err := s.cfg.ControlPlane.Cluster.NewProducerID(ctx)
 	if resp.ErrorCode = s.code(req, err); err == nil {
 		resp.ProducerID, resp.ProducerEpoch = id, 0
 	}

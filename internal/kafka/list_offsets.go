@@ -10,7 +10,7 @@ import (
 
 	"github.com/ebbstream/ebb/internal/appendtime"
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/reader"
 )
 
@@ -77,26 +77,26 @@ type offsetListing struct {
 }
 
 // ask arranges for out to be filled in.
-func (l *offsetListing) ask(ctx context.Context, out *kmsg.ListOffsetsResponseTopicPartition, log controlplane.LogID, timestamp int64) {
+func (l *offsetListing) ask(ctx context.Context, out *kmsg.ListOffsetsResponseTopicPartition, log meta.LogID, timestamp int64) {
 	switch {
 	case timestamp >= 0:
 		l.search(out, func() (reader.Mark, error) { return l.server.cfg.Reader.OffsetAt(ctx, log, timestamp) })
 	case timestamp == atMaxTimestamp:
 		l.search(out, func() (reader.Mark, error) { return l.server.cfg.Reader.Newest(ctx, log) })
 	case timestamp == atLatest:
-		l.bounds.add(log, func(b controlplane.Bounds, err error) { l.answer(out, reader.Mark{Offset: b.End, Time: -1}, err) })
+		l.bounds.add(log, func(b meta.Bounds, err error) { l.answer(out, reader.Mark{Offset: b.End, Time: -1}, err) })
 	case timestamp == atEarliest || timestamp == atEarliestLocal:
-		l.bounds.add(log, func(b controlplane.Bounds, err error) { l.answer(out, reader.Mark{Offset: b.Start, Time: -1}, err) })
+		l.bounds.add(log, func(b meta.Bounds, err error) { l.answer(out, reader.Mark{Offset: b.Start, Time: -1}, err) })
 	case timestamp != atLatestTiered && timestamp != atPendingUpload:
 		out.ErrorCode = kerr.UnsupportedVersion.Code // as Kafka, for a meaning that it does not know
 	}
 }
 
 // askByAppendTime is ask for Ebb's own extension, which no other client uses.
-func (l *offsetListing) askByAppendTime(ctx context.Context, out *kmsg.ListOffsetsResponseTopicPartition, log controlplane.LogID, q appendtime.Query) {
+func (l *offsetListing) askByAppendTime(ctx context.Context, out *kmsg.ListOffsetsResponseTopicPartition, log meta.LogID, q appendtime.Query) {
 	appendtime.Acknowledge(out)
 	l.search(out, func() (reader.Mark, error) {
-		offset, err := l.server.cfg.ControlPlane.OffsetByAppendTime(ctx, log, controlplane.AppendTimeQuery(q))
+		offset, err := l.server.cfg.ControlPlane.Logs.OffsetByAppendTime(ctx, log, meta.AppendTimeQuery(q))
 		return reader.Mark{Offset: offset, Time: -1}, err
 	})
 }

@@ -18,22 +18,22 @@ import (
 
 	"github.com/ebbstream/ebb/internal/auth"
 	"github.com/ebbstream/ebb/internal/certs/certstest"
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/testenv"
 )
 
 const testPassword = "correct horse"
 
 // withUsers makes clients log in. There is a user for each role, named after it.
-func withUsers(t *testing.T) func(*Config) {
-	return func(cfg *Config) {
+func withUsers(t *testing.T) func(*setup) {
+	return func(cfg *setup) {
 		verifier, err := auth.NewVerifier(testPassword)
 		must(t, err)
-		for _, role := range []controlplane.Role{controlplane.RoleClient, controlplane.RoleAdmin} {
-			_, _, err := cfg.ControlPlane.SetUser(t.Context(), controlplane.UserChange{Name: string(role), Role: role, Verifier: &verifier})
+		users := auth.NewStore(cfg.plane.DB)
+		for _, role := range []auth.Role{auth.RoleClient, auth.RoleAdmin} {
+			_, _, err := users.Set(t.Context(), auth.UserChange{Name: string(role), Role: role, Verifier: &verifier})
 			must(t, err)
 		}
-		cfg.Users, err = auth.Open(t.Context(), cfg.ControlPlane)
+		cfg.Users, err = auth.Open(t.Context(), users)
 		must(t, err)
 		t.Cleanup(func() { must(t, cfg.Users.Close()) })
 	}
@@ -45,9 +45,9 @@ type tlsBroker struct {
 	pair certstest.Pair
 }
 
-func startTLS(t *testing.T, adjust ...func(*Config)) tlsBroker {
+func startTLS(t *testing.T, adjust ...func(*setup)) tlsBroker {
 	pair := certstest.New(t, "broker")
-	return tlsBroker{start(t, append(adjust, func(cfg *Config) { cfg.TLS, cfg.LoginTimeout = pair.Server(t), time.Hour })...), pair}
+	return tlsBroker{start(t, append(adjust, func(cfg *setup) { cfg.TLS, cfg.LoginTimeout = pair.Server(t), time.Hour })...), pair}
 }
 
 func (b tlsBroker) dial() *client {
@@ -109,9 +109,9 @@ func TestStrangerGetsLittleMemory(t *testing.T) {
 }
 
 func TestStrangerGetsLittleTime(t *testing.T) {
-	short := func(cfg *Config) { cfg.LoginTimeout = 20 * time.Millisecond }
+	short := func(cfg *setup) { cfg.LoginTimeout = 20 * time.Millisecond }
 	start(t, withUsers(t), short).dial().expectEOF()
-	start(t, short, func(cfg *Config) { cfg.TLS = certstest.New(t, "broker").Server(t) }).dial().expectEOF()
+	start(t, short, func(cfg *setup) { cfg.TLS = certstest.New(t, "broker").Server(t) }).dial().expectEOF()
 }
 
 func TestFailedLoginEndsTheConnectionAndTellsNothing(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/membership"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 const (
@@ -54,7 +54,7 @@ func (s *Server) metadata(ctx context.Context, client session, req *kmsg.Metadat
 			if req.IncludeTopicAuthorizedOperations {
 				out.AuthorizedOperations = topicOperations(client.rank)
 			}
-		case refs[i].ID == controlplane.UUID{} || req.Version < 12: // before 12 a name can't be null
+		case refs[i].ID == meta.UUID{} || req.Version < 12: // before 12 a name can't be null
 			out.Topic, out.TopicID = &refs[i].Name, refs[i].ID
 		default:
 			out.TopicID = refs[i].ID
@@ -89,7 +89,7 @@ func (s *Server) metadataTopics(ctx context.Context, client session, req *kmsg.M
 		if found[i].err == nil || knownCode(found[i].err) != kerr.UnknownTopicOrPartition {
 			continue
 		}
-		if err := controlplane.CheckTopicName(ref.Name); err != nil {
+		if err := meta.CheckTopicName(ref.Name); err != nil {
 			found[i].err = err
 		} else if mayCreate {
 			creations++
@@ -114,15 +114,15 @@ func (s *Server) autoCreate(ctx context.Context, client session, missing lookup,
 	case !now:
 		return lookup{err: refuse(kerr.LeaderNotAvailable, "too many new topics in one request")}
 	}
-	topic, err := s.cfg.ControlPlane.CreateTopic(ctx, controlplane.NewTopic{Name: name, ReplicationFactor: defaultReplicationFactor})
+	topic, err := s.cfg.ControlPlane.Topics.Create(ctx, meta.NewTopic{Name: name, ReplicationFactor: defaultReplicationFactor})
 	s.changed(err, false)
-	if errors.Is(err, controlplane.ErrTopicExists) { // another client was quicker
+	if errors.Is(err, meta.ErrTopicExists) { // another client was quicker
 		return s.find(ctx, []catalog.Ref{{Name: name}})[0]
 	}
 	return lookup{&topic, err}
 }
 
-func (s *Server) describePartitions(client session, topic *controlplane.Topic, brokers []controlplane.Broker) []kmsg.MetadataResponseTopicPartition {
+func (s *Server) describePartitions(client session, topic *meta.Topic, brokers []meta.Broker) []kmsg.MetadataResponseTopicPartition {
 	partitions := make([]kmsg.MetadataResponseTopicPartition, len(topic.Logs))
 	byLeader, near := map[int32][]int32{}, membership.Near(brokers, client.clientID)
 	epoch := s.leaderEpoch()
@@ -141,9 +141,9 @@ func (s *Server) describePartitions(client session, topic *controlplane.Topic, b
 
 // replicas lists the leader and the brokers after it, going round again if they
 // are too few: tools read the replication factor back as the length of this list.
-func replicas(leader int32, brokers []controlplane.Broker, factor int16) []int32 {
+func replicas(leader int32, brokers []meta.Broker, factor int16) []int32 {
 	ids := slices.Repeat([]int32{leader}, min(max(int(factor), 1), maxListedReplicas))
-	if at := slices.IndexFunc(brokers, func(n controlplane.Broker) bool { return n.ID == leader }); at >= 0 {
+	if at := slices.IndexFunc(brokers, func(n meta.Broker) bool { return n.ID == leader }); at >= 0 {
 		for i := range ids {
 			ids[i] = brokers[(at+i)%len(brokers)].ID
 		}

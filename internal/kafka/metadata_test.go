@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/testenv"
 )
 
@@ -96,7 +96,7 @@ func TestTopicsAreCreatedOnFirstUseOnlyWhenAskedAndAllowed(t *testing.T) {
 }
 
 func TestReplicasAreAsManyAsTheFactorAndBeginWithTheLeader(t *testing.T) {
-	brokers := []controlplane.Broker{{ID: 1}, {ID: 2}}
+	brokers := []meta.Broker{{ID: 1}, {ID: 2}}
 	if got, want := replicas(2, brokers, 3), []int32{2, 1, 2}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
@@ -125,7 +125,7 @@ func TestControlPlaneOutageGivesCodesThatClientsRetry(t *testing.T) {
 	topics := c.metadata(metadataRequest(12, "known", "unseen"))
 	equal(t, "partitions from memory", len(topics[0].Partitions), 1)
 	wantCode(t, topics[1].ErrorCode, kerr.LeaderNotAvailable)
-	for _, topic := range []controlplane.Topic{known, unseen} {
+	for _, topic := range []meta.Topic{known, unseen} {
 		wantCode(t, c.fetch(fetchRequest(12, topic, 0)).ErrorCode, kerr.NotLeaderForPartition)
 		offsets := call[*kmsg.ListOffsetsResponse](c, listOffsetsRequest(7, topic.Name, atLatest))
 		wantCode(t, offsets.Topics[0].Partitions[0].ErrorCode, kerr.NotLeaderForPartition)

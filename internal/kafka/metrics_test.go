@@ -13,7 +13,7 @@ import (
 
 func TestMetricsTellStoredFromRefusedAndFailed(t *testing.T) {
 	registry := prometheus.NewRegistry()
-	b := start(t, func(cfg *Config) { cfg.Registerer = registry })
+	b := start(t, func(cfg *setup) { cfg.Registerer = registry })
 	topic, c, batch := b.topic("t", 1), b.dial(), records(3)
 	c.mustProduce(topic, batch)
 	c.fetch(fetchRequest(12, topic, 0))

@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/groups"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // maxOffsetMetadata is Kafka's offset.metadata.max.bytes.
@@ -26,16 +26,16 @@ func (s *Server) offsetCommit(ctx context.Context, _ session, req *kmsg.OffsetCo
 	}
 	found := s.find(ctx, refs)
 
-	offsets := map[controlplane.LogID]controlplane.Offset{}
+	offsets := map[meta.LogID]meta.Offset{}
 	for i, t := range req.Topics {
 		for _, p := range t.Partitions {
 			if log, err := committable(found[i], p); err == nil {
-				offsets[log] = controlplane.Offset{Next: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: emptyIfNull(p.Metadata)}
+				offsets[log] = meta.Offset{Next: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: emptyIfNull(p.Metadata)}
 			}
 		}
 	}
 	var (
-		deleted map[controlplane.LogID]bool
+		deleted map[meta.LogID]bool
 		code    int16
 	)
 	if len(offsets) > 0 {
@@ -53,7 +53,7 @@ func (s *Server) offsetCommit(ctx context.Context, _ session, req *kmsg.OffsetCo
 			if log, err := committable(found[i], p); err != nil {
 				result.ErrorCode = s.code(req, err)
 			} else if deleted[log] {
-				result.ErrorCode = s.code(req, controlplane.ErrUnknownLog)
+				result.ErrorCode = s.code(req, meta.ErrUnknownLog)
 			}
 			out.Partitions = append(out.Partitions, result)
 		}
@@ -63,7 +63,7 @@ func (s *Server) offsetCommit(ctx context.Context, _ session, req *kmsg.OffsetCo
 }
 
 // committable returns the log that p is for, or why p can't be stored.
-func committable(topic lookup, p kmsg.OffsetCommitRequestTopicPartition) (controlplane.LogID, error) {
+func committable(topic lookup, p kmsg.OffsetCommitRequestTopicPartition) (meta.LogID, error) {
 	if size := len(emptyIfNull(p.Metadata)); size > maxOffsetMetadata {
 		return 0, refuse(kerr.OffsetMetadataTooLarge, "the metadata has %d bytes, and the limit is %d", size, maxOffsetMetadata)
 	}

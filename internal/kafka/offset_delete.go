@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func offsetDeleteAPI() api { return handle(versions{0, 0}, query, (*Server).offsetDelete) }
@@ -18,7 +18,7 @@ func (s *Server) offsetDelete(ctx context.Context, _ session, req *kmsg.OffsetDe
 		refs[i].Name = t.Topic
 	}
 	found := s.findLatest(ctx, refs)
-	logs := map[string][]controlplane.LogID{}
+	logs := map[string][]meta.LogID{}
 	for i, t := range req.Topics {
 		for _, p := range t.Partitions {
 			if log, err := found[i].log(p.Partition); err == nil {

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func offsetFetchAPI() api { return handle(versions{0, 10}, query, (*Server).offsetFetch) }
@@ -63,7 +63,7 @@ func (s *Server) fetchOffsets(ctx context.Context, req kmsg.Request, group kmsg.
 }
 
 func (s *Server) allOffsets(ctx context.Context, group string) (topics []kmsg.OffsetFetchResponseGroupTopic, err error) {
-	offsets, err := s.cfg.ControlPlane.AllOffsets(ctx, group)
+	offsets, err := s.cfg.ControlPlane.Groups.AllOffsets(ctx, group)
 	for i, o := range offsets {
 		if i == 0 || o.Topic != offsets[i-1].Topic {
 			topics = append(topics, kmsg.OffsetFetchResponseGroupTopic{Topic: o.Topic, TopicID: o.TopicUUID})
@@ -82,7 +82,7 @@ func (s *Server) chosenOffsets(ctx context.Context, group kmsg.OffsetFetchReques
 		refs[i] = catalog.Ref{Name: t.Topic, ID: t.TopicID}
 	}
 	type place struct{ topic, partition int }
-	places := map[controlplane.LogID]place{}
+	places := map[meta.LogID]place{}
 	// A stale view could hold a deleted namesake, which has no offsets.
 	for i, l := range s.findLatest(ctx, refs) {
 		code := knownCode(l.err)
@@ -97,7 +97,7 @@ func (s *Server) chosenOffsets(ctx context.Context, group kmsg.OffsetFetchReques
 				}
 				places[log] = place{i, len(out.Partitions)}
 			}
-			none := s.fetchedOffset(partition, controlplane.Offset{Next: -1, LeaderEpoch: -1})
+			none := s.fetchedOffset(partition, meta.Offset{Next: -1, LeaderEpoch: -1})
 			if code == kerr.UnknownTopicID {
 				none.ErrorCode = code.Code
 			}
@@ -109,7 +109,7 @@ func (s *Server) chosenOffsets(ctx context.Context, group kmsg.OffsetFetchReques
 		return topics, err
 	}
 
-	stored, err := s.cfg.ControlPlane.Offsets(ctx, group.Group, slices.Collect(maps.Keys(places)))
+	stored, err := s.cfg.ControlPlane.Groups.Offsets(ctx, group.Group, slices.Collect(maps.Keys(places)))
 	for log, offset := range stored {
 		p := &topics[places[log].topic].Partitions[places[log].partition]
 		*p = s.fetchedOffset(p.Partition, offset)
@@ -119,7 +119,7 @@ func (s *Server) chosenOffsets(ctx context.Context, group kmsg.OffsetFetchReques
 
 // fetchedOffset leaves out an epoch that this cluster has not reached, as one that was
 // copied from another. The Java consumer would ignore all metadata until it did.
-func (s *Server) fetchedOffset(partition int32, o controlplane.Offset) kmsg.OffsetFetchResponseGroupTopicPartition {
+func (s *Server) fetchedOffset(partition int32, o meta.Offset) kmsg.OffsetFetchResponseGroupTopicPartition {
 	if o.LeaderEpoch > s.leaderEpoch() {
 		o.LeaderEpoch = -1
 	}

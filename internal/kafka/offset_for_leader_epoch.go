@@ -6,7 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func offsetForLeaderEpochAPI() api {
@@ -27,7 +27,7 @@ func (s *Server) offsetForLeaderEpoch(
 		}
 	}
 	var (
-		asked []controlplane.LogEpoch
+		asked []meta.LogEpoch
 		slots []*kmsg.OffsetForLeaderEpochResponseTopicPartition // one for each
 	)
 	for i, l := range s.find(ctx, refs) {
@@ -42,19 +42,19 @@ func (s *Server) offsetForLeaderEpoch(
 			if err != nil || in.LeaderEpoch < 0 || in.LeaderEpoch > s.leaderEpoch() {
 				continue
 			}
-			asked, slots = append(asked, controlplane.LogEpoch{Log: log, Epoch: in.LeaderEpoch}), append(slots, out)
+			asked, slots = append(asked, meta.LogEpoch{Log: log, Epoch: in.LeaderEpoch}), append(slots, out)
 		}
 	}
 	if len(asked) == 0 {
 		return nil
 	}
-	ends, err := s.cfg.ControlPlane.EpochEnds(ctx, asked)
+	ends, err := s.cfg.ControlPlane.Logs.EpochEnds(ctx, asked)
 	for i, out := range slots {
 		switch end, live := ends[asked[i]]; {
 		case err != nil:
 			out.ErrorCode = s.code(req, err)
 		case !live:
-			out.ErrorCode = s.code(req, controlplane.ErrUnknownLog)
+			out.ErrorCode = s.code(req, meta.ErrUnknownLog)
 		default:
 			out.LeaderEpoch, out.EndOffset = asked[i].Epoch, end
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func TestEveryProduceVersionIsStoredOrRefused(t *testing.T) {
@@ -157,7 +157,7 @@ func TestProduceFindsAPartitionThatAnotherBrokerJustAdded(t *testing.T) {
 	b := start(t)
 	topic, c := b.topic("t", 1), b.dial()
 	c.mustProduce(topic, records(1))
-	must(t, b.cfg.ControlPlane.GrowTopic(t.Context(), topic.ID, 2, false))
+	must(t, b.plane.Topics.Grow(t.Context(), topic.ID, 2, false))
 	req := produceRequest(9, topic, records(1))
 	req.Topics[0].Partitions[0].Partition = 1
 	wantCode(t, c.produce(req).ErrorCode, nil)
@@ -192,7 +192,7 @@ func TestStockClientReadsBackWhatItWroteInEachCodec(t *testing.T) {
 	for i, codec := range []kgo.CompressionCodec{
 		kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression(),
 	} {
-		topic := controlplane.Topic{Name: fmt.Sprint("codec-", i)}
+		topic := meta.Topic{Name: fmt.Sprint("codec-", i)}
 		cl, err := kgo.NewClient(kgo.SeedBrokers(b.address), kgo.AllowAutoTopicCreation(),
 			kgo.DefaultProduceTopic(topic.Name), kgo.ProducerBatchCompression(codec))
 		must(t, err)

@@ -24,7 +24,6 @@ import (
 
 	"github.com/ebbstream/ebb/internal/auth"
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/groups"
 	"github.com/ebbstream/ebb/internal/reader"
 	"github.com/ebbstream/ebb/internal/writer"
@@ -33,10 +32,11 @@ import (
 // acceptPause is the wait after a failed accept, as when file descriptors run out.
 const acceptPause = 100 * time.Millisecond
 
-// Config describes a [Server]. The first five fields are required, and stay the
+// Config describes a [Server]. The first six fields are required, and stay the
 // caller's to close.
 type Config struct {
-	ControlPlane *controlplane.Store
+	ControlPlane ControlPlane
+	Catalog      *catalog.Catalog
 	Writer       *writer.Writer
 	Reader       *reader.Reader
 	Cluster      Cluster
@@ -53,9 +53,6 @@ type Config struct {
 	// LoginTimeout closes a connection that takes so long over TLS and SASL: 10 s.
 	LoginTimeout time.Duration
 
-	// Catalog is the view of ControlPlane: a new one. Pass it in if anything else
-	// in the process changes topics or policies.
-	Catalog *catalog.Catalog
 	// MaxConnections is how many clients are served at once: 4,096.
 	MaxConnections int
 	// IdleTimeout closes a connection that sends no request for so long: 10 min.
@@ -104,9 +101,6 @@ func New(cfg Config) *Server {
 	cfg.IdleTimeout = cmp.Or(cfg.IdleTimeout, 10*time.Minute)
 	cfg.StallTimeout = cmp.Or(cfg.StallTimeout, 30*time.Second)
 	cfg.LoginTimeout = cmp.Or(cfg.LoginTimeout, 10*time.Second)
-	if cfg.Catalog == nil {
-		cfg.Catalog = catalog.New(cfg.ControlPlane)
-	}
 	if cfg.Writable == nil {
 		cfg.Writable = func() error { return nil }
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 type topicPartition struct {
@@ -18,7 +18,7 @@ type topicPartition struct {
 
 // lookup is a topic, or the reason why there is none.
 type lookup struct {
-	topic *controlplane.Topic
+	topic *meta.Topic
 	err   error
 }
 
@@ -33,7 +33,7 @@ func (s *Server) find(ctx context.Context, refs []catalog.Ref) []lookup {
 			found[i].topic = topics[i]
 		case err != nil:
 			found[i].err = err
-		case ref.ID != controlplane.UUID{}:
+		case ref.ID != meta.UUID{}:
 			found[i].err = refuse(kerr.UnknownTopicID, "no topic has the id %s", base64.RawURLEncoding.EncodeToString(ref.ID[:]))
 		default:
 			found[i].err = refuse(kerr.UnknownTopicOrPartition, "topic %q does not exist", ref.Name)
@@ -64,7 +64,7 @@ func (s *Server) changed(err error, dryRun bool) {
 }
 
 // log returns the log of one of the topic's partitions.
-func (l lookup) log(partition int32) (controlplane.LogID, error) {
+func (l lookup) log(partition int32) (meta.LogID, error) {
 	if l.err != nil {
 		return 0, l.err
 	}
@@ -78,24 +78,24 @@ func (l lookup) log(partition int32) (controlplane.LogID, error) {
 // boundsQuery gathers a request's questions about the bounds of logs, to ask the
 // control plane once.
 type boundsQuery struct {
-	logs    []controlplane.LogID
-	answers []func(controlplane.Bounds, error)
+	logs    []meta.LogID
+	answers []func(meta.Bounds, error)
 }
 
-func (q *boundsQuery) add(log controlplane.LogID, answer func(controlplane.Bounds, error)) {
+func (q *boundsQuery) add(log meta.LogID, answer func(meta.Bounds, error)) {
 	q.logs, q.answers = append(q.logs, log), append(q.answers, answer)
 }
 
-func (q *boundsQuery) run(ctx context.Context, store *controlplane.Store) {
+func (q *boundsQuery) run(ctx context.Context, plane ControlPlane) {
 	if len(q.logs) == 0 {
 		return
 	}
-	all, err := store.Bounds(ctx, q.logs)
+	all, err := plane.Logs.Bounds(ctx, q.logs)
 	for i, answer := range q.answers {
 		if bounds, live := all[q.logs[i]]; live || err != nil {
 			answer(bounds, err)
 		} else {
-			answer(bounds, controlplane.ErrUnknownLog)
+			answer(bounds, meta.ErrUnknownLog)
 		}
 	}
 }

@@ -11,25 +11,25 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // beatsPerLease lets a few heartbeats fail before the lease runs out.
 const beatsPerLease = 6
 
-// ControlPlane is what a [Member] needs of [controlplane.Store].
-type ControlPlane interface {
-	Join(ctx context.Context, b controlplane.Broker, lease time.Duration) (controlplane.Broker, error)
-	Renew(ctx context.Context, incarnation int64, lease time.Duration) ([]controlplane.Broker, error)
+// LeaseStore is what a [Member] needs of [Leases].
+type LeaseStore interface {
+	Join(ctx context.Context, b meta.Broker, lease time.Duration) (meta.Broker, error)
+	Renew(ctx context.Context, incarnation int64, lease time.Duration) ([]meta.Broker, error)
 	Leave(ctx context.Context, incarnation int64) error
-	Brokers(ctx context.Context) ([]controlplane.Broker, error)
+	Live(ctx context.Context) ([]meta.Broker, error)
 }
 
 // Config describes a [Member].
 type Config struct {
-	ControlPlane ControlPlane
-	// Self is the broker, whose ID may be [controlplane.AnyBrokerID].
-	Self controlplane.Broker
+	Leases LeaseStore
+	// Self is the broker, whose ID may be [meta.AnyBrokerID].
+	Self meta.Broker
 	// Lease is how long the others wait for a silent broker: 6 s.
 	Lease time.Duration
 	// Logger is told when the control plane is lost and found: slog.Default().
@@ -44,8 +44,8 @@ type Member struct {
 	beating  sync.WaitGroup
 
 	mu      sync.Mutex
-	self    controlplane.Broker
-	live    []controlplane.Broker
+	self    meta.Broker
+	live    []meta.Broker
 	listed  time.Time // when the query for live began
 	leased  time.Time // when the last successful renewal began
 	trouble error     // why the last heartbeat failed
@@ -60,10 +60,10 @@ func Join(ctx context.Context, config Config) (*Member, error) {
 
 	giveUp := time.Now().Add(config.Lease)
 	err := m.join(ctx)
-	if errors.Is(err, controlplane.ErrBrokerIDTaken) {
+	if errors.Is(err, ErrBrokerIDTaken) {
 		config.Logger.Info("waiting for the lease of the last broker with this id", "broker", config.Self.ID)
 	}
-	for late := false; errors.Is(err, controlplane.ErrBrokerIDTaken) && !late; {
+	for late := false; errors.Is(err, ErrBrokerIDTaken) && !late; {
 		select {
 		case <-time.After(config.Lease / beatsPerLease / 4):
 		case <-ctx.Done():
@@ -85,10 +85,10 @@ func Join(ctx context.Context, config Config) (*Member, error) {
 // join begins a new stay, under the id of the last one if that is still free.
 func (m *Member) join(ctx context.Context) error {
 	self := m.Self()
-	joined, err := m.config.ControlPlane.Join(ctx, self, m.config.Lease)
-	if errors.Is(err, controlplane.ErrBrokerIDTaken) && m.config.Self.ID == controlplane.AnyBrokerID {
-		self.ID = controlplane.AnyBrokerID
-		joined, err = m.config.ControlPlane.Join(ctx, self, m.config.Lease)
+	joined, err := m.config.Leases.Join(ctx, self, m.config.Lease)
+	if errors.Is(err, ErrBrokerIDTaken) && m.config.Self.ID == meta.AnyBrokerID {
+		self.ID = meta.AnyBrokerID
+		joined, err = m.config.Leases.Join(ctx, self, m.config.Lease)
 	}
 	// If only the reply was lost, the next heartbeat renews the new stay. Under the
 	// old one it would find its own id taken, and list this broker a second time.
@@ -105,7 +105,7 @@ func (m *Member) join(ctx context.Context) error {
 
 func (m *Member) renew(ctx context.Context) error {
 	began := time.Now()
-	live, err := m.config.ControlPlane.Renew(ctx, m.Self().Incarnation, m.config.Lease)
+	live, err := m.config.Leases.Renew(ctx, m.Self().Incarnation, m.config.Lease)
 	if err != nil {
 		return err
 	}
@@ -121,7 +121,7 @@ func (m *Member) renew(ctx context.Context) error {
 // It keeps the last list in place of an empty one. After an outage of the control
 // plane every lease has run out, but the brokers are about to join again, and a
 // client that is told of none fails the records that it has been retrying.
-func (m *Member) setLive(live []controlplane.Broker, began time.Time) {
+func (m *Member) setLive(live []meta.Broker, began time.Time) {
 	if len(live) > 0 && began.After(m.listed) {
 		m.live, m.listed = live, began
 	}
@@ -146,7 +146,7 @@ func (m *Member) beat(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, m.config.Lease/2)
 	defer cancel()
 	err := m.renew(ctx)
-	if !errors.Is(err, controlplane.ErrLeaseLost) {
+	if !errors.Is(err, ErrLeaseLost) {
 		return err
 	}
 	if err = m.join(ctx); err == nil {
@@ -175,12 +175,12 @@ func (m *Member) Ready() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	switch {
-	case errors.Is(m.trouble, controlplane.ErrBrokerIDTaken):
-		return fmt.Errorf("%w by another broker", controlplane.ErrBrokerIDTaken)
+	case errors.Is(m.trouble, ErrBrokerIDTaken):
+		return fmt.Errorf("%w by another broker", ErrBrokerIDTaken)
 	case m.trouble != nil:
 		return errors.New("the control plane is unavailable")
 	case !m.holdsLease():
-		return controlplane.ErrLeaseLost
+		return ErrLeaseLost
 	}
 	return nil
 }
@@ -189,21 +189,21 @@ func (m *Member) holdsLease() bool { return time.Since(m.leased) < m.config.Leas
 
 // Lease returns the broker's present stay, and whether that is still good as
 // far as the broker can tell. Only the control plane can tell for certain.
-func (m *Member) Lease() (self controlplane.Broker, held bool) {
+func (m *Member) Lease() (self meta.Broker, held bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.self, m.holdsLease()
 }
 
 // Self is this broker. Its incarnation changes when it joins again.
-func (m *Member) Self() controlplane.Broker {
+func (m *Member) Self() meta.Broker {
 	self, _ := m.Lease()
 	return self
 }
 
 // Brokers lists the live brokers by id, as of the last heartbeat or
 // [Member.Refresh] that found any. The caller must not change the list.
-func (m *Member) Brokers() []controlplane.Broker {
+func (m *Member) Brokers() []meta.Broker {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.live
@@ -212,7 +212,7 @@ func (m *Member) Brokers() []controlplane.Broker {
 // Refresh brings the list of brokers up to date.
 func (m *Member) Refresh(ctx context.Context) error {
 	began := time.Now()
-	live, err := m.config.ControlPlane.Brokers(ctx)
+	live, err := m.config.Leases.Live(ctx)
 	if err != nil {
 		return err
 	}
@@ -231,7 +231,7 @@ func (m *Member) Leave(ctx context.Context) error {
 	m.mu.Lock()
 	m.leased = time.Time{}
 	m.mu.Unlock()
-	if err := m.config.ControlPlane.Leave(ctx, m.Self().Incarnation); err != nil {
+	if err := m.config.Leases.Leave(ctx, m.Self().Incarnation); err != nil {
 		return err
 	}
 	return m.Refresh(ctx)

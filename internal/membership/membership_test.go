@@ -10,7 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/schema/schematest"
 	"github.com/ebbstream/ebb/internal/testenv"
 )
 
@@ -18,39 +19,34 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 const testLease = 3 * time.Second
 
-func openPlane(t *testing.T, url string) *controlplane.Store {
+func openLeases(t *testing.T, dsn string) *Leases {
 	t.Helper()
-	plane, err := controlplane.Open(t.Context(), controlplane.Config{DSN: url})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = plane.Close() })
-	return plane
+	return NewLeases(schematest.Open(t, dsn))
 }
 
 // lastPort gives each broker an address of its own, as a newcomer evicts whoever
 // is listed at its address.
 var lastPort atomic.Int32
 
-func join(t *testing.T, plane ControlPlane, id int32, logs *testenv.Logs) (*Member, error) {
-	self := controlplane.Broker{ID: id, Host: "localhost", Port: lastPort.Add(1)}
-	m, err := Join(t.Context(), Config{ControlPlane: plane, Self: self, Lease: testLease, Logger: logs.Logger()})
+func join(t *testing.T, leases LeaseStore, id int32, logs *testenv.Logs) (*Member, error) {
+	self := meta.Broker{ID: id, Host: "localhost", Port: lastPort.Add(1)}
+	m, err := Join(t.Context(), Config{Leases: leases, Self: self, Lease: testLease, Logger: logs.Logger()})
 	if err == nil {
 		t.Cleanup(func() { m.endBeats(); m.beating.Wait() })
 	}
 	return m, err
 }
 
-func mustJoin(t *testing.T, plane ControlPlane, id int32, logs *testenv.Logs) *Member {
+func mustJoin(t *testing.T, leases LeaseStore, id int32, logs *testenv.Logs) *Member {
 	t.Helper()
-	m, err := join(t, plane, id, logs)
+	m, err := join(t, leases, id, logs)
 	if err != nil {
 		t.Fatal(err)
 	}
 	return m
 }
 
-func ids(brokers []controlplane.Broker) (all []int32) {
+func ids(brokers []meta.Broker) (all []int32) {
 	for _, b := range brokers {
 		all = append(all, b.ID)
 	}
@@ -59,10 +55,10 @@ func ids(brokers []controlplane.Broker) (all []int32) {
 
 func TestBrokersSeeEachOtherComeAndGo(t *testing.T) {
 	t.Parallel()
-	plane, logs := openPlane(t, testenv.Postgres(t)), new(testenv.Logs)
-	first := mustJoin(t, plane, controlplane.AnyBrokerID, logs)
-	second := mustJoin(t, plane, controlplane.AnyBrokerID, logs)
-	mustJoin(t, plane, 7, logs)
+	leases, logs := openLeases(t, testenv.Postgres(t)), new(testenv.Logs)
+	first := mustJoin(t, leases, meta.AnyBrokerID, logs)
+	second := mustJoin(t, leases, meta.AnyBrokerID, logs)
+	mustJoin(t, leases, 7, logs)
 	testenv.Eventually(t, "a heartbeat to list all", func() bool { return slices.Equal(ids(first.Brokers()), []int32{7, 1001, 1002}) })
 
 	if err := errors.Join(first.Leave(t.Context()), second.Refresh(t.Context())); err != nil {
@@ -71,21 +67,21 @@ func TestBrokersSeeEachOtherComeAndGo(t *testing.T) {
 	if got := ids(second.Brokers()); !slices.Equal(got, []int32{7, 1002}) || first.Ready() == nil {
 		t.Errorf("after a leave: %v, and the leaver's readiness is %v", got, first.Ready())
 	}
-	if id := mustJoin(t, plane, controlplane.AnyBrokerID, logs).Self().ID; id != 1001 {
+	if id := mustJoin(t, leases, meta.AnyBrokerID, logs).Self().ID; id != 1001 {
 		t.Errorf("the freed id was not given out again: got %d", id)
 	}
 }
 
 func TestAnIDIsRefusedWhileItsBrokerLivesAndTakenOverAfterACrash(t *testing.T) {
 	t.Parallel()
-	plane, logs := openPlane(t, testenv.Postgres(t)), new(testenv.Logs)
-	holder := mustJoin(t, plane, 1, logs)
-	if _, err := join(t, plane, 1, logs); !errors.Is(err, controlplane.ErrBrokerIDTaken) {
+	leases, logs := openLeases(t, testenv.Postgres(t)), new(testenv.Logs)
+	holder := mustJoin(t, leases, 1, logs)
+	if _, err := join(t, leases, 1, logs); !errors.Is(err, ErrBrokerIDTaken) {
 		t.Fatalf("a second broker with the id: %v", err)
 	}
 	holder.endBeats()
 	holder.beating.Wait()
-	if heir := mustJoin(t, plane, 1, logs).Self(); heir.ID != 1 || heir.Incarnation == holder.Self().Incarnation {
+	if heir := mustJoin(t, leases, 1, logs).Self(); heir.ID != 1 || heir.Incarnation == holder.Self().Incarnation {
 		t.Errorf("%+v followed %+v", heir, holder.Self())
 	}
 }
@@ -94,8 +90,8 @@ func TestABrokerCutOffPastItsLeaseTurnsUnreadyAndJoinsAgain(t *testing.T) {
 	t.Parallel()
 	url, logs := testenv.Postgres(t), new(testenv.Logs)
 	proxy := testenv.ProxyPostgres(t, url)
-	witness := mustJoin(t, openPlane(t, url), 1, new(testenv.Logs))
-	m := mustJoin(t, openPlane(t, proxy.URL), controlplane.AnyBrokerID, logs)
+	witness := mustJoin(t, openLeases(t, url), 1, new(testenv.Logs))
+	m := mustJoin(t, openLeases(t, proxy.URL), meta.AnyBrokerID, logs)
 	before := m.Self()
 
 	proxy.Refuse()
@@ -116,44 +112,44 @@ func TestABrokerCutOffPastItsLeaseTurnsUnreadyAndJoinsAgain(t *testing.T) {
 	}
 }
 
-// deafPlane carries out each join and loses its reply.
-type deafPlane struct{ ControlPlane }
+// lostReplies carries out each join and loses its reply.
+type lostReplies struct{ LeaseStore }
 
-func (p deafPlane) Join(ctx context.Context, b controlplane.Broker, lease time.Duration) (controlplane.Broker, error) {
-	b, err := p.ControlPlane.Join(ctx, b, lease)
+func (p lostReplies) Join(ctx context.Context, b meta.Broker, lease time.Duration) (meta.Broker, error) {
+	b, err := p.LeaseStore.Join(ctx, b, lease)
 	return b, errors.Join(err, errors.New("the reply was lost"))
 }
 
 func TestAJoinWhoseReplyIsLostDoesNotListTheBrokerTwice(t *testing.T) {
 	t.Parallel()
-	plane := openPlane(t, testenv.Postgres(t))
-	m := mustJoin(t, plane, controlplane.AnyBrokerID, new(testenv.Logs))
+	leases := openLeases(t, testenv.Postgres(t))
+	m := mustJoin(t, leases, meta.AnyBrokerID, new(testenv.Logs))
 	m.endBeats()
 	m.beating.Wait()
-	if err := plane.EvictBrokers(t.Context()); err != nil {
+	if err := leases.EvictAll(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 
-	m.config.ControlPlane, m.config.Lease = deafPlane{plane}, time.Hour
+	m.config.Leases, m.config.Lease = lostReplies{leases}, time.Hour
 	if m.beat(t.Context()) == nil {
 		t.Fatal("a join without a reply succeeded")
 	}
-	m.config.ControlPlane = plane
+	m.config.Leases = leases
 	if err := m.beat(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	if got := m.Brokers(); !slices.Equal(got, []controlplane.Broker{m.Self()}) || m.Self().ID != 1001 {
+	if got := m.Brokers(); !slices.Equal(got, []meta.Broker{m.Self()}) || m.Self().ID != 1001 {
 		t.Errorf("%+v is listed as %+v", m.Self(), got)
 	}
 }
 
 func TestTheLastListOutlivesEveryLease(t *testing.T) {
 	t.Parallel()
-	plane := openPlane(t, testenv.Postgres(t))
-	m := mustJoin(t, plane, 1, new(testenv.Logs))
+	leases := openLeases(t, testenv.Postgres(t))
+	m := mustJoin(t, leases, 1, new(testenv.Logs))
 	m.endBeats()
 	m.beating.Wait()
-	if err := errors.Join(plane.EvictBrokers(t.Context()), m.Refresh(t.Context())); err != nil {
+	if err := errors.Join(leases.EvictAll(t.Context()), m.Refresh(t.Context())); err != nil {
 		t.Fatal(err)
 	}
 	if got := ids(m.Brokers()); !slices.Equal(got, []int32{1}) {
@@ -162,8 +158,8 @@ func TestTheLastListOutlivesEveryLease(t *testing.T) {
 }
 
 func TestPartitionsSpreadEvenlyAndOnlyALeaversMove(t *testing.T) {
-	three := []controlplane.Broker{{ID: 1001}, {ID: 1002}, {ID: 1003}}
-	var topic controlplane.UUID
+	three := []meta.Broker{{ID: 1001}, {ID: 1002}, {ID: 1003}}
+	var topic meta.UUID
 	_, _ = rand.NewChaCha8([32]byte{}).Read(topic[:])
 	led := map[int32]int{}
 	for partition := range int32(3000) {
@@ -181,7 +177,7 @@ func TestPartitionsSpreadEvenlyAndOnlyALeaversMove(t *testing.T) {
 }
 
 func TestAClientIsKeptInItsZoneIfABrokerIsThere(t *testing.T) {
-	brokers := []controlplane.Broker{{ID: 1, Zone: "a"}, {ID: 2, Zone: "ab"}, {ID: 3, Zone: "a"}, {ID: 4}}
+	brokers := []meta.Broker{{ID: 1, Zone: "a"}, {ID: 2, Zone: "ab"}, {ID: 3, Zone: "a"}, {ID: 4}}
 	for clientID, want := range map[string][]int32{
 		"diskless_az=a":            {1, 3},
 		"app,diskless_az=ab,v=2":   {2},

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // zoneHint comes before the name of a zone in a client id.
@@ -14,7 +14,7 @@ const zoneHint = "diskless_az="
 
 // Near narrows brokers to those in the zone that a client id names. It returns
 // them all if the id names no zone, or one without a broker.
-func Near(brokers []controlplane.Broker, clientID string) []controlplane.Broker {
+func Near(brokers []meta.Broker, clientID string) []meta.Broker {
 	_, zone, found := strings.Cut(clientID, zoneHint)
 	if end := strings.IndexAny(zone, ",; "); end >= 0 {
 		zone = zone[:end]
@@ -22,7 +22,7 @@ func Near(brokers []controlplane.Broker, clientID string) []controlplane.Broker 
 	if !found || zone == "" {
 		return brokers
 	}
-	near := slices.DeleteFunc(slices.Clone(brokers), func(b controlplane.Broker) bool { return b.Zone != zone })
+	near := slices.DeleteFunc(slices.Clone(brokers), func(b meta.Broker) bool { return b.Zone != zone })
 	if len(near) == 0 {
 		return brokers
 	}
@@ -30,7 +30,7 @@ func Near(brokers []controlplane.Broker, clientID string) []controlplane.Broker 
 }
 
 // Leader picks the broker that leads a partition, or returns -1 if there is none.
-func Leader(brokers []controlplane.Broker, topic controlplane.UUID, partition int32) int32 {
+func Leader(brokers []meta.Broker, topic meta.UUID, partition int32) int32 {
 	if b, ok := pick(brokers, mix(binary.BigEndian.Uint64(topic[:])+uint64(partition))); ok {
 		return b.ID
 	}
@@ -38,7 +38,7 @@ func Leader(brokers []controlplane.Broker, topic controlplane.UUID, partition in
 }
 
 // Coordinator picks the broker for a group that has none.
-func Coordinator(brokers []controlplane.Broker, group string) (controlplane.Broker, bool) {
+func Coordinator(brokers []meta.Broker, group string) (meta.Broker, bool) {
 	hash := fnv.New64a()
 	_, _ = hash.Write([]byte(group)) // never fails
 	return pick(brokers, hash.Sum64())
@@ -46,7 +46,7 @@ func Coordinator(brokers []controlplane.Broker, group string) (controlplane.Brok
 
 // pick is rendezvous hashing: when a broker comes or goes, only the keys that it
 // wins or held change hands. Brokers of different releases must agree on it.
-func pick(brokers []controlplane.Broker, key uint64) (winner controlplane.Broker, ok bool) {
+func pick(brokers []meta.Broker, key uint64) (winner meta.Broker, ok bool) {
 	var best uint64
 	for _, b := range brokers {
 		if score := mix(key ^ mix(uint64(b.ID))); !ok || score > best {

@@ -3,7 +3,7 @@ package reader
 import (
 	"slices"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 const (
@@ -19,12 +19,12 @@ const (
 // A forecast is what the later fetches of a consumer that is behind will want.
 // Reading it early keeps the store busy while the consumer is.
 type forecast struct {
-	next  []controlplane.Extent // for the fetch after this one
-	later []controlplane.Extent // worth reading only along with others in their objects
+	next  []meta.Extent // for the fetch after this one
+	later []meta.Extent // worth reading only along with others in their objects
 }
 
 // foresee takes what a plan left of the spans, in the ranges that it serves.
-func foresee(req Request, spans []controlplane.Span, planned []controlplane.Extent, counts []int) (f forecast) {
+func foresee(req Request, spans []meta.Span, planned []meta.Extent, counts []int) (f forecast) {
 	if sizeOf(planned) < minBulkBytes {
 		return f
 	}
@@ -41,7 +41,7 @@ func foresee(req Request, spans []controlplane.Span, planned []controlplane.Exte
 	return f
 }
 
-func sizeOf(extents []controlplane.Extent) (size int) {
+func sizeOf(extents []meta.Extent) (size int) {
 	for _, e := range extents {
 		size += int(e.Size)
 	}
@@ -55,7 +55,7 @@ func (l *loader) readAhead(f forecast, missed []*load) (early []*load) {
 	if len(f.next) == 0 || l.ctx.Err() != nil {
 		return nil
 	}
-	opened := make(map[controlplane.ObjectID]bool)
+	opened := make(map[meta.ObjectID]bool)
 	for _, ld := range missed {
 		opened[ld.extent.Object.ID] = true
 	}

@@ -3,7 +3,7 @@ package reader
 import (
 	"sync"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // entryOverhead is about what an entry costs beyond its bytes.
@@ -16,7 +16,7 @@ type place struct {
 	rebuilt        bool // whether they are cached without their duplicates
 }
 
-func placeOf(e controlplane.Extent) place {
+func placeOf(e meta.Extent) place {
 	return place{key: e.Object.Key, position: e.Position, size: e.Size}
 }
 
@@ -61,7 +61,7 @@ func (c *cache) getWritten(key string) ([]byte, bool) {
 	return object, ok
 }
 
-func (c *cache) addWritten(object controlplane.Object, data []byte) {
+func (c *cache) addWritten(object meta.Object, data []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.written[object.Key] = data

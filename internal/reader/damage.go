@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/batch"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // ErrCorrupt is wrapped by the error of a read that needs a missing or damaged object.
@@ -19,7 +19,7 @@ var ErrCorrupt = errors.New("stored records are missing or damaged")
 // A damageError says that the store does not hold what an extent describes. That
 // is corruption only if the extent is still live: see [Reader.explain].
 type damageError struct {
-	extent controlplane.Extent
+	extent meta.Extent
 	offset int64 // the first that can't be read
 	cause  string
 }
@@ -31,7 +31,7 @@ func (d *damageError) Error() string {
 // verify checks bytes from the store against their extent, and returns the
 // batches that can be trusted. Those after a damaged one can't be: their offsets
 // depend on its record count.
-func verify(e controlplane.Extent, data []byte) ([]byte, error) {
+func verify(e meta.Extent, data []byte) ([]byte, error) {
 	if e.Dropped != nil { // one batch, whose records are counted when it is rebuilt
 		if _, _, err := batch.Cut(data); err != nil {
 			return nil, &damageError{extent: e, offset: e.FirstOffset, cause: err.Error()}
@@ -56,11 +56,11 @@ func verify(e controlplane.Extent, data []byte) ([]byte, error) {
 // explain turns the error of a read from offset into the one for the client. An
 // object may rightly be gone if its log was trimmed or deleted since the lookup,
 // so damage counts as corruption only after another look at the log's bounds.
-// Those are returned with [controlplane.ErrOffsetOutOfRange].
-func (r *Reader) explain(ctx context.Context, offset int64, err error) (controlplane.Bounds, error) {
+// Those are returned with [meta.ErrOffsetOutOfRange].
+func (r *Reader) explain(ctx context.Context, offset int64, err error) (meta.Bounds, error) {
 	damage, ok := errors.AsType[*damageError](err)
 	if !ok {
-		return controlplane.Bounds{}, err
+		return meta.Bounds{}, err
 	}
 	e := damage.extent
 	bounds, err := r.bounds(ctx, e.Log)
@@ -68,7 +68,7 @@ func (r *Reader) explain(ctx context.Context, offset int64, err error) (controlp
 		return bounds, err
 	}
 	if offset < bounds.Start {
-		return bounds, fmt.Errorf("%w: the log's start moved past %d to %d", controlplane.ErrOffsetOutOfRange, offset, bounds.Start)
+		return bounds, fmt.Errorf("%w: the log's start moved past %d to %d", meta.ErrOffsetOutOfRange, offset, bounds.Start)
 	}
 	r.corruptReads.Inc()
 	r.corruptions.error(e.Object.Key, "a live object is missing or damaged",
@@ -77,14 +77,14 @@ func (r *Reader) explain(ctx context.Context, offset int64, err error) (controlp
 	return bounds, fmt.Errorf("%w: %w", ErrCorrupt, damage)
 }
 
-func (r *Reader) bounds(ctx context.Context, log controlplane.LogID) (controlplane.Bounds, error) {
-	all, err := r.config.ControlPlane.Bounds(ctx, []controlplane.LogID{log})
+func (r *Reader) bounds(ctx context.Context, log meta.LogID) (meta.Bounds, error) {
+	all, err := r.config.Logs.Bounds(ctx, []meta.LogID{log})
 	if err != nil {
-		return controlplane.Bounds{}, fmt.Errorf("look up the bounds of log %d: %w", log, err)
+		return meta.Bounds{}, fmt.Errorf("look up the bounds of log %d: %w", log, err)
 	}
 	bounds, ok := all[log]
 	if !ok {
-		return controlplane.Bounds{}, fmt.Errorf("%w: its topic was deleted", controlplane.ErrUnknownLog)
+		return meta.Bounds{}, fmt.Errorf("%w: its topic was deleted", meta.ErrUnknownLog)
 	}
 	return bounds, nil
 }

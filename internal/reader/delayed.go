@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ebbstream/ebb/internal/batch"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/objectstore"
 )
 
@@ -29,7 +29,7 @@ type DelayedBatch struct {
 //
 // It shares no load with fetches: a load carries its extent's offsets, and a record
 // that is delivered meanwhile would be served without its own.
-func (r *Reader) ReadDelayed(ctx context.Context, records []controlplane.DelayedRecord) ([]DelayedBatch, error) {
+func (r *Reader) ReadDelayed(ctx context.Context, records []meta.DelayedRecord) ([]DelayedBatch, error) {
 	loads := make([]*load, len(records))
 	for i, record := range records {
 		loads[i] = &load{extent: record.Extent}

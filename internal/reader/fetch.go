@@ -9,14 +9,14 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/batch"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // Request is a fetch. Its limits mean what they do in Kafka: the first batch of
 // the first range that has one is served whole, whatever its size, and all others
 // only if they fit both their range's MaxBytes and the request's.
 type Request struct {
-	Ranges             []controlplane.Range
+	Ranges             []meta.Range
 	MinBytes, MaxBytes int
 	MaxWait            time.Duration // for MinBytes to gather
 	Ration             Ration        // nil leaves only the limits above
@@ -25,10 +25,10 @@ type Request struct {
 
 // Result is the answer for one range. It has records or an error, never both.
 type Result struct {
-	Bounds  controlplane.Bounds
+	Bounds  meta.Bounds
 	Records batch.Run // refers to the cache, and pins whole objects while it is kept
-	// Err wraps [ErrCorrupt], [controlplane.ErrUnknownLog] or
-	// [controlplane.ErrOffsetOutOfRange], or else means that storage is unavailable.
+	// Err wraps [ErrCorrupt], [meta.ErrUnknownLog] or
+	// [meta.ErrOffsetOutOfRange], or else means that storage is unavailable.
 	Err error
 }
 
@@ -75,14 +75,14 @@ func (req Request) limitedTo(maxBytes int) Request {
 
 // await locates the ranges, and again after each change to one of their logs,
 // until the fetch should be answered.
-func (r *Reader) await(ctx context.Context, req Request) ([]controlplane.Span, error) {
+func (r *Reader) await(ctx context.Context, req Request) ([]meta.Span, error) {
 	// Watch before the first look, so that no commit falls between the two.
 	w := r.watcher.watch(req.Ranges)
 	defer r.watcher.forget(w)
 	timeout := time.NewTimer(req.MaxWait)
 	defer timeout.Stop()
 	for deadline := time.Now().Add(req.MaxWait); ; {
-		spans, err := r.config.ControlPlane.Locate(ctx, req.Ranges)
+		spans, err := r.config.Logs.Locate(ctx, req.Ranges)
 		if err != nil {
 			return nil, fmt.Errorf("locate records: %w", err)
 		}
@@ -103,7 +103,7 @@ func (r *Reader) await(ctx context.Context, req Request) ([]controlplane.Span, e
 }
 
 // isReady reports whether a fetch has nothing to gain by waiting.
-func isReady(req Request, spans []controlplane.Span) bool {
+func isReady(req Request, spans []meta.Span) bool {
 	available := 0
 	for i, span := range spans {
 		if span.Err != nil {
@@ -121,7 +121,7 @@ func isReady(req Request, spans []controlplane.Span) bool {
 
 // serve builds the result for one range. If a read fails after some batches were
 // found, they are served, and the next fetch meets the failure.
-func (r *Reader) serve(ctx context.Context, rng controlplane.Range, bounds controlplane.Bounds, loads []*load, mustProgress bool) Result {
+func (r *Reader) serve(ctx context.Context, rng meta.Range, bounds meta.Bounds, loads []*load, mustProgress bool) Result {
 	var (
 		chosen batch.Run
 		size   int
@@ -129,7 +129,7 @@ func (r *Reader) serve(ctx context.Context, rng controlplane.Range, bounds contr
 	for b, err := range r.batches(ctx, loads, rng.Offset) {
 		if err != nil && size == 0 {
 			moved, err := r.explain(ctx, rng.Offset, err)
-			if errors.Is(err, controlplane.ErrOffsetOutOfRange) {
+			if errors.Is(err, meta.ErrOffsetOutOfRange) {
 				bounds = moved
 			}
 			return Result{Bounds: bounds, Err: err}

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/ebbstream/ebb/internal/batch/batchtest"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func TestFetchStartsAtTheBatchThatHoldsTheOffset(t *testing.T) {
@@ -16,8 +16,8 @@ func TestFetchStartsAtTheBatchThatHoldsTheOffset(t *testing.T) {
 		}
 		r.trim(3)
 		r.wantRecords(r.fetch(r.from(3))[0], 2, 10)
-		r.wantError(r.fetch(r.from(2))[0], controlplane.ErrOffsetOutOfRange)
-		r.wantError(r.fetch(r.from(11))[0], controlplane.ErrOffsetOutOfRange)
+		r.wantError(r.fetch(r.from(2))[0], meta.ErrOffsetOutOfRange)
+		r.wantError(r.fetch(r.from(11))[0], meta.ErrOffsetOutOfRange)
 	})
 }
 
@@ -93,11 +93,11 @@ func TestPartitionsPastTheLimitAreNotLoaded(t *testing.T) {
 
 func TestOneFetchLoadsBoundedBytesAndObjects(t *testing.T) {
 	req := Request{MaxBytes: plenty}
-	var spans []controlplane.Span
+	var spans []meta.Span
 	for i := range 2 * maxObjects {
-		req.Ranges = append(req.Ranges, controlplane.Range{MaxBytes: 1})
-		e := controlplane.Extent{Object: controlplane.Object{ID: controlplane.ObjectID(i)}, Size: 1000, LastOffset: 9}
-		spans = append(spans, controlplane.Span{Extents: []controlplane.Extent{e}})
+		req.Ranges = append(req.Ranges, meta.Range{MaxBytes: 1})
+		e := meta.Extent{Object: meta.Object{ID: meta.ObjectID(i)}, Size: 1000, LastOffset: 9}
+		spans = append(spans, meta.Span{Extents: []meta.Extent{e}})
 	}
 	for maxLoad, want := range map[int]int{5000: 5, 1 << 30: maxObjects} {
 		if extents, _ := plan(req, spans, maxLoad); len(extents) != want {

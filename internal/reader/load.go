@@ -14,7 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/objectstore"
 )
 
@@ -32,7 +32,7 @@ var errClosed = errors.New("the broker is shutting down")
 
 // A load is the reading of one extent, shared by all who want it meanwhile.
 type load struct {
-	extent controlplane.Extent
+	extent meta.Extent
 	done   chan struct{} // nil if the result was there from the start
 	data   []byte
 	err    error
@@ -98,7 +98,7 @@ func (l *loader) close() {
 }
 
 // start returns one load per extent, without waiting for any, and reads ahead.
-func (l *loader) start(extents []controlplane.Extent, ahead forecast) []*load {
+func (l *loader) start(extents []meta.Extent, ahead forecast) []*load {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	loads := make([]*load, len(extents))
@@ -127,7 +127,7 @@ func (l *loader) start(extents []controlplane.Extent, ahead forecast) []*load {
 }
 
 // newLoad is for a caller who holds the lock.
-func (l *loader) newLoad(e controlplane.Extent) *load {
+func (l *loader) newLoad(e meta.Extent) *load {
 	ld := &load{extent: e, done: make(chan struct{})}
 	l.loads[placeOf(e)] = ld
 	return ld
@@ -152,7 +152,7 @@ func neighbours(loads []*load) [][]*load {
 	return runs
 }
 
-func end(e controlplane.Extent) int32 { return e.Position + e.Size }
+func end(e meta.Extent) int32 { return e.Position + e.Size }
 
 // read finishes a run of loads with one GET.
 func (l *loader) read(run []*load) {

@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/batch/batchtest"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func holdUntil(release <-chan struct{}) func(context.Context) error {
@@ -203,16 +203,16 @@ func TestObjectThatIsRightlyGoneIsNotCorruption(t *testing.T) {
 			return nil
 		}
 		result := r.fetch(r.from(0))[0]
-		if r.wantError(result, controlplane.ErrOffsetOutOfRange); result.Bounds.Start != 2 {
+		if r.wantError(result, meta.ErrOffsetOutOfRange); result.Bounds.Start != 2 {
 			t.Errorf("got the bounds %+v", result.Bounds)
 		}
 
 		r.write(0, pairs(1)...)
 		r.afterLocate = func() error {
 			r.remove(r.written[0])
-			return r.plane.DeleteTopic(t.Context(), r.topic.ID)
+			return r.plane.Topics.Delete(t.Context(), r.topic.ID)
 		}
-		r.wantError(r.fetch(r.from(2))[0], controlplane.ErrUnknownLog)
+		r.wantError(r.fetch(r.from(2))[0], meta.ErrUnknownLog)
 		if n := testutil.ToFloat64(r.corruptReads); n != 0 || r.logs.String() != "" {
 			t.Errorf("counted %v and logged:\n%s", n, &r.logs)
 		}

@@ -1,6 +1,6 @@
 package reader
 
-import "github.com/ebbstream/ebb/internal/controlplane"
+import "github.com/ebbstream/ebb/internal/meta"
 
 // maxObjects bounds the objects that one fetch reads, and so its time.
 const maxObjects = 512
@@ -10,9 +10,9 @@ const maxObjects = 512
 //
 // An extent is read whole, though only a part of it may be sent, so the request's
 // limits alone don't bound its memory. maxLoad does, in bytes.
-func plan(req Request, spans []controlplane.Span, maxLoad int) (extents []controlplane.Extent, counts []int) {
+func plan(req Request, spans []meta.Span, maxLoad int) (extents []meta.Extent, counts []int) {
 	counts = make([]int, len(spans))
-	objects := make(map[controlplane.ObjectID]bool)
+	objects := make(map[meta.ObjectID]bool)
 	budget := req.MaxBytes
 	for i, span := range spans {
 		room := min(req.Ranges[i].MaxBytes, budget)
@@ -36,7 +36,7 @@ func plan(req Request, spans []controlplane.Span, maxLoad int) (extents []contro
 
 // bytesFrom is the size of an extent from an offset on. It is exact for a whole
 // extent, and otherwise takes the records to be of one size. It is never zero.
-func bytesFrom(e controlplane.Extent, offset int64) int {
+func bytesFrom(e meta.Extent, offset int64) int {
 	if offset <= e.FirstOffset {
 		return int(e.Size)
 	}

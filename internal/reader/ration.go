@@ -3,7 +3,7 @@ package reader
 import (
 	"context"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // A Ration waits until a fetch may hold at least least bytes of records, and returns
@@ -12,7 +12,7 @@ type Ration func(ctx context.Context, least, most int) (int, error)
 
 // loadWithin plans a fetch within its ration and starts the loads. It lowers the
 // request's limit to match. A fetch that gets no ration in time finds nothing.
-func (r *Reader) loadWithin(ctx context.Context, req *Request, spans []controlplane.Span) (loads []*load, counts []int) {
+func (r *Reader) loadWithin(ctx context.Context, req *Request, spans []meta.Span) (loads []*load, counts []int) {
 	extents, counts := plan(*req, spans, 2*r.config.MaxResponseBytes)
 	if req.Ration == nil || len(extents) == 0 {
 		return r.loader.start(extents, foresee(*req, spans, extents, counts)), counts

@@ -12,15 +12,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
-// ControlPlane is what the reader needs of [controlplane.Store].
-type ControlPlane interface {
-	Bounds(ctx context.Context, logs []controlplane.LogID) (map[controlplane.LogID]controlplane.Bounds, error)
-	Locate(ctx context.Context, ranges []controlplane.Range) ([]controlplane.Span, error)
-	ExtentAtTime(ctx context.Context, log controlplane.LogID, from, t int64) (controlplane.Extent, bool, error)
-	NewestExtent(ctx context.Context, log controlplane.LogID, from int64) (controlplane.Extent, bool, error)
+// Logs is what the reader needs of [metastore.Logs].
+type Logs interface {
+	Bounds(ctx context.Context, logs []meta.LogID) (map[meta.LogID]meta.Bounds, error)
+	Locate(ctx context.Context, ranges []meta.Range) ([]meta.Span, error)
+	ExtentAtTime(ctx context.Context, log meta.LogID, from, t int64) (meta.Extent, bool, error)
+	NewestExtent(ctx context.Context, log meta.LogID, from int64) (meta.Extent, bool, error)
 }
 
 // Store is what the reader needs of an object store.
@@ -28,11 +28,11 @@ type Store interface {
 	Get(ctx context.Context, key string, offset, length int64) ([]byte, error)
 }
 
-// Config describes a reader. ControlPlane and Store are required; another field
+// Config describes a reader. Logs and Store are required; another field
 // left zero takes the default in its comment.
 type Config struct {
-	ControlPlane ControlPlane
-	Store        Store
+	Logs  Logs
+	Store Store
 
 	// CacheBytes bounds the cache: 256 MiB.
 	CacheBytes int64
@@ -70,7 +70,7 @@ func New(config Config) *Reader {
 		config:  config,
 		cache:   cache,
 		loader:  newLoader(config.Store, cache, logger, config.Registerer),
-		watcher: newWatcher(config.ControlPlane),
+		watcher: newWatcher(config.Logs),
 		corruptReads: promauto.With(config.Registerer).NewCounter(prometheus.CounterOpts{
 			Name: "ebb_reader_corrupt_reads_total",
 			Help: "Reads that failed because a live object is missing or damaged.",
@@ -86,7 +86,7 @@ func New(config Config) *Reader {
 // Committed takes the news of a commit on this broker, with all the bytes of its
 // object, which must never change. It caches them and wakes the fetches that wait
 // for those logs.
-func (r *Reader) Committed(object []byte, extents []controlplane.Extent) {
+func (r *Reader) Committed(object []byte, extents []meta.Extent) {
 	if len(extents) > 0 {
 		r.cache.addWritten(extents[0].Object, object)
 		r.watcher.notify(extents)

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/ebbstream/ebb/internal/batch"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // served waits for a load, and returns its batches without their duplicates.
@@ -34,7 +34,7 @@ func (r *Reader) served(ctx context.Context, l *load) ([]byte, error) {
 }
 
 // rebuild takes the duplicates out of an extent's batch.
-func rebuild(e controlplane.Extent, data []byte) ([]byte, error) {
+func rebuild(e meta.Extent, data []byte) ([]byte, error) {
 	b, _, err := batch.Cut(data)
 	if err == nil {
 		b, err = b.Without(e.Dropped)

@@ -12,8 +12,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/batch/batchtest"
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/intake"
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/metastore"
 	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/internal/writer"
 	"github.com/ebbstream/ebb/objectstore/dirstore"
@@ -30,15 +31,15 @@ var errInjected = errors.New("injected fault")
 type rig struct {
 	*Reader
 	t      *testing.T
-	plane  *controlplane.Store
+	plane  *metastore.Store
 	store  *dirstore.Store
 	stream *writer.Stream
-	topic  controlplane.Topic // of three partitions
+	topic  meta.Topic // of three partitions
 	logs   testenv.Logs
 
 	local, logAppendTime bool
-	written              []controlplane.Extent // by the last write
-	object               []byte                // of the last write
+	written              []meta.Extent // by the last write
+	object               []byte        // of the last write
 
 	beforeGet   func(context.Context) error
 	afterLocate func() error
@@ -50,18 +51,18 @@ func withRig(t *testing.T, config Config, test func(*testing.T, *rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{t: t}
 		var err error
-		r.plane, err = controlplane.Open(t.Context(), controlplane.Config{DSN: filepath.Join(t.TempDir(), "ebb.db")})
+		r.plane, err = metastore.Open(t.Context(), metastore.Config{DSN: filepath.Join(t.TempDir(), "ebb.db")})
 		r.must(err)
 		defer r.plane.Close()
 		r.store, err = dirstore.Open(t.TempDir())
 		r.must(err)
-		r.topic, err = r.plane.CreateTopic(t.Context(), controlplane.NewTopic{Name: "events", Partitions: 3, ReplicationFactor: 1})
+		r.topic, err = r.plane.Topics.Create(t.Context(), meta.NewTopic{Name: "events", Partitions: 3, ReplicationFactor: 1})
 		r.must(err)
 
-		config.ControlPlane, config.Store, config.Logger = spiedPlane{r.plane, r}, r, r.logs.Logger()
+		config.Logs, config.Store, config.Logger = spiedLogs{r.plane.Logs, r}, r, r.logs.Logger()
 		r.Reader = New(config)
 		defer r.Close()
-		w := writer.New(writer.Config{ControlPlane: r.plane, Store: r.store, OnCommit: r.onCommit})
+		w := writer.New(writer.Config{Objects: r.plane.Objects, Store: r.store, OnCommit: r.onCommit})
 		defer w.Close(context.Background())
 		w.Drain() // so that a write takes no time
 		r.stream = w.NewStream()
@@ -69,7 +70,7 @@ func withRig(t *testing.T, config Config, test func(*testing.T, *rig)) {
 	})
 }
 
-func (r *rig) onCommit(object []byte, extents []controlplane.Extent) {
+func (r *rig) onCommit(object []byte, extents []meta.Extent) {
 	r.object, r.written = object, extents
 	if r.local {
 		r.Committed(object, extents)
@@ -87,23 +88,23 @@ func (r *rig) Get(ctx context.Context, key string, offset, length int64) ([]byte
 	return r.store.Get(ctx, key, offset, length)
 }
 
-type spiedPlane struct {
-	*controlplane.Store
+type spiedLogs struct {
+	*metastore.Logs
 	rig *rig
 }
 
-func (s spiedPlane) Locate(ctx context.Context, ranges []controlplane.Range) ([]controlplane.Span, error) {
+func (s spiedLogs) Locate(ctx context.Context, ranges []meta.Range) ([]meta.Span, error) {
 	s.rig.locates.Add(1)
-	spans, err := s.Store.Locate(ctx, ranges)
+	spans, err := s.Logs.Locate(ctx, ranges)
 	if err == nil && s.rig.afterLocate != nil {
 		err = s.rig.afterLocate()
 	}
 	return spans, err
 }
 
-func (s spiedPlane) Bounds(ctx context.Context, logs []controlplane.LogID) (map[controlplane.LogID]controlplane.Bounds, error) {
+func (s spiedLogs) Bounds(ctx context.Context, logs []meta.LogID) (map[meta.LogID]meta.Bounds, error) {
 	s.rig.polls.Add(1)
-	return s.Store.Bounds(ctx, logs)
+	return s.Logs.Bounds(ctx, logs)
 }
 
 func (r *rig) must(err error) {
@@ -142,11 +143,11 @@ func pairs(n int) []kmsg.RecordBatch {
 const pairSize = 100
 
 func (r *rig) trim(before int64) {
-	_, err := r.plane.DeleteRecords(r.t.Context(), r.topic.Logs[0], before)
+	_, err := r.plane.Logs.DeleteRecords(r.t.Context(), r.topic.Logs[0], before)
 	r.must(err)
 }
 
-func (r *rig) remove(e controlplane.Extent) {
+func (r *rig) remove(e meta.Extent) {
 	_, err := r.store.Delete(r.t.Context(), []string{e.Object.Key})
 	r.must(err)
 }
@@ -155,7 +156,7 @@ func (r *rig) remove(e controlplane.Extent) {
 func (r *rig) from(offsets ...int64) Request {
 	req := Request{MinBytes: 1, MaxBytes: plenty}
 	for p, offset := range offsets {
-		req.Ranges = append(req.Ranges, controlplane.Range{Log: r.topic.Logs[p], Offset: offset, MaxBytes: plenty})
+		req.Ranges = append(req.Ranges, meta.Range{Log: r.topic.Logs[p], Offset: offset, MaxBytes: plenty})
 	}
 	return req
 }

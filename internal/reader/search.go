@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // Mark is a record's offset and timestamp. Both are -1 if there is no such record.
@@ -17,10 +17,10 @@ func noMark() Mark { return Mark{Offset: -1, Time: -1} }
 func (m Mark) exists() bool { return m.Offset >= 0 }
 
 // OffsetAt returns the first record whose timestamp is at least t.
-func (r *Reader) OffsetAt(ctx context.Context, log controlplane.LogID, t int64) (Mark, error) {
+func (r *Reader) OffsetAt(ctx context.Context, log meta.LogID, t int64) (Mark, error) {
 	return r.search(ctx, log, func(from int64) (Mark, error) {
 		for {
-			e, ok, err := r.config.ControlPlane.ExtentAtTime(ctx, log, from, t)
+			e, ok, err := r.config.Logs.ExtentAtTime(ctx, log, from, t)
 			if err != nil {
 				return noMark(), fmt.Errorf("search log %d by time: %w", log, err)
 			}
@@ -37,11 +37,11 @@ func (r *Reader) OffsetAt(ctx context.Context, log controlplane.LogID, t int64) 
 }
 
 // Newest returns the first of the records with the greatest timestamp.
-func (r *Reader) Newest(ctx context.Context, log controlplane.LogID) (Mark, error) {
+func (r *Reader) Newest(ctx context.Context, log meta.LogID) (Mark, error) {
 	return r.search(ctx, log, func(from int64) (Mark, error) {
 		newest := noMark()
 		for {
-			e, ok, err := r.config.ControlPlane.NewestExtent(ctx, log, from)
+			e, ok, err := r.config.Logs.NewestExtent(ctx, log, from)
 			if err != nil {
 				return noMark(), fmt.Errorf("search log %d for its newest record: %w", log, err)
 			}
@@ -65,7 +65,7 @@ func (r *Reader) Newest(ctx context.Context, log controlplane.LogID) (Mark, erro
 
 // search runs find from the log's start, and again if a read failed because the
 // start moved meanwhile.
-func (r *Reader) search(ctx context.Context, log controlplane.LogID, find func(start int64) (Mark, error)) (Mark, error) {
+func (r *Reader) search(ctx context.Context, log meta.LogID, find func(start int64) (Mark, error)) (Mark, error) {
 	bounds, err := r.bounds(ctx, log)
 	if err != nil {
 		return noMark(), err
@@ -75,7 +75,7 @@ func (r *Reader) search(ctx context.Context, log controlplane.LogID, find func(s
 		if err == nil {
 			return mark, nil
 		}
-		if bounds, err = r.explain(ctx, bounds.Start, err); !errors.Is(err, controlplane.ErrOffsetOutOfRange) {
+		if bounds, err = r.explain(ctx, bounds.Start, err); !errors.Is(err, meta.ErrOffsetOutOfRange) {
 			return noMark(), err
 		}
 	}
@@ -84,7 +84,7 @@ func (r *Reader) search(ctx context.Context, log controlplane.LogID, find func(s
 // climb goes through an extent's records from an offset on, and returns the first
 // with the greatest timestamp, if that is at least floor. It stops early at one
 // whose timestamp is at least goal.
-func (r *Reader) climb(ctx context.Context, e controlplane.Extent, from, floor, goal int64) (Mark, error) {
+func (r *Reader) climb(ctx context.Context, e meta.Extent, from, floor, goal int64) (Mark, error) {
 	best := noMark()
 	improves := func(t int64) bool { return t >= floor && (!best.exists() || t > best.Time) }
 	if e.LogAppendTime {
@@ -93,7 +93,7 @@ func (r *Reader) climb(ctx context.Context, e controlplane.Extent, from, floor, 
 		}
 		return best, nil
 	}
-	for b, err := range r.batches(ctx, r.loader.start([]controlplane.Extent{e}, forecast{}), from) {
+	for b, err := range r.batches(ctx, r.loader.start([]meta.Extent{e}, forecast{}), from) {
 		if err != nil {
 			return noMark(), err
 		}

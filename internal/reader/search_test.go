@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/ebbstream/ebb/internal/batch/batchtest"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func TestSearchesAgreeWithAScanFromEveryStart(t *testing.T) {
@@ -80,8 +80,8 @@ func TestSearchReportsAMissingObjectAndADeletedLog(t *testing.T) {
 		if _, err := r.Newest(t.Context(), r.topic.Logs[0]); !errors.Is(err, ErrCorrupt) {
 			t.Errorf("got %v", err)
 		}
-		r.must(r.plane.DeleteTopic(t.Context(), r.topic.ID))
-		if _, err := r.OffsetAt(t.Context(), r.topic.Logs[0], 0); !errors.Is(err, controlplane.ErrUnknownLog) {
+		r.must(r.plane.Topics.Delete(t.Context(), r.topic.ID))
+		if _, err := r.OffsetAt(t.Context(), r.topic.Logs[0], 0); !errors.Is(err, meta.ErrUnknownLog) {
 			t.Errorf("got %v", err)
 		}
 	})

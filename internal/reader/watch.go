@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 const (
@@ -15,9 +15,9 @@ const (
 
 // A waiter is a fetch that may have to wait.
 type waiter struct {
-	ranges []controlplane.Range
-	woken  chan struct{}       // holds a wake-up that comes while the fetch is not waiting
-	seen   []controlplane.Span // its last look at each range; guarded by the watcher's lock
+	ranges []meta.Range
+	woken  chan struct{} // holds a wake-up that comes while the fetch is not waiting
+	seen   []meta.Span   // its last look at each range; guarded by the watcher's lock
 }
 
 func (w *waiter) wake() {
@@ -29,7 +29,7 @@ func (w *waiter) wake() {
 
 // isBehind reports whether a poll found news for the waiter. The poll may be
 // older than the waiter's own look; bounds only rise, so that is no news.
-func (w *waiter) isBehind(asked map[controlplane.LogID]bool, found map[controlplane.LogID]controlplane.Bounds) bool {
+func (w *waiter) isBehind(asked map[meta.LogID]bool, found map[meta.LogID]meta.Bounds) bool {
 	for i, rng := range w.ranges {
 		bounds, exists := found[rng.Log]
 		if asked[rng.Log] && (!exists || bounds.End > w.seen[i].Bounds.End || bounds.Start > rng.Offset) {
@@ -42,25 +42,25 @@ func (w *waiter) isBehind(asked map[controlplane.LogID]bool, found map[controlpl
 // A watcher wakes fetches when their logs change. It is told of this broker's
 // commits, and learns of everything else by one poll for all of them.
 type watcher struct {
-	controlPlane ControlPlane
-	needed       chan struct{} // starts the polling
+	store  Logs
+	needed chan struct{} // starts the polling
 
 	mu     sync.Mutex
-	byLog  map[controlplane.LogID]map[*waiter]bool
+	byLog  map[meta.LogID]map[*waiter]bool
 	parked map[*waiter]bool // those that have looked and found too little
 }
 
-func newWatcher(controlPlane ControlPlane) *watcher {
+func newWatcher(store Logs) *watcher {
 	return &watcher{
-		controlPlane: controlPlane,
-		needed:       make(chan struct{}, 1),
-		byLog:        make(map[controlplane.LogID]map[*waiter]bool),
-		parked:       make(map[*waiter]bool),
+		store:  store,
+		needed: make(chan struct{}, 1),
+		byLog:  make(map[meta.LogID]map[*waiter]bool),
+		parked: make(map[*waiter]bool),
 	}
 }
 
 // watch returns a waiter that local commits wake, until it is forgotten.
-func (wr *watcher) watch(ranges []controlplane.Range) *waiter {
+func (wr *watcher) watch(ranges []meta.Range) *waiter {
 	w := &waiter{ranges: ranges, woken: make(chan struct{}, 1)}
 	wr.mu.Lock()
 	defer wr.mu.Unlock()
@@ -74,7 +74,7 @@ func (wr *watcher) watch(ranges []controlplane.Range) *waiter {
 }
 
 // park has the poll wake w once its logs differ from what it has seen.
-func (wr *watcher) park(w *waiter, seen []controlplane.Span) {
+func (wr *watcher) park(w *waiter, seen []meta.Span) {
 	wr.mu.Lock()
 	defer wr.mu.Unlock()
 	w.seen = seen
@@ -97,7 +97,7 @@ func (wr *watcher) forget(w *waiter) {
 	}
 }
 
-func (wr *watcher) notify(extents []controlplane.Extent) {
+func (wr *watcher) notify(extents []meta.Extent) {
 	wr.mu.Lock()
 	defer wr.mu.Unlock()
 	for _, e := range extents {
@@ -133,7 +133,7 @@ func (wr *watcher) poll(ctx context.Context) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
-	found, err := wr.controlPlane.Bounds(ctx, logs)
+	found, err := wr.store.Bounds(ctx, logs)
 	if err != nil {
 		// The fetches wait their time out. If the fault lasts, the next ones report it.
 		return true
@@ -149,10 +149,10 @@ func (wr *watcher) poll(ctx context.Context) bool {
 }
 
 // parkedLogs returns the logs that parked fetches wait for, as a list and a set.
-func (wr *watcher) parkedLogs() (logs []controlplane.LogID, set map[controlplane.LogID]bool) {
+func (wr *watcher) parkedLogs() (logs []meta.LogID, set map[meta.LogID]bool) {
 	wr.mu.Lock()
 	defer wr.mu.Unlock()
-	set = make(map[controlplane.LogID]bool)
+	set = make(map[meta.LogID]bool)
 	for w := range wr.parked {
 		for _, rng := range w.ranges {
 			if !set[rng.Log] {

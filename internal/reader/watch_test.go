@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 const maxWait = 1050 * time.Millisecond
@@ -98,7 +98,7 @@ func TestFetchWaitsForMinBytes(t *testing.T) {
 func TestFetchDoesNotWaitWithoutCause(t *testing.T) {
 	withRig(t, Config{}, func(t *testing.T, r *rig) {
 		defer takes(t, 0)()
-		r.wantError(r.fetch(patient(r.from(0, 99)))[1], controlplane.ErrOffsetOutOfRange)
+		r.wantError(r.fetch(patient(r.from(0, 99)))[1], meta.ErrOffsetOutOfRange)
 		req := patient(r.from(0))
 		req.MinBytes = 0
 		r.wantRecords(r.fetch(req)[0], 0, 0)
@@ -118,10 +118,10 @@ func TestPollNoticesATrimAndADeletedLog(t *testing.T) {
 		req.MinBytes = plenty
 		answer := r.begin(t.Context(), req)
 		r.trim(2)
-		r.wantError((<-answer)[0], controlplane.ErrOffsetOutOfRange)
+		r.wantError((<-answer)[0], meta.ErrOffsetOutOfRange)
 		answer = r.begin(t.Context(), patient(r.from(2)))
-		r.must(r.plane.DeleteTopic(t.Context(), r.topic.ID))
-		r.wantError((<-answer)[0], controlplane.ErrUnknownLog)
+		r.must(r.plane.Topics.Delete(t.Context(), r.topic.ID))
+		r.wantError((<-answer)[0], meta.ErrUnknownLog)
 	})
 }
 

@@ -7,21 +7,21 @@ import (
 	"slices"
 
 	"github.com/ebbstream/ebb/internal/audit"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // findMissing plans to move each start past the last missing record. The cleaner
 // deletes an object only once the starts of all its logs have passed it, so that is
 // no further than the start had come. What is intact before it shares its objects
 // with logs that keep theirs for longer.
-func (p *Plan) findMissing(ctx context.Context, topics []controlplane.Topic) error {
-	logs := make(map[string][]controlplane.LogID, len(topics))
+func (p *Plan) findMissing(ctx context.Context, topics []meta.Topic) error {
+	logs := make(map[string][]meta.LogID, len(topics))
 	for _, topic := range topics {
 		logs[topic.Name] = topic.Logs
 	}
-	losses := map[controlplane.LogID]*Loss{}
+	losses := map[meta.LogID]*Loss{}
 	summary, err := audit.Check(ctx, audit.Config{
-		ControlPlane: p.config.ControlPlane, Store: p.config.Store, Progress: p.config.Progress,
+		Index: audit.NewIndex(p.config.DB, p.config.Cluster.ID()), Store: p.config.Store, Progress: p.config.Progress,
 		Report: func(f audit.Finding) error {
 			if f.Kind != audit.Missing || f.Partition == nil {
 				return nil
@@ -55,12 +55,12 @@ func (l *Loss) add(f audit.Finding) {
 	l.NewStart = max(l.NewStart, f.Offsets.Last+1)
 }
 
-func (p *Plan) sumUp(ctx context.Context, losses map[controlplane.LogID]*Loss) error {
-	var logs []controlplane.LogID
+func (p *Plan) sumUp(ctx context.Context, losses map[meta.LogID]*Loss) error {
+	var logs []meta.LogID
 	for log := range losses {
 		logs = append(logs, log)
 	}
-	bounds, err := p.config.ControlPlane.Bounds(ctx, logs)
+	bounds, err := p.config.Logs.Bounds(ctx, logs)
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,7 @@ package restore
 
 import (
 	"github.com/ebbstream/ebb/internal/audit"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // Report tells what a restore loses.
@@ -41,7 +41,7 @@ type Loss struct {
 	End       int64  `json:"end"`
 	Lost
 
-	log        controlplane.LogID
+	log        meta.LogID
 	delayedIDs []int64
 }
 

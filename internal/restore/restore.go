@@ -16,9 +16,11 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/audit"
-	"github.com/ebbstream/ebb/internal/controlplane"
-	"github.com/ebbstream/ebb/internal/marker"
-	"github.com/ebbstream/ebb/objectstore"
+	"github.com/ebbstream/ebb/internal/builtin"
+	"github.com/ebbstream/ebb/internal/clustermarker"
+	"github.com/ebbstream/ebb/internal/jobstore"
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/sqldb"
 )
 
 const (
@@ -33,25 +35,13 @@ const (
 
 var errLiveBroker = errors.New("a broker is using this database: stop every broker first")
 
-// Config describes a restore. The first two fields are required.
-type Config struct {
-	ControlPlane *controlplane.Store
-	Store        objectstore.Store
-	// Alone says that the caller holds a lock that keeps brokers out.
-	Alone bool
-	// Progress is called often during the survey, on the caller's goroutine.
-	Progress func(audit.Progress)
-	// Watching is called before a wait, for the marker to show that no broker runs.
-	Watching func(time.Duration)
-}
-
 // Plan is a restore that has yet to change anything.
 type Plan struct {
 	Report Report
 
 	config   Config
-	takeover *marker.Takeover
-	restart  controlplane.Restart
+	takeover *clustermarker.Takeover
+	restart  meta.Restart
 }
 
 // Survey compares the two stores. It refuses while a broker uses either.
@@ -63,11 +53,11 @@ func Survey(ctx context.Context, config Config) (*Plan, error) {
 		config.Watching = func(time.Duration) {}
 	}
 	if !config.Alone {
-		if err := awaitNoBroker(ctx, config.ControlPlane); err != nil {
+		if err := awaitNoBroker(ctx, config.DB); err != nil {
 			return nil, err
 		}
 	}
-	takeover, err := marker.PlanTakeover(ctx, config.ControlPlane, config.Store)
+	takeover, err := clustermarker.PlanTakeover(ctx, clustermarker.NewTokens(config.DB), config.Store)
 	if err != nil {
 		return nil, err
 	}
@@ -78,20 +68,20 @@ func Survey(ctx context.Context, config Config) (*Plan, error) {
 			return nil, err
 		}
 		// A failover in the cluster's last seconds began an epoch that the marker lacks.
-		clock, err := config.ControlPlane.ClockEpoch(ctx)
+		clock, err := config.Cluster.ClockEpoch(ctx)
 		if err != nil {
 			return nil, err
 		}
 		epoch = max(epoch, clock)
 	}
-	topics, err := config.ControlPlane.Topics(ctx)
+	topics, err := config.Topics.List(ctx)
 	if err != nil {
 		return nil, err
 	}
 
 	p := &Plan{
-		Report: Report{Cluster: config.ControlPlane.ClusterID(), Behind: takeover.Behind, LeaderEpoch: epoch},
-		config: config, takeover: takeover, restart: controlplane.Restart{Epoch: epoch},
+		Report: Report{Cluster: string(config.Cluster.ID()), Behind: takeover.Behind, LeaderEpoch: epoch},
+		config: config, takeover: takeover, restart: meta.Restart{Epoch: epoch},
 	}
 	if err := p.findMissing(ctx, topics); err != nil {
 		return nil, err
@@ -104,9 +94,9 @@ func Survey(ctx context.Context, config Config) (*Plan, error) {
 
 // awaitNoBroker waits out the leases that came with the backup, and fails as soon
 // as one is renewed.
-func awaitNoBroker(ctx context.Context, plane *controlplane.Store) error {
+func awaitNoBroker(ctx context.Context, db *sqldb.DB) error {
 	for first := (time.Time{}); ; {
-		end, left, err := plane.LastLease(ctx)
+		end, left, err := lastLease(ctx, db)
 		switch first = cmp.Or(first, end); {
 		case err != nil || left == 0:
 			return err
@@ -127,35 +117,34 @@ func awaitNoBroker(ctx context.Context, plane *controlplane.Store) error {
 // Apply carries the plan out. From its first step to its last, brokers refuse the
 // database, so after an error a new survey and its plan finish the work.
 func (p *Plan) Apply(ctx context.Context) error {
-	plane := p.config.ControlPlane
 	if err := p.takeover.Fence(ctx, p.restart.Epoch); err != nil {
 		return err
 	}
 	// The backup may have a retention that was made longer since.
-	if err := plane.PauseDeletingJobs(ctx, pauseReason); err != nil {
+	if err := jobstore.New(p.config.DB).Pause(ctx, pauseReason, builtin.Deleting()...); err != nil {
 		return err
 	}
 	for _, loss := range p.Report.Missing.Partitions {
-		if err := giveUp(ctx, plane, loss); err != nil {
+		if err := p.giveUp(ctx, loss); err != nil {
 			return fmt.Errorf("give up the missing records of topic %s, partition %d: %w", loss.Topic, loss.Partition, err)
 		}
 	}
-	if err := plane.BeginEpoch(ctx, p.restart); err != nil {
+	if err := p.config.Cluster.BeginEpoch(ctx, p.restart); err != nil {
 		return err
 	}
-	return plane.AdoptToken(ctx, p.takeover.Token)
+	return clustermarker.NewTokens(p.config.DB).Adopt(ctx, p.takeover.Token)
 }
 
-func giveUp(ctx context.Context, plane *controlplane.Store, loss *Loss) error {
+func (p *Plan) giveUp(ctx context.Context, loss *Loss) error {
 	for ids := range slices.Chunk(loss.delayedIDs, cancelsPerStep) {
-		records := make([]controlplane.DelayedRecord, len(ids))
+		records := make([]meta.DelayedRecord, len(ids))
 		for i, id := range ids {
-			records[i] = controlplane.DelayedRecord{ID: id, Log: loss.log}
+			records[i] = meta.DelayedRecord{ID: id, Log: loss.log}
 		}
-		if _, err := plane.CancelDelayed(ctx, records); err != nil {
+		if _, err := p.config.Delayed.Cancel(ctx, records); err != nil {
 			return err
 		}
 	}
-	_, err := plane.DeleteRecords(ctx, loss.log, loss.NewStart)
+	_, err := p.config.Logs.DeleteRecords(ctx, loss.log, loss.NewStart)
 	return err
 }

@@ -3,14 +3,15 @@ package restore
 import (
 	"errors"
 	"log/slog"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/ebbstream/ebb/internal/audit"
-	"github.com/ebbstream/ebb/internal/controlplane"
-	"github.com/ebbstream/ebb/internal/marker"
+	"github.com/ebbstream/ebb/internal/clustermarker"
+	"github.com/ebbstream/ebb/internal/membership"
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/metastore"
 	"github.com/ebbstream/ebb/internal/sqldb"
 	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/objectstore/dirstore"
@@ -23,31 +24,22 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 type rig struct {
 	*testing.T
 	Config
-	db *sqldb.DB
+	plane *metastore.Store
 }
 
 func onEachEngine(t *testing.T, test func(*rig)) {
-	t.Parallel()
-	for name, dsn := range map[string]func(testing.TB) string{
-		"sqlite":   func(t testing.TB) string { return filepath.Join(t.TempDir(), "ebb.db") },
-		"postgres": testenv.Postgres,
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			r, dsn := &rig{T: t}, dsn(t)
-			var err error
-			r.ControlPlane, err = controlplane.Open(t.Context(), controlplane.Config{DSN: dsn})
-			r.must(err)
-			defer r.ControlPlane.Close()
-			r.db, err = sqldb.Open(t.Context(), dsn)
-			r.must(err)
-			defer r.db.Close()
-			r.Store, err = dirstore.Open(t.TempDir())
-			r.must(err)
-			r.must(r.admitted())
-			test(r)
-		})
-	}
+	testenv.OnBothEngines(t, func(t *testing.T, dsn string) {
+		r := &rig{T: t}
+		plane, err := metastore.Open(t.Context(), metastore.Config{DSN: dsn})
+		r.must(err)
+		defer plane.Close()
+		r.plane = plane
+		r.Config = Config{DB: plane.DB, Cluster: plane.Cluster, Topics: plane.Topics, Logs: plane.Logs, Delayed: plane.Delayed}
+		r.Store, err = dirstore.Open(t.TempDir())
+		r.must(err)
+		r.must(r.admitted())
+		test(r)
+	})
 }
 
 func (r *rig) must(err error) {
@@ -66,7 +58,7 @@ func want[T comparable](r *rig, what string, got, want T) {
 
 // admitted does what a broker does at its start and at its stop.
 func (r *rig) admitted() error {
-	guard, err := marker.Open(r.Context(), marker.Config{ControlPlane: r.ControlPlane, Store: r.Store, Logger: slog.Default()})
+	guard, err := clustermarker.Open(r.Context(), clustermarker.Config{Tokens: clustermarker.NewTokens(r.DB), Store: r.Store, Logger: slog.Default()})
 	if err != nil {
 		return err
 	}
@@ -75,30 +67,30 @@ func (r *rig) admitted() error {
 	return nil
 }
 
-func (r *rig) topic(name string) controlplane.LogID {
+func (r *rig) topic(name string) meta.LogID {
 	r.Helper()
-	topic, err := r.ControlPlane.CreateTopic(r.Context(), controlplane.NewTopic{Name: name, Partitions: 1})
+	topic, err := r.plane.Topics.Create(r.Context(), meta.NewTopic{Name: name, Partitions: 1})
 	r.must(err)
 	return topic.Logs[0]
 }
 
 // upload reserves an object whose time has run out already, and stores it.
-func (r *rig) upload() controlplane.Object {
+func (r *rig) upload() meta.Object {
 	r.Helper()
-	object, err := r.ControlPlane.Reserve(r.Context(), -time.Second)
+	object, err := r.plane.Objects.Reserve(r.Context(), -time.Second)
 	r.must(err)
 	r.must(r.Store.Put(r.Context(), object.Key, make([]byte, 100)))
 	return object
 }
 
 // write commits an object of ten records, or of those of the marks.
-func (r *rig) write(log controlplane.LogID, marks ...controlplane.Mark) (key string) {
+func (r *rig) write(log meta.LogID, marks ...meta.Mark) (key string) {
 	r.Helper()
-	batch, object := controlplane.Batch{Log: log, LeaderEpoch: r.ControlPlane.LeaderEpoch(), Size: 50, Records: 10, ProducerID: -1, Marks: marks}, r.upload()
+	batch, object := meta.Batch{Log: log, LeaderEpoch: r.plane.Cluster.LeaderEpoch(), Size: 50, Records: 10, ProducerID: -1, Marks: marks}, r.upload()
 	if len(marks) > 0 {
 		batch.Records = int32(len(marks))
 	}
-	_, err := r.ControlPlane.Commit(r.Context(), object, 100, []controlplane.Batch{batch})
+	_, err := r.plane.Objects.Commit(r.Context(), object, 100, []meta.Batch{batch})
 	r.must(err)
 	return object.Key
 }
@@ -125,12 +117,12 @@ func (r *rig) restore() Report {
 
 func (r *rig) exec(statement string) {
 	r.Helper()
-	r.must(r.db.Once(r.Context(), sqldb.Write, func(tx *sqldb.Tx) { tx.Queue(statement) }))
+	r.must(r.DB.Once(r.Context(), sqldb.Write, func(tx *sqldb.Tx) { tx.Queue(statement) }))
 }
 
 func (r *rig) purge() {
 	for more := true; more; {
-		purged, err := r.ControlPlane.Purge(r.Context(), 100)
+		purged, err := r.plane.Retention.Purge(r.Context(), 100)
 		r.must(err)
 		more = purged.More
 	}
@@ -139,25 +131,25 @@ func (r *rig) purge() {
 func TestStartsMovePastTheLastMissingRecordAndMissingDelayedRecordsGo(t *testing.T) {
 	onEachEngine(t, func(r *rig) {
 		holed, waiting, whole := r.topic("holed"), r.topic("waiting"), r.topic("whole")
-		delayed := controlplane.Mark{Delay: &controlplane.Delay{Due: controlplane.Due{AfterMs: 1e9}, Size: 10}}
+		delayed := meta.Mark{Delay: &meta.Delay{Due: meta.Due{AfterMs: 1e9}, Size: 10}}
 		keys := []string{r.write(holed), r.write(holed), r.write(holed), r.write(holed), r.write(waiting, delayed, delayed)}
 		r.write(waiting, delayed)
 		r.write(waiting)
 		r.write(whole)
-		_, err := r.ControlPlane.DeleteRecords(r.Context(), holed, 4)
+		_, err := r.plane.Logs.DeleteRecords(r.Context(), holed, 4)
 		r.must(err)
 		r.lose(keys[0], keys[2], keys[4])
 
 		missing := r.restore().Missing
 		want(r, "lost", missing.Lost, Lost{Records: 16, Intact: 10, Delayed: 2})
 		want(r, "partitions", len(missing.Partitions), 2)
-		bounds, err := r.ControlPlane.Bounds(r.Context(), []controlplane.LogID{holed, waiting, whole})
+		bounds, err := r.plane.Logs.Bounds(r.Context(), []meta.LogID{holed, waiting, whole})
 		r.must(err)
 		want(r, "starts", [3]int64{bounds[holed].Start, bounds[waiting].Start, bounds[whole].Start}, [3]int64{30, 0, 0})
 
 		r.purge()
 		summary, err := audit.Check(r.Context(), audit.Config{
-			ControlPlane: r.ControlPlane, Store: r.Store, Report: func(f audit.Finding) error { return errors.New(f.Detail) },
+			Index: audit.NewIndex(r.DB, r.Cluster.ID()), Store: r.Store, Report: func(f audit.Finding) error { return errors.New(f.Detail) },
 		})
 		r.must(err)
 		want(r, "delayed records", summary.Delayed, 1)
@@ -169,7 +161,7 @@ func TestAnObjectThatWasOnlyReservedIsUnknownAndNoOrphan(t *testing.T) {
 		r.upload()
 		unknown := r.restore().Unknown
 		want(r, "unknown and unreadable", [2]int64{unknown.Objects, unknown.Unreadable}, [2]int64{1, 1})
-		claim, err := r.ControlPlane.Claim(r.Context(), 10, time.Minute)
+		claim, err := r.plane.Objects.Claim(r.Context(), 10, time.Minute)
 		r.must(err)
 		want(r, "objects for the cleaner", len(claim.Objects), 0)
 	})
@@ -177,8 +169,8 @@ func TestAnObjectThatWasOnlyReservedIsUnknownAndNoOrphan(t *testing.T) {
 
 func TestNoIDIsGivenOutTwice(t *testing.T) {
 	onEachEngine(t, func(r *rig) {
-		for _, id := range []controlplane.ObjectID{500, maxObjectID + 1} {
-			r.must(r.Store.Put(r.Context(), r.ControlPlane.KeyOf(controlplane.ObjectName{ID: id, Nonce: 1}), nil))
+		for _, id := range []meta.ObjectID{500, maxObjectID + 1} {
+			r.must(r.Store.Put(r.Context(), r.Cluster.ID().KeyOf(meta.ObjectName{ID: id, Nonce: 1}), nil))
 		}
 		r.restore()
 		want(r, "object id", r.upload().ID, 501)
@@ -187,7 +179,7 @@ func TestNoIDIsGivenOutTwice(t *testing.T) {
 		plan, ahead := r.survey(), time.Now().Add(4*time.Minute)
 		plan.restart.LastWrite = ahead
 		r.must(plan.Apply(r.Context()))
-		id, err := r.ControlPlane.NewProducerID(r.Context())
+		id, err := r.plane.Cluster.NewProducerID(r.Context())
 		r.must(err)
 		want(r, "a new producer id is later", id>>20 > ahead.UnixMilli(), true)
 	})
@@ -204,21 +196,21 @@ func TestAnEpochEndsWhereTheNextRestoreFoundTheLog(t *testing.T) {
 		r.restore()
 		r.write(old)
 		r.write(young)
-		for log, ends := range map[controlplane.LogID][]int64{old: {10, 20, 30}, young: {0, 10, 20}} {
+		for log, ends := range map[meta.LogID][]int64{old: {10, 20, 30}, young: {0, 10, 20}} {
 			for epoch, end := range ends {
-				asked := controlplane.LogEpoch{Log: log, Epoch: int32(epoch)}
-				got, err := r.ControlPlane.EpochEnds(r.Context(), []controlplane.LogEpoch{asked})
+				asked := meta.LogEpoch{Log: log, Epoch: int32(epoch)}
+				got, err := r.plane.Logs.EpochEnds(r.Context(), []meta.LogEpoch{asked})
 				r.must(err)
 				want(r, "end", got[asked], end)
 			}
 		}
 
-		topics, err := r.ControlPlane.FindTopics(r.Context(), []string{"old"}, nil)
+		topics, err := r.plane.Topics.Find(r.Context(), []string{"old"}, nil)
 		r.must(err)
-		r.must(r.ControlPlane.DeleteTopic(r.Context(), topics[0].ID))
+		r.must(r.plane.Topics.Delete(r.Context(), topics[0].ID))
 		r.purge()
 		var rows int
-		r.must(r.db.Once(r.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(`SELECT count(*) FROM epoch_starts`).Into(&rows) }))
+		r.must(r.DB.Once(r.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(`SELECT count(*) FROM epoch_starts`).Into(&rows) }))
 		want(r, "rows, with only the young topic left", rows, 1)
 	})
 }
@@ -234,7 +226,7 @@ func TestARestoreThatFailsAtAnyStepKeepsBrokersOutAndCanBeRunAgain(t *testing.T)
 				r.Fatalf("it succeeded without %s", table)
 			}
 			r.exec("ALTER TABLE away RENAME TO " + table)
-			want(r, "refused", errors.Is(r.admitted(), marker.ErrMismatch), true)
+			want(r, "refused", errors.Is(r.admitted(), clustermarker.ErrMismatch), true)
 
 			want(r, "epoch", r.restore().LeaderEpoch, plan.Report.LeaderEpoch+1)
 			r.must(r.admitted())
@@ -258,20 +250,20 @@ func TestTheDatabaseThatWasReplacedIsRefusedWhateverItsGeneration(t *testing.T) 
 	onEachEngine(t, func(r *rig) {
 		r.restore()
 		r.exec(`UPDATE cluster SET leader_epoch = 0, generation = 1000`)
-		want(r, "refused", errors.Is(r.admitted(), marker.ErrMismatch), true)
+		want(r, "refused", errors.Is(r.admitted(), clustermarker.ErrMismatch), true)
 	})
 }
 
 func TestALeaseFromTheBackupIsWaitedOutUnlessTheClockIsWrong(t *testing.T) {
 	onEachEngine(t, func(r *rig) {
-		_, err := r.ControlPlane.Join(r.Context(), controlplane.Broker{ID: 1}, 300*time.Millisecond)
+		_, err := membership.NewLeases(r.DB).Join(r.Context(), meta.Broker{ID: 1}, 300*time.Millisecond)
 		r.must(err)
 		r.survey()
-		live, err := r.ControlPlane.Brokers(r.Context())
+		live, err := membership.NewLeases(r.DB).Live(r.Context())
 		r.must(err)
 		want(r, "live brokers", len(live), 0)
 
-		_, err = r.ControlPlane.Join(r.Context(), controlplane.Broker{ID: 1}, time.Hour)
+		_, err = membership.NewLeases(r.DB).Join(r.Context(), meta.Broker{ID: 1}, time.Hour)
 		r.must(err)
 		if _, err := Survey(r.Context(), r.Config); err == nil || !strings.Contains(err.Error(), "clock is behind") {
 			r.Errorf("got %v", err)

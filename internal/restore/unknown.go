@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ebbstream/ebb/internal/audit"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/objectfile"
 	"github.com/ebbstream/ebb/objectstore"
 )
@@ -28,23 +28,23 @@ const (
 // listed is an object of this cluster in the store.
 type listed struct {
 	objectstore.Info
-	name controlplane.ObjectName
+	name meta.ObjectName
 }
 
 // census adds up the unknown objects.
 type census struct {
 	Config
 	Unknown
-	partitions map[controlplane.UUID]int // of each topic in the database
+	partitions map[meta.UUID]int // of each topic in the database
 	shares     map[objectfile.Partition]*Stranded
 }
 
 // findUnknown lists the store for itself: unlike an audit, it counts an object that
 // is only reserved as unknown, and needs the highest id of all.
-func (p *Plan) findUnknown(ctx context.Context, topics []controlplane.Topic) error {
+func (p *Plan) findUnknown(ctx context.Context, topics []meta.Topic) error {
 	c := census{
 		Config: p.config, Unknown: Unknown{Partitions: []*Stranded{}},
-		partitions: map[controlplane.UUID]int{}, shares: map[objectfile.Partition]*Stranded{},
+		partitions: map[meta.UUID]int{}, shares: map[objectfile.Partition]*Stranded{},
 	}
 	for _, topic := range topics {
 		c.partitions[topic.UUID] = len(topic.Logs)
@@ -54,7 +54,7 @@ func (p *Plan) findUnknown(ctx context.Context, topics []controlplane.Topic) err
 		if err != nil {
 			return fmt.Errorf("list the object store: %w", err)
 		}
-		name, ours := c.ControlPlane.NameOf(info.Key)
+		name, ours := c.Cluster.ID().NameOf(info.Key)
 		if !ours {
 			continue
 		}
@@ -83,15 +83,15 @@ func (p *Plan) findUnknown(ctx context.Context, topics []controlplane.Topic) err
 
 // count adds those of the objects that are unknown.
 func (c *census) count(ctx context.Context, objects []listed) error {
-	ids := make([]controlplane.ObjectID, len(objects))
+	ids := make([]meta.ObjectID, len(objects))
 	for i, o := range objects {
 		ids[i] = o.name.ID
 	}
-	settled, err := c.ControlPlane.SettledObjects(ctx, ids)
+	uploaded, err := uploadedObjects(ctx, c.DB, ids)
 	if err != nil {
 		return err
 	}
-	objects = slices.DeleteFunc(objects, func(o listed) bool { return settled[o.name] })
+	objects = slices.DeleteFunc(objects, func(o listed) bool { return uploaded[o.name] })
 
 	footers := make([][]objectfile.Section, len(objects))
 	reads, ctx := errgroup.WithContext(ctx)

@@ -12,8 +12,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"go.uber.org/goleak"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/jobmetrics/metricstest"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/objectstore"
 	"github.com/ebbstream/ebb/objectstore/dirstore"
 )
@@ -78,13 +78,13 @@ type fakePlane struct {
 	hung  atomic.Bool
 }
 
-func (p *fakePlane) Totals(ctx context.Context) (controlplane.Totals, error) {
+func (p *fakePlane) Totals(ctx context.Context) (meta.Totals, error) {
 	reads := p.reads.Add(1)
 	if p.hung.Load() {
 		<-ctx.Done()
-		return controlplane.Totals{}, ctx.Err()
+		return meta.Totals{}, ctx.Err()
 	}
-	return controlplane.Totals{Objects: reads, StoredBytes: 100, LiveBytes: 70, DeadBytes: 10}, nil
+	return meta.Totals{Objects: reads, StoredBytes: 100, LiveBytes: 70, DeadBytes: 10}, nil
 }
 
 func TestTotalsCostAScrapeNoQueryAndAreAbsentInAnOutage(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/jobmetrics"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 const (
@@ -17,9 +17,9 @@ const (
 	pollTimeout  = 5 * time.Second
 )
 
-// ControlPlane is what [Totals] needs of [controlplane.Store].
-type ControlPlane interface {
-	Totals(ctx context.Context) (controlplane.Totals, error)
+// Source is what [Totals] needs of [reports.Reports].
+type Source interface {
+	Totals(ctx context.Context) (meta.Totals, error)
 }
 
 // Totals is a collector of the cluster's running totals. It reads them on its own
@@ -28,14 +28,14 @@ type Totals struct {
 	bytes, objects *prometheus.Desc
 	// latest is nil while the control plane is unavailable. The gauges are then
 	// absent, so that one broker's old figures can't hide the others' new ones.
-	latest atomic.Pointer[controlplane.Totals]
+	latest atomic.Pointer[meta.Totals]
 
 	cancel  context.CancelFunc
 	polling sync.WaitGroup
 }
 
 // WatchTotals reads the totals once within ctx, and then until [Totals.Close].
-func WatchTotals(ctx context.Context, plane ControlPlane, registerer prometheus.Registerer) (*Totals, error) {
+func WatchTotals(ctx context.Context, source Source, registerer prometheus.Registerer) (*Totals, error) {
 	t := &Totals{
 		bytes: prometheus.NewDesc("ebb_stored_bytes",
 			"Bytes in the whole cluster's committed objects, by why they are still there.", []string{"state"}, nil),
@@ -44,13 +44,13 @@ func WatchTotals(ctx context.Context, plane ControlPlane, registerer prometheus.
 	if err := jobmetrics.Register(registerer, t); err != nil {
 		return nil, err
 	}
-	t.read(ctx, plane)
+	t.read(ctx, source)
 	ctx, t.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	t.polling.Go(func() {
 		for {
 			select {
 			case <-time.After(pollInterval):
-				t.read(ctx, plane)
+				t.read(ctx, source)
 			case <-ctx.Done():
 				return
 			}
@@ -59,10 +59,10 @@ func WatchTotals(ctx context.Context, plane ControlPlane, registerer prometheus.
 	return t, nil
 }
 
-func (t *Totals) read(ctx context.Context, plane ControlPlane) {
+func (t *Totals) read(ctx context.Context, source Source) {
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
-	if totals, err := plane.Totals(ctx); err == nil {
+	if totals, err := source.Totals(ctx); err == nil {
 		t.latest.Store(&totals)
 	} else {
 		t.latest.Store(nil) // the membership reports the outage

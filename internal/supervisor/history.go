@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/jobreport"
 	"github.com/ebbstream/ebb/scheduler"
 )
 
@@ -49,7 +50,7 @@ func (s *Supervisor) recorded(j *supervised) scheduler.JobFunc {
 			err = s.config.Allowed()
 		}
 		if err == nil {
-			result, err = j.Spec.Job.Run(ctx, cycle)
+			result, err = j.Job.Run(jobreport.NewContext(ctx, j.tally.Load()), cycle)
 		}
 		if failure = err; err == nil {
 			failure = ctx.Err()

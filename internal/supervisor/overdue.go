@@ -21,7 +21,7 @@ func (s *Supervisor) overdueGauge(j *supervised) prometheus.Collector {
 	}, func() float64 {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if _, paused := s.control.Pauses[j.Name]; paused {
+		if _, paused := s.cluster.Pauses[j.Name]; paused {
 			return 0
 		}
 		return j.overdue(time.Now()).Seconds()

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/jobstore"
 )
 
 const (
@@ -15,12 +15,12 @@ const (
 
 // Pause stops a job on every broker, until Resume. It is in force here on return.
 func (s *Supervisor) Pause(ctx context.Context, name, reason string) error {
-	return s.change(ctx, name, func() error { return s.config.ControlPlane.PauseJobs(ctx, reason, name) })
+	return s.change(ctx, name, func() error { return s.config.Store.Pause(ctx, reason, name) })
 }
 
 // Resume ends a job's pause, if it has one.
 func (s *Supervisor) Resume(ctx context.Context, name string) error {
-	return s.change(ctx, name, func() error { return s.config.ControlPlane.ResumeJob(ctx, name) })
+	return s.change(ctx, name, func() error { return s.config.Store.Resume(ctx, name) })
 }
 
 func (s *Supervisor) change(ctx context.Context, name string, write func() error) error {
@@ -53,39 +53,39 @@ func (s *Supervisor) poll(ctx context.Context) {
 
 // refresh reads the cluster's pauses and puts them in force.
 func (s *Supervisor) refresh(ctx context.Context) error {
-	if err := s.refreshing.take(ctx); err != nil {
+	if err := s.refreshing.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer s.refreshing.release()
-	control, err := s.config.ControlPlane.JobControl(ctx)
+	defer s.refreshing.Release(1)
+	cluster, err := s.config.Store.State(ctx)
 	if err != nil {
 		return err
 	}
 	for _, j := range s.jobs {
-		if err := s.enforce(j, control); err != nil {
+		if err := s.enforce(j, cluster); err != nil {
 			return err
 		}
 	}
-	if !control.ForcedShutdown.IsZero() {
-		s.forced.Set(float64(control.ForcedShutdown.UnixMilli()) / 1000)
+	if !cluster.ForcedShutdown.IsZero() {
+		s.forced.Set(float64(cluster.ForcedShutdown.UnixMilli()) / 1000)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.control = control
+	s.cluster = cluster
 	return nil
 }
 
 // enforce passes a change of j's pause on to the scheduler. The caller holds
-// s.refreshing, without which nobody writes s.control.
-func (s *Supervisor) enforce(j *supervised, control controlplane.JobControl) error {
-	_, was := s.control.Pauses[j.Name]
-	pause, is := control.Pauses[j.Name]
+// s.refreshing, without which nobody writes s.cluster.
+func (s *Supervisor) enforce(j *supervised, cluster jobstore.State) error {
+	_, was := s.cluster.Pauses[j.Name]
+	pause, is := cluster.Pauses[j.Name]
 	switch {
 	case is && !was:
 		s.config.Logger.Info("job paused", "job", j.Name, "reason", pause.Reason)
-		if starting := s.control.Pauses == nil; starting && j.Lag != nil {
+		if starting := s.cluster.Pauses == nil; starting && j.lag != nil {
 			// No cycle will set the gauge going, and a restart must not reset it.
-			j.Lag.Behind(control.Now.Sub(pause.Since))
+			j.lag.Behind(cluster.Now.Sub(pause.Since))
 		}
 		return s.scheduler.Pause(j.Name)
 	case was && !is:

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/jobstore"
 	"github.com/ebbstream/ebb/scheduler"
 )
 
@@ -38,10 +38,10 @@ const (
 type Report struct {
 	Name             string
 	State            State
-	Pause            *controlplane.Pause // nil unless it is paused
-	Interval, Budget time.Duration       // zero if it is off, or the budget the scheduler's default
-	Lag              *time.Duration      // nil if the job does not tell
-	Failure          string              // of the last cycle
+	Pause            *jobstore.Pause // nil unless it is paused
+	Interval, Budget time.Duration   // zero if it is off, or the budget the scheduler's default
+	Lag              *time.Duration  // nil if the job does not tell
+	Failure          string          // of the last cycle
 
 	// Of the cycles within the [Window].
 	Cycles, SaturatedCycles, Items int
@@ -56,13 +56,13 @@ func (s *Supervisor) Jobs() []Report {
 	for _, j := range s.jobs {
 		reports = append(reports, j.report(time.Now()))
 	}
-	for _, name := range slices.Concat(s.config.Known, slices.Sorted(maps.Keys(s.control.Pauses))) {
+	for _, name := range slices.Concat(s.config.Known, slices.Sorted(maps.Keys(s.cluster.Pauses))) {
 		if !slices.ContainsFunc(reports, func(r Report) bool { return r.Name == name }) {
 			reports = append(reports, Report{Name: name, State: Off})
 		}
 	}
 	for i, report := range reports {
-		if pause, ok := s.control.Pauses[report.Name]; ok {
+		if pause, ok := s.cluster.Pauses[report.Name]; ok {
 			reports[i].State, reports[i].Pause = Paused, &pause
 		}
 	}
@@ -83,8 +83,8 @@ func (s *Supervisor) Job(name string) (Report, error) {
 
 func (j *supervised) report(now time.Time) Report {
 	r := Report{Name: j.Name, State: OK, Interval: j.Interval, Budget: j.Budget}
-	if j.Lag != nil {
-		r.Lag = new(j.Lag.Overdue())
+	if j.lag != nil {
+		r.Lag = new(j.lag.Overdue())
 	}
 	for _, c := range j.recent(now) {
 		r.Cycles++

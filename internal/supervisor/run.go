@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/jobreport"
 	"github.com/ebbstream/ebb/scheduler"
 )
 
@@ -25,7 +26,7 @@ type Run struct {
 type Ran struct {
 	Cycles           int
 	scheduler.Result       // More is that of the last cycle
-	Freed                  // by all of the job's cycles on this broker meanwhile
+	jobreport.Freed        // by all of the job's cycles that began on this broker meanwhile
 	Err              error // what cut the run short
 }
 
@@ -37,18 +38,20 @@ func (s *Supervisor) Run(ctx context.Context, run Run) (Ran, error) {
 	if err != nil {
 		return Ran{}, err
 	}
-	if err := j.running.take(ctx); err != nil {
+	if err := j.running.Acquire(ctx, 1); err != nil {
 		return Ran{}, err
 	}
-	defer j.running.release()
+	defer j.running.Release(1)
 	if err := s.refresh(ctx); err != nil { // a pause through another broker may be a moment old
 		return Ran{}, err
 	}
 
 	var ran Ran
-	tally := j.Meter.start()
+	tally := new(jobreport.Tally)
+	j.tally.Store(tally)
+	defer j.tally.Store(nil)
 	ran.Err = s.repeat(ctx, run, deadline, &ran)
-	ran.Freed = j.Meter.stop(tally)
+	ran.Freed = tally.Freed()
 	if ran.Cycles == 0 {
 		return Ran{}, ran.Err
 	}
@@ -83,7 +86,7 @@ func (s *Supervisor) repeat(ctx context.Context, run Run, deadline time.Time, ra
 func (s *Supervisor) checkPause(run Run) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch pause, paused := s.control.Pauses[run.Job]; {
+	switch pause, paused := s.cluster.Pauses[run.Job]; {
 	case !paused || run.Force:
 		return nil
 	case pause.Reason != "":

@@ -2,8 +2,8 @@
 // It keeps the cluster's pauses in force, remembers recent cycles, runs a job to
 // the end of its work, and leaves word of a forced shutdown.
 //
-// It does all that from outside, by wrapping jobs and their stores, so that the
-// public scheduler and jobs need to know nothing of it.
+// It does all that from outside, by wrapping the jobs, so that the public
+// scheduler needs to know nothing of it.
 package supervisor
 
 import (
@@ -11,13 +11,17 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/semaphore"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/jobmetrics"
+	"github.com/ebbstream/ebb/internal/jobreport"
+	"github.com/ebbstream/ebb/internal/jobstore"
 	"github.com/ebbstream/ebb/scheduler"
 )
 
@@ -31,25 +35,18 @@ var (
 	ErrElsewhere = errors.New("this broker does not run the job")
 )
 
-// ControlPlane is what a [Supervisor] needs of [controlplane.Store].
-type ControlPlane interface {
-	JobControl(ctx context.Context) (controlplane.JobControl, error)
-	PauseJobs(ctx context.Context, reason string, jobs ...string) error
-	ResumeJob(ctx context.Context, job string) error
+// Store is what a [Supervisor] needs of [jobstore.Store].
+type Store interface {
+	State(ctx context.Context) (jobstore.State, error)
+	Pause(ctx context.Context, reason string, jobs ...string) error
+	Resume(ctx context.Context, job string) error
 	RecordForcedShutdown(ctx context.Context) error
-}
-
-// Job is a job with the instruments that it has.
-type Job struct {
-	scheduler.Spec
-	Lag   *jobmetrics.Lag // may be nil
-	Meter *Meter          // may be nil
 }
 
 // Config describes a [Supervisor]. It has no defaults.
 type Config struct {
-	ControlPlane ControlPlane
-	Jobs         []Job
+	Store Store
+	Jobs  []scheduler.Spec
 	// Known names jobs that can be paused from here even if they only run elsewhere.
 	Known []string
 	// Allowed, if set, is asked before each cycle. Its error is that cycle's failure.
@@ -66,37 +63,44 @@ type Supervisor struct {
 	jobs      []*supervised
 	forced    prometheus.Gauge
 
-	refreshing turn // so that an older reading never replaces a newer one
+	refreshing *semaphore.Weighted // so that an older reading never replaces a newer one
 	endPolls   context.CancelFunc
 	polling    sync.WaitGroup
 
 	mu       sync.Mutex // guards the rest, and the jobs' histories
-	control  controlplane.JobControl
+	cluster  jobstore.State
 	busy     []bool    // by worker
 	graceEnd time.Time // zero until the shutdown
 }
 
 // supervised is a job of this broker.
 type supervised struct {
-	Job
+	scheduler.Spec
 	history
-	running turn // held by a call of Run
+	lag *jobmetrics.Lag // nil if the job has none
+
+	running *semaphore.Weighted             // held by a call of Run
+	tally   atomic.Pointer[jobreport.Tally] // of that call; nil between them
 }
 
 // Open makes a scheduler for the jobs and pauses those that the cluster has
 // paused. The caller starts and stops the scheduler, and then calls Close.
 func Open(ctx context.Context, config Config) (_ *Supervisor, err error) {
 	s := &Supervisor{
-		config: config, refreshing: newTurn(), busy: make([]bool, len(config.Jobs)),
+		config: config, refreshing: semaphore.NewWeighted(1), busy: make([]bool, len(config.Jobs)),
 		forced: prometheus.NewGauge(prometheus.GaugeOpts{
 			Name: "ebb_forced_shutdown_timestamp_seconds",
 			Help: "Unix time at which a broker of the cluster last outran its shutdown grace; zero if none has.",
 		}),
 	}
-	specs := make([]scheduler.Spec, len(config.Jobs))
-	for i, job := range config.Jobs {
-		j := &supervised{Job: job, history: history{quietSince: time.Now()}, running: newTurn()}
-		if s.jobs, specs[i] = append(s.jobs, j), job.Spec; job.Job != nil { // the scheduler refuses nil
+	specs := slices.Clone(config.Jobs)
+	for i, spec := range specs {
+		j := &supervised{Spec: spec, history: history{quietSince: time.Now()}, running: semaphore.NewWeighted(1)}
+		s.jobs = append(s.jobs, j)
+		if job, ok := spec.Job.(jobreport.WithLag); ok {
+			j.lag = job.Lag
+		}
+		if spec.Job != nil { // the scheduler refuses nil
 			specs[i].Job = s.recorded(j)
 		}
 	}
@@ -130,7 +134,7 @@ func (s *Supervisor) Workers() int { return s.config.Workers }
 func (s *Supervisor) ForcedShutdown() time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.control.ForcedShutdown
+	return s.cluster.ForcedShutdown
 }
 
 // Stopping notes that a shutdown begins. It was forced if Close comes after grace.
@@ -154,7 +158,7 @@ func (s *Supervisor) Close() error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), recordTimeout)
 	defer cancel()
-	if err := s.config.ControlPlane.RecordForcedShutdown(ctx); err != nil {
+	if err := s.config.Store.RecordForcedShutdown(ctx); err != nil {
 		s.config.Logger.Info("no metric will show this forced shutdown", "error", err) // its one warning was given
 	}
 	return nil
@@ -172,19 +176,3 @@ func (s *Supervisor) find(name string) (*supervised, error) {
 	}
 	return nil, fmt.Errorf("%w %s: ask a broker that does", ErrElsewhere, name)
 }
-
-// turn is a lock whose wait a context can end.
-type turn chan struct{}
-
-func newTurn() turn { return make(turn, 1) }
-
-func (t turn) take(ctx context.Context) error {
-	select {
-	case t <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (t turn) release() { <-t }

@@ -14,9 +14,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/goleak"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/jobmetrics"
 	"github.com/ebbstream/ebb/internal/jobmetrics/metricstest"
+	"github.com/ebbstream/ebb/internal/jobreport"
+	"github.com/ebbstream/ebb/internal/jobstore"
 	"github.com/ebbstream/ebb/scheduler"
 )
 
@@ -28,28 +29,28 @@ type fakePlane struct {
 	away atomic.Bool
 
 	mu     sync.Mutex
-	pauses map[string]controlplane.Pause
+	pauses map[string]jobstore.Pause
 }
 
-func newPlane() *fakePlane { return &fakePlane{pauses: map[string]controlplane.Pause{}} }
+func newPlane() *fakePlane { return &fakePlane{pauses: map[string]jobstore.Pause{}} }
 
-func (p *fakePlane) JobControl(context.Context) (controlplane.JobControl, error) {
+func (p *fakePlane) State(context.Context) (jobstore.State, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.away.Load() {
-		return controlplane.JobControl{}, errors.New("away")
+		return jobstore.State{}, errors.New("away")
 	}
-	return controlplane.JobControl{Now: time.Now(), Pauses: maps.Clone(p.pauses)}, nil
+	return jobstore.State{Now: time.Now(), Pauses: maps.Clone(p.pauses)}, nil
 }
 
-func (p *fakePlane) PauseJobs(_ context.Context, reason string, jobs ...string) error {
+func (p *fakePlane) Pause(_ context.Context, reason string, jobs ...string) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.pauses[jobs[0]] = controlplane.Pause{Since: time.Now(), Reason: reason}
+	p.pauses[jobs[0]] = jobstore.Pause{Since: time.Now(), Reason: reason}
 	return nil
 }
 
-func (p *fakePlane) ResumeJob(_ context.Context, job string) error {
+func (p *fakePlane) Resume(_ context.Context, job string) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.pauses, job)
@@ -65,10 +66,10 @@ func ok(t *testing.T, err error) {
 	}
 }
 
-func open(t *testing.T, plane *fakePlane, jobs ...Job) *Supervisor {
+func open(t *testing.T, plane *fakePlane, jobs ...scheduler.Spec) *Supervisor {
 	t.Helper()
 	s, err := Open(t.Context(), Config{
-		ControlPlane: plane, Jobs: jobs, Known: []string{"far"}, Workers: 8,
+		Store: plane, Jobs: jobs, Known: []string{"far"}, Workers: 8,
 		Logger: slog.New(slog.DiscardHandler), Registerer: prometheus.NewRegistry(),
 	})
 	ok(t, err)
@@ -79,9 +80,9 @@ func open(t *testing.T, plane *fakePlane, jobs ...Job) *Supervisor {
 }
 
 // each is a job that ticks every second.
-func each(name string, cycle func(context.Context) (scheduler.Result, error)) Job {
+func each(name string, cycle func(context.Context) (scheduler.Result, error)) scheduler.Spec {
 	run := func(ctx context.Context, _ *scheduler.Cycle) (scheduler.Result, error) { return cycle(ctx) }
-	return Job{Spec: scheduler.Spec{Name: name, Interval: time.Second, Timeout: time.Hour, Job: scheduler.JobFunc(run)}}
+	return scheduler.Spec{Name: name, Interval: time.Second, Timeout: time.Hour, Job: scheduler.JobFunc(run)}
 }
 
 func idle(context.Context) (scheduler.Result, error) { return scheduler.Result{}, nil }
@@ -141,8 +142,8 @@ func TestPauseReachesAnotherBrokerWithinASecondAndOutlastsAnOutage(t *testing.T)
 func TestLagOfAJobThatStartsPausedCountsFromThePause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		plane, job := newPlane(), each("a", idle)
-		job.Lag = jobmetrics.NewLag("lag", "Lag.")
-		ok(t, plane.PauseJobs(t.Context(), "", "a"))
+		job.Job = jobreport.WithLag{Job: job.Job, Lag: jobmetrics.NewLag("lag", "Lag.")}
+		ok(t, plane.Pause(t.Context(), "", "a"))
 		pass(time.Hour)
 		s := open(t, plane, job)
 		s.Scheduler().Start()
@@ -155,9 +156,9 @@ func TestLagOfAJobThatStartsPausedCountsFromThePause(t *testing.T) {
 
 func TestEachConditionHasItsState(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		late := each("late", idle)
-		late.Lag = jobmetrics.NewLag("lag", "Lag.")
-		late.Lag.Behind(time.Minute)
+		late, lag := each("late", idle), jobmetrics.NewLag("lag", "Lag.")
+		late.Job = jobreport.WithLag{Job: late.Job, Lag: lag}
+		lag.Behind(time.Minute)
 		s := open(t, newPlane(), late, each("hangs", hangs), each("behind", backlog(100)), each("recovers", backlog(5)),
 			each("fails", func(context.Context) (scheduler.Result, error) { return scheduler.Result{}, errors.New("no") }),
 			each("panics", func(context.Context) (scheduler.Result, error) { panic("no") }))

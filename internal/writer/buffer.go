@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/ebbstream/ebb/internal/batch"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/objectfile"
 )
 
@@ -24,7 +24,7 @@ type buffer struct {
 // accept waits for memory and adds a request to the newest buffer.
 func (w *Writer) accept(ctx context.Context, p *Pending, appends []Append) error {
 	if p.overtakes() {
-		return controlplane.ErrOvertaking
+		return meta.ErrOvertaking
 	}
 	if p.bytes > maxRequestBytes {
 		return fmt.Errorf("%w: the batches of one request may not exceed %d bytes", batch.ErrTooLarge, maxRequestBytes)

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // runCommitter settles each buffer before it looks at the next. So a failure has
@@ -33,11 +33,11 @@ func (w *Writer) runCommitter(ctx context.Context) {
 // commit answers the buffer's requests, or returns an error and leaves in it
 // those that it has not answered.
 func (w *Writer) commit(ctx context.Context, b *buffer) error {
-	batches := make([]controlplane.Batch, 0, b.batches)
+	batches := make([]meta.Batch, 0, b.batches)
 	admitted := b.requests[:0]
 	for _, p := range b.requests {
 		if p.overtakes() {
-			p.fail(controlplane.ErrOvertaking)
+			p.fail(meta.ErrOvertaking)
 			continue
 		}
 		admitted = append(admitted, p)
@@ -48,7 +48,7 @@ func (w *Writer) commit(ctx context.Context, b *buffer) error {
 	// With no batch left the call is still made: it queues the object for deletion.
 	ctx, cancel := context.WithTimeout(ctx, controlPlaneTimeout)
 	defer cancel()
-	committed, err := w.config.ControlPlane.Commit(ctx, b.object, len(b.data), batches)
+	committed, err := w.config.Objects.Commit(ctx, b.object, len(b.data), batches)
 	if err != nil {
 		// It may have landed all the same. A second call would find the object no
 		// longer reserved, and could not tell what became of the batches.
@@ -70,10 +70,10 @@ func (w *Writer) commit(ctx context.Context, b *buffer) error {
 // when the process was frozen. Its upload may land for another half, which is
 // after the cleaner would delete its key. Nobody else knows that, so abandon tries
 // until it succeeds, and for the last time once closing is closed.
-func (w *Writer) abandon(ctx context.Context, object controlplane.Object, closing <-chan struct{}) {
+func (w *Writer) abandon(ctx context.Context, object meta.Object, closing <-chan struct{}) {
 	for last := false; ; {
 		attempt, cancel := context.WithTimeout(ctx, controlPlaneTimeout)
-		err := w.config.ControlPlane.Abandon(attempt, object, w.config.UploadTTL/2)
+		err := w.config.Objects.Abandon(attempt, object, w.config.UploadTTL/2)
 		cancel()
 		if err == nil {
 			return

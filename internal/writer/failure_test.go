@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/intake"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func TestUploadedBatchDoesNotOvertakeAFailedOne(t *testing.T) {
@@ -29,9 +29,9 @@ func TestUploadedBatchDoesNotOvertakeAFailedOne(t *testing.T) {
 			r.wantObjects(1) // the second, with the first still on its way
 			close(release)
 			r.wantError(first, errInjected)
-			r.wantError(second, controlplane.ErrOvertaking)
+			r.wantError(second, meta.ErrOvertaking)
 			r.wantOffsets(bystander, 0)
-			r.wantError(r.send(s, late), controlplane.ErrOvertaking)
+			r.wantError(r.send(s, late), meta.ErrOvertaking)
 			r.wantStored(0)
 
 			s = r.NewStream()
@@ -59,7 +59,7 @@ func TestFailedReservationSparesEarlierRequests(t *testing.T) {
 		close(release)
 		r.wantOffsets(first, 0)
 		r.wantError(second, errInjected)
-		r.wantError(third, controlplane.ErrOvertaking)
+		r.wantError(third, meta.ErrOvertaking)
 		r.wantCalls("put", 0)
 	})
 }
@@ -70,7 +70,7 @@ func TestFailStopsOnlyLaterRequests(t *testing.T) {
 		r.send(s, r.values("a"))
 		buffered := r.send(s, r.values("b"))
 		s.Fail()
-		r.wantError(r.send(s, r.values("c")), controlplane.ErrOvertaking)
+		r.wantError(r.send(s, r.values("c")), meta.ErrOvertaking)
 		r.wantOffsets(buffered, 1)
 	})
 }
@@ -79,15 +79,15 @@ func TestDeletedTopicCutsTheStreamOffAndABadSequenceDoesNot(t *testing.T) {
 	withRig(t, Config{}, func(t *testing.T, r *rig) {
 		s, producer, doomed := r.NewStream(), r.newProducer(), r.createTopic("doomed")
 		r.wantOffsets(r.send(s, r.sequenced(producer, 0, 0)), 0)
-		r.wantError(r.send(s, r.sequenced(producer, 5, 5)), controlplane.ErrOutOfOrderSequence)
+		r.wantError(r.send(s, r.sequenced(producer, 5, 5)), meta.ErrOutOfOrderSequence)
 		r.wantOffsets(r.send(s, r.sequenced(producer, 1, 1)), 1)
 
 		buffered := s.Append(t.Context(), []Append{{Topic: doomed.Name, TopicID: doomed.UUID, Log: doomed.Logs[0], Batch: intake.Batch{Batch: r.values("x")}}})
 		sameObject := r.send(s, r.values("y"))
-		r.must(r.plane.DeleteTopic(t.Context(), doomed.ID))
-		r.wantError(buffered, controlplane.ErrUnknownLog)
-		r.wantError(sameObject, controlplane.ErrOvertaking)
-		r.wantError(r.send(s, r.values("z")), controlplane.ErrOvertaking)
+		r.must(r.plane.Topics.Delete(t.Context(), doomed.ID))
+		r.wantError(buffered, meta.ErrUnknownLog)
+		r.wantError(sameObject, meta.ErrOvertaking)
+		r.wantError(r.send(s, r.values("z")), meta.ErrOvertaking)
 		r.wantStored(0, "0", "1")
 		r.wantQuiet()
 	})
@@ -99,7 +99,7 @@ func TestObjectOfRetriesAndRejectsIsQueuedForDeletion(t *testing.T) {
 		r.wantOffsets(r.send(s, r.sequenced(producer, 0, 2)), 0)
 		retry, reject := r.send(s, r.sequenced(producer, 0, 2)), r.send(s, r.sequenced(producer, 9, 9))
 		r.wantOffsets(retry, 0)
-		r.wantError(reject, controlplane.ErrOutOfOrderSequence)
+		r.wantError(reject, meta.ErrOutOfOrderSequence)
 		r.wantObjects(2)
 		r.cleanOne()
 		r.wantObjects(1)
@@ -116,7 +116,7 @@ func TestObjectOfOvertakingRequestsIsQueuedForDeletion(t *testing.T) {
 		second := r.send(s, r.values("b"))
 		pass(interval)
 		close(release)
-		r.wantError(second, controlplane.ErrOvertaking)
+		r.wantError(second, meta.ErrOvertaking)
 		pass(0)
 		r.cleanOne()
 		r.wantObjects(0)
@@ -133,7 +133,7 @@ func TestCommitWhoseReplyIsLostKeepsItsObject(t *testing.T) {
 		}
 		s, producer := r.NewStream(), r.newProducer()
 		r.wantError(r.send(s, r.sequenced(producer, 0, 1)), errInjected)
-		r.wantError(r.send(s, r.sequenced(producer, 2, 2)), controlplane.ErrOvertaking)
+		r.wantError(r.send(s, r.sequenced(producer, 2, 2)), meta.ErrOvertaking)
 		r.wantCalls("commit", 0)
 
 		r.wantOffsets(r.send(r.NewStream(), r.sequenced(producer, 0, 1)), 0)
@@ -150,7 +150,7 @@ func TestCommitHeldUntilItsObjectIsCleanedStoresNothing(t *testing.T) {
 		p := r.send(r.NewStream(), r.values("a"))
 		r.cleanOne()
 		close(release)
-		r.wantError(p, controlplane.ErrReservationLost)
+		r.wantError(p, meta.ErrReservationLost)
 		r.wantStored(0)
 		r.wantObjects(0)
 	})
@@ -163,7 +163,7 @@ func TestUploadThatLandsAfterTheCleanerIsQueuedAgain(t *testing.T) {
 		p := r.send(r.NewStream(), r.values("a"))
 		r.cleanOne()
 		close(release)
-		r.wantError(p, controlplane.ErrReservationLost)
+		r.wantError(p, meta.ErrReservationLost)
 		r.wantObjects(1)
 		r.cleanOne()
 		r.wantObjects(0)

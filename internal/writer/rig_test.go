@@ -14,8 +14,9 @@ import (
 
 	"github.com/ebbstream/ebb/internal/batch"
 	"github.com/ebbstream/ebb/internal/batch/batchtest"
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/intake"
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/metastore"
 	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/objectstore/dirstore"
 )
@@ -35,9 +36,9 @@ type fault func(ctx context.Context, n int, call func(context.Context) error) er
 type rig struct {
 	*Writer
 	t     *testing.T
-	plane *controlplane.Store
+	plane *metastore.Store
 	store *dirstore.Store
-	topic controlplane.Topic // of two partitions
+	topic meta.Topic // of two partitions
 	logs  testenv.Logs
 	began time.Time
 	ended chan struct{} // frees the calls that a failed test left held
@@ -55,13 +56,13 @@ func withRig(t *testing.T, config Config, test func(*testing.T, *rig)) {
 		time.Sleep(time.Until(now)) // the bubble's clock must agree with the database's
 		r := &rig{t: t, began: time.Now(), ended: make(chan struct{}), calls: make(map[string][]time.Duration)}
 		var err error
-		r.plane, err = controlplane.Open(t.Context(), controlplane.Config{DSN: filepath.Join(t.TempDir(), "ebb.db"), CleanerGrace: time.Millisecond})
+		r.plane, err = metastore.Open(t.Context(), metastore.Config{DSN: filepath.Join(t.TempDir(), "ebb.db"), CleanerGrace: time.Millisecond})
 		r.must(err)
 		defer r.plane.Close()
 		r.store, err = dirstore.Open(t.TempDir())
 		r.must(err)
 		r.topic = r.createTopic("events")
-		config.ControlPlane, config.Store, config.Logger = r, r, r.logs.Logger()
+		config.Objects, config.Store, config.Logger = r, r, r.logs.Logger()
 		r.Writer = New(config)
 		defer r.Close(context.Background())
 		defer close(r.ended)
@@ -76,8 +77,8 @@ func (r *rig) must(err error) {
 	}
 }
 
-func (r *rig) createTopic(name string) controlplane.Topic {
-	topic, err := r.plane.CreateTopic(r.t.Context(), controlplane.NewTopic{Name: name, Partitions: 2, ReplicationFactor: 1})
+func (r *rig) createTopic(name string) meta.Topic {
+	topic, err := r.plane.Topics.Create(r.t.Context(), meta.NewTopic{Name: name, Partitions: 2, ReplicationFactor: 1})
 	r.must(err)
 	return topic
 }
@@ -93,12 +94,12 @@ func (r *rig) call(ctx context.Context, method string, f fault, call func(contex
 	return f(ctx, n, call)
 }
 
-func (r *rig) Reserve(ctx context.Context, ttl time.Duration) (object controlplane.Object, err error) {
+func (r *rig) Reserve(ctx context.Context, ttl time.Duration) (object meta.Object, err error) {
 	if r.rowTTL > 0 {
 		ttl = r.rowTTL
 	}
 	err = r.call(ctx, "reserve", r.onReserve, func(ctx context.Context) (err error) {
-		object, err = r.plane.Reserve(ctx, ttl)
+		object, err = r.plane.Objects.Reserve(ctx, ttl)
 		return err
 	})
 	return object, err
@@ -108,22 +109,22 @@ func (r *rig) Put(ctx context.Context, key string, data []byte) error {
 	return r.call(ctx, "put", r.onPut, func(ctx context.Context) error { return r.store.Put(ctx, key, data) })
 }
 
-func (r *rig) Commit(ctx context.Context, object controlplane.Object, size int, batches []controlplane.Batch) (c controlplane.Committed, err error) {
+func (r *rig) Commit(ctx context.Context, object meta.Object, size int, batches []meta.Batch) (c meta.Committed, err error) {
 	err = r.call(ctx, "commit", r.onCommit, func(ctx context.Context) (err error) {
-		c, err = r.plane.Commit(ctx, object, size, batches)
+		c, err = r.plane.Objects.Commit(ctx, object, size, batches)
 		return err
 	})
 	return c, err
 }
 
-func (r *rig) Abandon(ctx context.Context, object controlplane.Object, after time.Duration) error {
+func (r *rig) Abandon(ctx context.Context, object meta.Object, after time.Duration) error {
 	if after < r.config.UploadTTL/2 {
 		r.t.Errorf("an abandoned object may go after %v, while its upload can still land", after)
 	}
 	if r.rowTTL > 0 {
 		after = r.rowTTL
 	}
-	return r.call(ctx, "abandon", r.onAbandon, func(ctx context.Context) error { return r.plane.Abandon(ctx, object, after) })
+	return r.call(ctx, "abandon", r.onAbandon, func(ctx context.Context) error { return r.plane.Objects.Abandon(ctx, object, after) })
 }
 
 // holdFirst delays the first call until release is closed, and then fails it
@@ -169,7 +170,7 @@ func (r *rig) values(values ...string) batch.Batch {
 }
 
 func (r *rig) newProducer() int64 {
-	id, err := r.plane.NewProducerID(r.t.Context())
+	id, err := r.plane.Cluster.NewProducerID(r.t.Context())
 	r.must(err)
 	return id
 }
@@ -192,7 +193,7 @@ func numbers(first, last int) []string {
 func (r *rig) wantOffsets(p *Pending, want ...int64) {
 	r.t.Helper()
 	outcomes := p.Wait(r.t.Context())
-	if !slices.EqualFunc(outcomes, want, func(o controlplane.Outcome, offset int64) bool { return o.Err == nil && o.Offset == offset }) {
+	if !slices.EqualFunc(outcomes, want, func(o meta.Outcome, offset int64) bool { return o.Err == nil && o.Offset == offset }) {
 		r.t.Fatalf("got %+v, want the offsets %v", outcomes, want)
 	}
 }
@@ -222,7 +223,7 @@ func (r *rig) wantQuiet() {
 
 // stored reads a partition's values as a reader would find them.
 func (r *rig) stored(partition int) []string {
-	spans, err := r.plane.Locate(r.t.Context(), []controlplane.Range{{Log: r.topic.Logs[partition], MaxBytes: 1 << 30}})
+	spans, err := r.plane.Logs.Locate(r.t.Context(), []meta.Range{{Log: r.topic.Logs[partition], MaxBytes: 1 << 30}})
 	r.must(err)
 	var values []string
 	for _, e := range spans[0].Extents {
@@ -249,7 +250,7 @@ func (r *rig) cleanOne() {
 	r.t.Helper()
 	var keys []string
 	testenv.Eventually(r.t, "an object to be due for deletion", func() bool {
-		claim, err := r.plane.Claim(r.t.Context(), 100, time.Minute)
+		claim, err := r.plane.Objects.Claim(r.t.Context(), 100, time.Minute)
 		r.must(err)
 		for _, object := range claim.Objects {
 			keys = append(keys, object.Key)
@@ -261,7 +262,7 @@ func (r *rig) cleanOne() {
 	}
 	_, err := r.store.Delete(r.t.Context(), keys)
 	r.must(err)
-	r.must(r.plane.Confirm(r.t.Context(), keys))
+	r.must(r.plane.Objects.Confirm(r.t.Context(), keys))
 }
 
 func (r *rig) wantObjects(want int) {

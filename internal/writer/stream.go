@@ -9,8 +9,8 @@ import (
 	"sync"
 
 	"github.com/ebbstream/ebb/internal/batch"
-	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/intake"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/objectfile"
 )
 
@@ -29,9 +29,9 @@ var errClosed = errors.New("the broker is shutting down")
 // Append is one batch for one partition.
 type Append struct {
 	Topic         string
-	TopicID       controlplane.UUID
+	TopicID       meta.UUID
 	Partition     int32
-	Log           controlplane.LogID
+	Log           meta.LogID
 	LeaderEpoch   int32 // under which Log was looked up
 	LogAppendTime bool
 	Batch         intake.Batch
@@ -74,7 +74,7 @@ func (s *Stream) AppendOnLoan(ctx context.Context, appends []Append, giveBack fu
 }
 
 // Fail makes the requests appended from now on fail with
-// [controlplane.ErrOvertaking]. Earlier ones go on.
+// [meta.ErrOvertaking]. Earlier ones go on.
 func (s *Stream) Fail() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -98,12 +98,12 @@ type Pending struct {
 	// entries and giveBack go once the copy into an object is made, so that the bytes are held once.
 	entries  []objectfile.Entry
 	giveBack func()
-	places   []*int32             // where to note the position of each entry
-	batches  []controlplane.Batch // one per Append
-	count    int                  // of batches; safe to read at any time
+	places   []*int32     // where to note the position of each entry
+	batches  []meta.Batch // one per Append
+	count    int          // of batches; safe to read at any time
 
 	done     chan struct{}
-	outcomes []controlplane.Outcome // set before done is closed
+	outcomes []meta.Outcome // set before done is closed
 }
 
 func (s *Stream) newPending(appends []Append) *Pending {
@@ -121,13 +121,13 @@ func (s *Stream) newPending(appends []Append) *Pending {
 
 // lay turns the appends into what the object and the commit need.
 func (p *Pending) lay(appends []Append) error {
-	p.batches = make([]controlplane.Batch, len(appends))
+	p.batches = make([]meta.Batch, len(appends))
 	for i, a := range appends {
 		parts, err := a.Batch.Split()
 		if err != nil {
 			return err
 		}
-		p.batches[i] = controlplane.Batch{
+		p.batches[i] = meta.Batch{
 			Log:           a.Log,
 			LeaderEpoch:   a.LeaderEpoch,
 			Size:          int32(parts.Prompt.Size()),
@@ -164,7 +164,7 @@ func (p *Pending) addEntry(a Append, stored batch.Batch, position *int32) {
 // Wait returns one outcome per [Append], once the request is committed or has
 // failed. An error that is not the control plane's verdict on a batch means that
 // storage is unavailable, or that ctx ended: the batch may or may not be stored.
-func (p *Pending) Wait(ctx context.Context) []controlplane.Outcome {
+func (p *Pending) Wait(ctx context.Context) []meta.Outcome {
 	select {
 	case <-p.done:
 	case <-ctx.Done():
@@ -184,7 +184,7 @@ func (p *Pending) overtakes() bool {
 	return p.number > p.stream.cutoff
 }
 
-func (p *Pending) answer(outcomes []controlplane.Outcome) {
+func (p *Pending) answer(outcomes []meta.Outcome) {
 	if slices.ContainsFunc(outcomes, willBeRetried) {
 		p.stream.failAfter(p.number)
 	}
@@ -194,15 +194,15 @@ func (p *Pending) answer(outcomes []controlplane.Outcome) {
 
 func (p *Pending) fail(err error) { p.answer(p.failure(err)) }
 
-func (p *Pending) failure(err error) []controlplane.Outcome {
-	return slices.Repeat([]controlplane.Outcome{{Offset: -1, LogStart: -1, AppendTime: -1, Err: err}}, p.count)
+func (p *Pending) failure(err error) []meta.Outcome {
+	return slices.Repeat([]meta.Outcome{{Offset: -1, LogStart: -1, AppendTime: -1, Err: err}}, p.count)
 }
 
 // willBeRetried lists the errors that are final, so that one it does not know
 // errs on the side of order.
-func willBeRetried(o controlplane.Outcome) bool {
+func willBeRetried(o meta.Outcome) bool {
 	return o.Err != nil &&
-		!errors.Is(o.Err, controlplane.ErrOutOfOrderSequence) &&
-		!errors.Is(o.Err, controlplane.ErrStaleEpoch) &&
+		!errors.Is(o.Err, meta.ErrOutOfOrderSequence) &&
+		!errors.Is(o.Err, meta.ErrStaleEpoch) &&
 		!errors.Is(o.Err, batch.ErrTooLarge)
 }

@@ -6,12 +6,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // A reservation is an object's row in the control plane, before its commit.
 type reservation struct {
-	object controlplane.Object
+	object meta.Object
 	asked  time.Time // no later than the start of the row's TTL
 }
 
@@ -96,7 +96,7 @@ func (w *Writer) reserve(ctx context.Context) (reservation, error) {
 	ctx, cancel := context.WithTimeout(ctx, controlPlaneTimeout)
 	defer cancel()
 	asked := time.Now()
-	object, err := w.config.ControlPlane.Reserve(ctx, w.config.UploadTTL)
+	object, err := w.config.Objects.Reserve(ctx, w.config.UploadTTL)
 	if err != nil {
 		return reservation{}, fmt.Errorf("reserve an object: %w", err)
 	}

@@ -23,7 +23,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 const (
@@ -47,11 +47,11 @@ const (
 	abandonRetry        = time.Second
 )
 
-// ControlPlane is what the writer needs of [controlplane.Store].
-type ControlPlane interface {
-	Reserve(ctx context.Context, ttl time.Duration) (controlplane.Object, error)
-	Commit(ctx context.Context, object controlplane.Object, size int, batches []controlplane.Batch) (controlplane.Committed, error)
-	Abandon(ctx context.Context, object controlplane.Object, after time.Duration) error
+// Objects is what the writer needs of [metastore.Objects].
+type Objects interface {
+	Reserve(ctx context.Context, ttl time.Duration) (meta.Object, error)
+	Commit(ctx context.Context, object meta.Object, size int, batches []meta.Batch) (meta.Committed, error)
+	Abandon(ctx context.Context, object meta.Object, after time.Duration) error
 }
 
 // Store is what the writer needs of an object store.
@@ -59,11 +59,11 @@ type Store interface {
 	Put(ctx context.Context, key string, data []byte) error
 }
 
-// Config describes a writer. ControlPlane and Store are required; another field
+// Config describes a writer. Objects and Store are required; another field
 // left zero takes the default in its comment.
 type Config struct {
-	ControlPlane ControlPlane
-	Store        Store
+	Objects Objects
+	Store   Store
 
 	// FlushInterval is the least gap between uploads: 250 ms.
 	FlushInterval time.Duration
@@ -75,7 +75,7 @@ type Config struct {
 	// OnCommit is called after each commit that added extents, and before its
 	// requests are answered. It may keep the object's bytes, which never change.
 	// It must not block.
-	OnCommit func(object []byte, extents []controlplane.Extent)
+	OnCommit func(object []byte, extents []meta.Extent)
 	// Logger is told of failures: slog.Default().
 	Logger *slog.Logger
 	// Registerer receives the writer's metrics: none does.

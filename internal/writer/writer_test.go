@@ -12,7 +12,7 @@ import (
 
 	"github.com/ebbstream/ebb/internal/batch"
 	"github.com/ebbstream/ebb/internal/batch/batchtest"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/objectfile"
 )
 
@@ -39,10 +39,10 @@ func TestIdleWriterUploadsAtOnceAndThenKeepsTheInterval(t *testing.T) {
 func TestPartitionsShareAnObjectThatTheHookSeesBeforeTheAnswer(t *testing.T) {
 	var (
 		object  []byte
-		extents []controlplane.Extent
+		extents []meta.Extent
 		release chan struct{}
 	)
-	hook := func(o []byte, e []controlplane.Extent) {
+	hook := func(o []byte, e []meta.Extent) {
 		object, extents = o, e
 		<-release
 	}
@@ -146,7 +146,7 @@ func TestFullMemoryHoldsProducersBackInTurn(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		r.wantError(impatient.Append(ctx, []Append{r.to(0, r.values("gives up"))}), context.DeadlineExceeded)
-		r.wantError(r.send(impatient, r.values("follows it")), controlplane.ErrOvertaking)
+		r.wantError(r.send(impatient, r.values("follows it")), meta.ErrOvertaking)
 		if len(accepted) > 0 {
 			t.Error("a request was accepted while memory was full")
 		}

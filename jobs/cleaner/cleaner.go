@@ -22,6 +22,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ebbstream/ebb/internal/jobmetrics"
+	"github.com/ebbstream/ebb/internal/jobreport"
 	"github.com/ebbstream/ebb/scheduler"
 )
 
@@ -92,7 +93,7 @@ func New(queue Queue, deleter Deleter, config Config) (*Cleaner, error) {
 func (c *Cleaner) Spec() scheduler.Spec {
 	return scheduler.Spec{
 		Name:     "cleaner",
-		Job:      c,
+		Job:      jobreport.WithLag{Job: c, Lag: c.lag},
 		Interval: time.Second,
 		Budget:   800 * time.Millisecond,
 		Timeout:  cycleTimeout,

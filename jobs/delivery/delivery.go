@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ebbstream/ebb/internal/jobmetrics"
+	"github.com/ebbstream/ebb/internal/jobreport"
 	"github.com/ebbstream/ebb/scheduler"
 )
 
@@ -72,7 +73,12 @@ func New(store Store, config Config) (*Courier, error) {
 
 // Spec returns the job with its usual schedule, which the caller may alter.
 func (c *Courier) Spec() scheduler.Spec {
-	return scheduler.Spec{Name: "delivery", Job: c, Interval: 250 * time.Millisecond, Budget: 200 * time.Millisecond}
+	return scheduler.Spec{
+		Name:     "delivery",
+		Job:      jobreport.WithLag{Job: c, Lag: c.lag},
+		Interval: 250 * time.Millisecond,
+		Budget:   200 * time.Millisecond,
+	}
 }
 
 // Run delivers due records until none is left or the cycle ends. The result

@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ebbstream/ebb/internal/jobmetrics"
+	"github.com/ebbstream/ebb/internal/jobreport"
 	"github.com/ebbstream/ebb/scheduler"
 )
 
@@ -80,7 +81,12 @@ func New(store Store, config Config) (*Enforcer, error) {
 
 // Spec returns the job with its usual schedule, which the caller may alter.
 func (e *Enforcer) Spec() scheduler.Spec {
-	return scheduler.Spec{Name: "retention", Job: e, Interval: 500 * time.Millisecond, Budget: 400 * time.Millisecond}
+	return scheduler.Spec{
+		Name:     "retention",
+		Job:      jobreport.WithLag{Job: e, Lag: e.lag},
+		Interval: 500 * time.Millisecond,
+		Budget:   400 * time.Millisecond,
+	}
 }
 
 // Run trims due partitions and purges index rows until neither is left or the

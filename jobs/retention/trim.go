@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/jobreport"
 	"github.com/ebbstream/ebb/scheduler"
 )
 
@@ -121,7 +122,7 @@ func (t *trims) trimNext(ctx context.Context) {
 	logs := t.nextBatch()
 	trimmed, err := t.job.store.Trim(ctx, logs, t.rest)
 	for _, log := range trimmed {
-		t.count(log)
+		t.count(ctx, log)
 	}
 	switch {
 	case err == nil:
@@ -155,8 +156,9 @@ func (t *trims) nextBatch() []LogID {
 	return logs
 }
 
-func (t *trims) count(trimmed Trimmed) {
+func (t *trims) count(ctx context.Context, trimmed Trimmed) {
 	t.moved++
+	jobreport.FromContext(ctx).Trimmed(int64(trimmed.Log), trimmed.ByTime+trimmed.BySize+trimmed.Consumed)
 	t.job.byTime.Add(float64(trimmed.ByTime))
 	t.job.bySize.Add(float64(trimmed.BySize))
 	t.job.consumed.Add(float64(trimmed.Consumed))

@@ -1,0 +1,39 @@
+package admin
+
+import (
+	"context"
+
+	"github.com/ebbstream/ebb/internal/audit"
+	"github.com/ebbstream/ebb/internal/auth"
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/reports"
+	"github.com/ebbstream/ebb/internal/settings"
+)
+
+// ControlPlane is what the API needs of the control plane. The first three fields are
+// parts of [metastore.Store].
+type ControlPlane struct {
+	Topics interface {
+		Find(ctx context.Context, names []string, ids []meta.UUID) ([]meta.Topic, error)
+		Configure(ctx context.Context, policy meta.Policy, update meta.Update) error
+		Prefixes(ctx context.Context) ([]settings.PrefixLayer, error)
+		PrefixLayers(ctx context.Context, prefix string) (settings.Layers, error)
+	}
+	Retention interface {
+		Explain(ctx context.Context, topic meta.Topic, ids []meta.LogID) ([]meta.Keeping, error)
+		Preview(ctx context.Context, policy meta.Policy, update meta.Update) ([]meta.Loss, error)
+	}
+	Delayed interface {
+		Clock(ctx context.Context) (int64, error)
+		Count(ctx context.Context, topic meta.TopicID) (map[meta.LogID]int64, error)
+		List(ctx context.Context, filter meta.DelayedFilter, after meta.DelayedCursor, limit int) ([]meta.DelayedRecord, *meta.DelayedCursor, error)
+		Cancel(ctx context.Context, records []meta.DelayedRecord) (int, error)
+		Reschedule(ctx context.Context, records []meta.DelayedRecord, due meta.Due) (int, error)
+	}
+	Brokers interface {
+		Live(ctx context.Context) ([]meta.Broker, error)
+	}
+	Users   *auth.Store
+	Reports *reports.Reports
+	Index   *audit.Index
+}

@@ -1,0 +1,189 @@
+package audit
+
+import (
+	"context"
+	"iter"
+	"maps"
+	"math"
+	"math/bits"
+	"slices"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/sqldb"
+)
+
+const (
+	logsPerAuditPage = 250
+	// maxAuditedPurges is the longest queue in which a page looks for its extents.
+	maxAuditedPurges = 10_000
+)
+
+// reference is an extent or a delayed record, with its object's row from the same
+// snapshot.
+type reference struct {
+	Topic     string // empty if it was deleted
+	Partition int32
+	DelayedID int64 // 0 for an extent
+	// FirstOffset and LastOffset are both 0 for a delayed record.
+	FirstOffset, LastOffset int64
+	// LogStart is the first offset of its log that can be read.
+	LogStart    int64
+	EndPosition int64 // in the log
+
+	Object         meta.ObjectName // with no nonce unless HasRow
+	HasRow         bool
+	ObjectSize     int32
+	Position, Size int32
+	Duplicates     int // records in it that take no offset
+
+	// Forgotten says that it can't be read and that no purge is going to drop it.
+	Forgotten bool
+}
+
+// Readable reports whether a consumer can get any of its records, now or once due.
+func (r *reference) Readable() bool { return r.Topic != "" && r.LastOffset >= r.LogStart }
+
+// logPart is a log with some of its extents, from one snapshot. A log with more
+// goes on in the next page.
+type logPart struct {
+	ID        meta.LogID
+	Topic     string // empty if it was deleted
+	Partition int32
+
+	Start, End                 int64
+	StartPosition, EndPosition int64
+
+	Extents []reference
+	Last    bool // no extent follows these
+}
+
+// scanLogs yields every log and every extent, up to limit extents in a page.
+// Extents whose log has no row come as those of a deleted log.
+func (s *Index) scanLogs(ctx context.Context, limit int) iter.Seq2[[]*logPart, error] {
+	return func(yield func([]*logPart, error) bool) {
+		for scan := (logScan{limit: limit, offset: math.MinInt64}); !scan.done; {
+			err := s.db.Do(ctx, sqldb.Read, scan.next)
+			if !yield(scan.page, sqldb.Wrap(err, "scan logs")) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// logScan is the state of one call to scanLogs.
+type logScan struct {
+	limit  int
+	log    meta.LogID
+	offset int64 // the last that was seen of log
+	page   []*logPart
+	done   bool
+}
+
+func (c *logScan) next(tx *sqldb.Tx) error {
+	var (
+		parts = map[meta.LogID]*logPart{}
+		l     logPart
+	)
+	logs := tx.Queue(`
+		SELECT id, coalesce((SELECT name FROM topics WHERE topics.id = topic_id AND NOT deleted), ''), partition_index,
+		       start_offset, end_offset, start_position, end_position
+		FROM logs WHERE id >= $1 ORDER BY id LIMIT $2`, c.log, logsPerAuditPage).
+		Into(&l.ID, &l.Topic, &l.Partition, &l.Start, &l.End, &l.StartPosition, &l.EndPosition).
+		Each(func() { parts[l.ID] = new(l) })
+	if err := tx.Send(); err != nil {
+		return err
+	}
+	lastLog := l.ID
+	if logs.Rows() < logsPerAuditPage {
+		lastLog = math.MaxInt32
+	}
+	extents := c.readExtents(tx, parts, lastLog)
+	if err := tx.Send(); err != nil {
+		return err
+	}
+
+	if extents.Rows() < c.limit {
+		if c.done = lastLog == math.MaxInt32; !c.done {
+			c.log, c.offset = lastLog+1, math.MinInt64
+		}
+	}
+	c.page = nil
+	for _, id := range slices.Sorted(maps.Keys(parts)) {
+		if c.done || id <= c.log {
+			parts[id].Last = c.done || id < c.log
+			c.page = append(c.page, parts[id])
+		}
+	}
+	return markForgotten(tx, c.page)
+}
+
+// readExtents queues a read that adds extents to their logs and moves the cursor.
+func (c *logScan) readExtents(tx *sqldb.Tx, parts map[meta.LogID]*logPart, lastLog meta.LogID) *sqldb.Statement {
+	var (
+		r       reference
+		dropped []byte
+	)
+	return tx.Queue(`
+		SELECT e.log_id, e.last_offset - e.records + 1, e.last_offset, e.end_position, e.object_position, e.size, e.dropped,
+		       e.object_id, coalesce(o.nonce, 0), o.id IS NOT NULL, coalesce(o.size, 0)
+		FROM extents AS e LEFT JOIN objects AS o ON o.id == e.object_id
+		WHERE (e.log_id, e.last_offset) > ($1, $2) AND e.log_id <= $3 ORDER BY e.log_id, e.last_offset LIMIT $4`,
+		c.log, c.offset, lastLog, c.limit).
+		Into(&c.log, &r.FirstOffset, &c.offset, &r.EndPosition, &r.Position, &r.Size, &dropped,
+			&r.Object.ID, &r.Object.Nonce, &r.HasRow, &r.ObjectSize).
+		Each(func() {
+			part := parts[c.log]
+			if part == nil {
+				part = &logPart{ID: c.log}
+				parts[c.log] = part
+			}
+			r.Topic, r.Partition, r.LogStart, r.LastOffset, r.Duplicates = part.Topic, part.Partition, part.Start, c.offset, 0
+			for _, b := range dropped {
+				r.Duplicates += bits.OnesCount8(b)
+			}
+			part.Extents = append(part.Extents, r)
+		})
+}
+
+// queuedPurge is a row of purges.
+type queuedPurge struct {
+	log      meta.LogID
+	from, to int64
+}
+
+// markForgotten looks in the purger's queue for the extents that can't be read.
+func markForgotten(tx *sqldb.Tx, page []*logPart) error {
+	if !slices.ContainsFunc(page, func(p *logPart) bool { return len(p.Extents) > 0 && !p.Extents[0].Readable() }) {
+		return nil
+	}
+	var (
+		queued = map[meta.LogID][]queuedPurge{}
+		r      queuedPurge
+	)
+	queue := tx.Queue(`SELECT log_id, from_offset, to_offset FROM purges ORDER BY id LIMIT $1`, maxAuditedPurges+1).
+		Into(&r.log, &r.from, &r.to).Each(func() { queued[r.log] = append(queued[r.log], r) })
+	if err := tx.Send(); err != nil || queue.Rows() > maxAuditedPurges {
+		return err
+	}
+	for _, part := range page {
+		for i := range part.Extents {
+			e := &part.Extents[i]
+			e.Forgotten = !e.Readable() &&
+				!slices.ContainsFunc(queued[part.ID], func(r queuedPurge) bool { return r.from <= e.LastOffset && e.LastOffset < r.to })
+		}
+	}
+	return nil
+}
+
+// scanDelayed yields every delayed record.
+func (s *Index) scanDelayed(ctx context.Context, limit int) iter.Seq2[[]reference, error] {
+	return pages(ctx, s.db, "delayed records", reference{}, limit, func(tx *sqldb.Tx, r *reference) *sqldb.Statement {
+		return tx.Queue(`
+			SELECT d.id, coalesce((SELECT name FROM topics WHERE topics.id = d.topic_id), ''),
+			       coalesce((SELECT partition_index FROM logs WHERE logs.id = d.log_id), 0), d.object_position, d.size,
+			       d.object_id, coalesce(o.nonce, 0), o.id IS NOT NULL, coalesce(o.size, 0)
+			FROM delayed AS d LEFT JOIN objects AS o ON o.id == d.object_id
+			WHERE d.id > $1 ORDER BY d.id LIMIT $2`, r.DelayedID, limit).
+			Into(&r.DelayedID, &r.Topic, &r.Partition, &r.Position, &r.Size, &r.Object.ID, &r.Object.Nonce, &r.HasRow, &r.ObjectSize)
+	})
+}

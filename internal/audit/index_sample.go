@@ -1,0 +1,121 @@
+package audit
+
+import (
+	"context"
+	"math"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/sqldb"
+)
+
+// objectSample is some of a run of committed objects.
+type objectSample struct {
+	Objects []objectRow
+	Of      int64         // committed objects in the run
+	Next    meta.ObjectID // where the next run begins, or 0 after the last
+}
+
+// sampleObjects takes about one in oneIn of the committed objects among the next
+// limit rows from an id on. It picks by the random part of their keys.
+func (s *Index) sampleObjects(ctx context.Context, from meta.ObjectID, limit int, oneIn int64) (objectSample, error) {
+	var sample objectSample
+	err := s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
+		const run = ` FROM (` + selectObjects + ` WHERE id >= $1 ORDER BY id LIMIT $2) AS run`
+		var o objectRow
+		o.from(tx.Queue(`SELECT *`+run+` WHERE size > 0 AND nonce % $3 = 0`, from, limit, oneIn)).
+			Each(func() { sample.Objects = append(sample.Objects, o) })
+		tx.Queue(`SELECT count(nullif(size, 0)), CASE WHEN count(*) = $2 THEN max(id) + 1 ELSE 0 END`+run, from, int64(limit)).
+			Into(&sample.Of, &sample.Next)
+	})
+	return sample, sqldb.Wrap(err, "sample objects")
+}
+
+// topicPartition names a log as an object's footer does.
+type topicPartition struct {
+	Topic meta.UUID
+	Index int32
+}
+
+// logHead is a reader's place among a log's readable extents, or among a topic's
+// delayed records.
+type logHead struct {
+	Log   meta.LogID
+	Topic meta.TopicID
+	Done  bool // the reader has seen them all
+
+	offset  int64
+	delayed meta.DelayedCursor
+}
+
+// findHeads returns a place at the start of each of the logs that still exists.
+func (s *Index) findHeads(ctx context.Context, partitions []topicPartition) (map[topicPartition]*logHead, error) {
+	rows := sqldb.NewTable("uuid bytea, partition_index")
+	for _, p := range partitions {
+		rows.Add(p.Topic[:], p.Index)
+	}
+	heads := make(map[topicPartition]*logHead, len(partitions))
+	err := s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
+		var (
+			uuid  []byte
+			index int32
+			head  logHead
+		)
+		tx.Queue(`
+			SELECT v.uuid, l.partition_index, l.id, l.topic_id, l.start_offset FROM $1 AS v CROSS JOIN logs AS l
+			WHERE l.id = (
+				SELECT id FROM logs WHERE topic_id = (SELECT id FROM topics WHERE uuid = v.uuid) AND partition_index = v.partition_index)`, rows).
+			Into(&uuid, &index, &head.Log, &head.Topic, &head.offset).
+			Each(func() { heads[topicPartition{meta.UUID(uuid), index}] = new(head) })
+	})
+	return heads, sqldb.Wrap(err, "look partitions up")
+}
+
+// liveRange is bytes of an object that a log needs.
+type liveRange struct {
+	Log            meta.LogID
+	Object         meta.ObjectID
+	Position, Size int32
+}
+
+// nextExtents moves each head past up to limit extents, and returns those.
+func (s *Index) nextExtents(ctx context.Context, heads []*logHead, limit int) ([]liveRange, error) {
+	return s.advanceHeads(ctx, heads, limit, func(tx *sqldb.Tx, h *logHead, r *liveRange) *sqldb.Statement {
+		return tx.Queue(`
+			SELECT last_offset + 1, log_id, object_id, object_position, size FROM extents
+			WHERE log_id = $1 AND last_offset >= $2 ORDER BY last_offset LIMIT $3`, h.Log, h.offset, limit).
+			Into(&h.offset, &r.Log, &r.Object, &r.Position, &r.Size)
+	})
+}
+
+// nextDelayed is nextExtents for the delayed records of each head's topic.
+func (s *Index) nextDelayed(ctx context.Context, heads []*logHead, limit int) ([]liveRange, error) {
+	return s.advanceHeads(ctx, heads, limit, func(tx *sqldb.Tx, h *logHead, r *liveRange) *sqldb.Statement {
+		return tx.Queue(`
+			SELECT due_at, id, log_id, object_id, object_position, size FROM delayed
+			WHERE (topic_id, due_at, id) > ($1, $2, $3) AND (topic_id, due_at) <= ($1, $4)
+			ORDER BY topic_id, due_at, id LIMIT $5`, h.Topic, h.delayed.DueAt, h.delayed.ID, int64(math.MaxInt64), limit).
+			Into(&h.delayed.DueAt, &h.delayed.ID, &r.Log, &r.Object, &r.Position, &r.Size)
+	})
+}
+
+func (s *Index) advanceHeads(
+	ctx context.Context, heads []*logHead, limit int, query func(*sqldb.Tx, *logHead, *liveRange) *sqldb.Statement,
+) ([]liveRange, error) {
+	var (
+		ranges []liveRange
+		r      liveRange
+	)
+	reads := make([]*sqldb.Statement, len(heads))
+	err := s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
+		for i, head := range heads {
+			reads[i] = query(tx, head, &r).Each(func() { ranges = append(ranges, r) })
+		}
+	})
+	if err != nil {
+		return nil, sqldb.Wrap(err, "read what logs refer to")
+	}
+	for i, head := range heads {
+		head.Done = reads[i].Rows() < limit
+	}
+	return ranges, nil
+}

@@ -1,0 +1,109 @@
+package auth
+
+import (
+	"errors"
+	"reflect"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/ebbstream/ebb/internal/schema/schematest"
+	"github.com/ebbstream/ebb/internal/testenv"
+)
+
+func verifierOf(mark byte) *Verifier {
+	return &Verifier{
+		Salt: []byte{mark, 0}, Iterations: 4096,
+		SHA256: ScramKeys{[]byte{mark, 1}, []byte{mark, 2}}, SHA512: ScramKeys{[]byte{mark, 3}, []byte{mark, 4}},
+	}
+}
+
+func TestChangeOfAUserKeepsWhatItDoesNotName(t *testing.T) {
+	testenv.OnBothEngines(t, func(t *testing.T, dsn string) {
+		store := NewStore(schematest.Open(t, dsn))
+		known, err := store.List(t.Context(), 0)
+		noError(t, err)
+		for _, step := range []struct {
+			change  UserChange
+			created bool
+			want    []User
+		}{
+			{UserChange{"bob", "", verifierOf(1)}, true, []User{{"bob", RoleClient, *verifierOf(1)}}},
+			{UserChange{"bob", RoleAdmin, nil}, false, []User{{"bob", RoleAdmin, *verifierOf(1)}}},
+			{UserChange{"bob", "", verifierOf(2)}, false, []User{{"bob", RoleAdmin, *verifierOf(2)}}},
+			{UserChange{"Zoe", RoleClient, verifierOf(3)}, true, []User{{"Zoe", RoleClient, *verifierOf(3)}, {"bob", RoleAdmin, *verifierOf(2)}}},
+		} {
+			role, created, err := store.Set(t.Context(), step.change)
+			noError(t, err)
+			list, err := store.List(t.Context(), known.Version)
+			noError(t, err)
+			if role != step.want[0].Role || created != step.created || !reflect.DeepEqual(list.Users, step.want) {
+				t.Fatalf("%v: got %s, %t and %v", step.change, role, created, list.Users)
+			}
+			known.Version = list.Version
+		}
+
+		same, err := NewStore(schematest.Open(t, dsn)).List(t.Context(), known.Version)
+		if noError(t, err); !reflect.DeepEqual(same, known) || len(known.DecoyKey) < 32 {
+			t.Errorf("with no change: got %v, want %v", same, known)
+		}
+		noError(t, store.Delete(t.Context(), "bob"))
+		rest, err := store.List(t.Context(), known.Version)
+		if noError(t, err); len(rest.Users) != 1 || rest.Users[0].Name != "Zoe" {
+			t.Errorf("after a delete: got %v", rest.Users)
+		}
+	})
+}
+
+func TestBadChangeOfAUserIsRefused(t *testing.T) {
+	testenv.OnBothEngines(t, func(t *testing.T, dsn string) {
+		store := NewStore(schematest.Open(t, dsn))
+		want := func(err, want error) {
+			t.Helper()
+			if !errors.Is(err, want) {
+				t.Errorf("got %v, want %v", err, want)
+			}
+		}
+		set := func(change UserChange) error {
+			_, _, err := store.Set(t.Context(), change)
+			return err
+		}
+		for _, name := range []string{"", "..", "a,b", "a\x00", "\xff", "zoë", strings.Repeat("a", maxUserName+1)} {
+			want(set(UserChange{name, "", verifierOf(1)}), ErrInvalidUser)
+			want(store.Delete(t.Context(), name), ErrInvalidUser)
+		}
+		want(set(UserChange{"bob", "root", verifierOf(1)}), ErrInvalidUser)
+		want(set(UserChange{"bob", RoleAdmin, nil}), ErrUnknownUser)
+		want(store.Delete(t.Context(), "bob"), ErrUnknownUser)
+	})
+}
+
+func TestUserThatManyCreateAtOnceIsCreatedOnce(t *testing.T) {
+	testenv.OnBothEngines(t, func(t *testing.T, dsn string) {
+		store := NewStore(schematest.Open(t, dsn))
+		var (
+			setting   sync.WaitGroup
+			creations atomic.Int32
+		)
+		for mark := range byte(8) {
+			setting.Go(func() {
+				if _, created, err := store.Set(t.Context(), UserChange{"bob", "", verifierOf(mark)}); err != nil {
+					t.Error(err)
+				} else if created {
+					creations.Add(1)
+				}
+			})
+		}
+		if setting.Wait(); creations.Load() != 1 {
+			t.Errorf("created %d times", creations.Load())
+		}
+	})
+}
+
+func noError(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,146 @@
+// Package clustermarker ties an object store to one history of its control plane, so that
+// a copy of the database can't delete the objects of the original.
+//
+// One object in the store holds the cluster's id and two random tokens, which the
+// database holds first. A broker writes it about every 10 s.
+//
+//   - The trailing token is some seconds old. A database without it is behind the
+//     store, or a copy: it does not know every live object. One that lost only its
+//     last seconds in a failover still has it.
+//   - The latest token is new at each write. A broker that sees its own database gain
+//     it knows that the writer uses that database too.
+//
+// Release 1 writes no tokens and ignores them. Its marker is judged by the generation.
+package clustermarker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ebbstream/ebb/objectstore"
+)
+
+// Key is the marker's key in the store.
+const Key = "ebb-cluster.json"
+
+const (
+	formatVersion = 1
+	maxBytes      = 4 << 10
+	storeTimeout  = 10 * time.Second
+
+	// period is the time between two writes of a running cluster.
+	period = 10 * time.Second
+	// trail is the least age of the trailing token.
+	trail = 5 * time.Second
+	// probeInterval is the time between two reads of each broker.
+	probeInterval = 2 * time.Second
+
+	// The marker must stay the same for so long before its writers count as gone.
+	watchTime = 2 * period
+	// Whoever comes with a database that has moved waits longer: for a period, an
+	// outage of the original, and the watch of the original's brokers after that.
+	movedWatchTime = 6 * period
+	// Release 1 writes once a minute.
+	longWatchTime = 90 * time.Second
+)
+
+// ErrMismatch is wrapped by every finding that the store and the control plane
+// do not belong together.
+var ErrMismatch = errors.New("the object store does not match the control plane")
+
+type marker struct {
+	Format    int    `json:"format"`
+	ClusterID string `json:"cluster_id"`
+	// Generation is that of Token, if there is one.
+	Generation int64 `json:"generation"`
+	// Epoch must not be given out again by a restored database, which has forgotten it.
+	Epoch  int32  `json:"leader_epoch"`
+	Token  string `json:"token,omitempty"`
+	Latest string `json:"latest_token,omitempty"`
+	// Closed says that the last broker has left.
+	Closed bool `json:"closed,omitempty"`
+	// Mixed says that a broker of release 1 runs, and may soon be the only writer.
+	Mixed bool `json:"mixed,omitempty"`
+}
+
+func (m marker) byRelease1() bool { return m.Latest == "" }
+
+// mayRestLong reports whether a running cluster may leave the marker as it is for a minute.
+func (m marker) mayRestLong() bool { return m.byRelease1() || m.Mixed }
+
+// writtenAt returns the generation at which a broker of this database wrote the
+// marker, and false if none did.
+func (m marker) writtenAt(db DatabaseState) (generation int64, ours bool) {
+	if m.byRelease1() {
+		return m.Generation, m.Generation <= db.Generation
+	}
+	generation, ours = db.Tokens[m.Latest]
+	return generation, ours
+}
+
+func (m marker) checkCluster(id string) error {
+	if m.ClusterID == id {
+		return nil
+	}
+	return fmt.Errorf("%w: the store belongs to cluster %q, but the database to cluster %s; "+
+		"give it the database that it used, or start afresh with an empty bucket or prefix", ErrMismatch, m.ClusterID, id)
+}
+
+// checkHistory fails unless the database has been through all that the marker shows.
+// db must have been read after the marker.
+func (m marker) checkHistory(db DatabaseState) error {
+	_, known := db.Tokens[m.Token]
+	switch {
+	case m.Generation > db.Generation || m.Epoch > db.LeaderEpoch:
+		return errBehind("generation %d against %d, leader epoch %d against %d", db.Generation, m.Generation, db.LeaderEpoch, m.Epoch)
+	case m.Token != "" && !known && m.Generation >= db.Oldest: // an older one is of a store that was itself put back
+		return errBehind("it never had the marker's token for generation %d", m.Generation)
+	}
+	return nil
+}
+
+func errBehind(format string, args ...any) error {
+	return fmt.Errorf("%w: the database is behind the store (%s), so it is a copy, was restored, or lost commits in a failover; "+
+		"to read a copy, use `ebb serve --read-only`; "+
+		"to go on from it, stop every broker and run `ebb restore` with the same storage flags, first with --dry-run",
+		ErrMismatch, fmt.Sprintf(format, args...))
+}
+
+// read returns an error that wraps both [ErrMismatch] and [objectstore.ErrNotFound]
+// for a store without a marker.
+func read(ctx context.Context, store objectstore.Store) (marker, error) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	data, err := store.Get(ctx, Key, 0, maxBytes)
+	if errors.Is(err, objectstore.ErrNotFound) {
+		return marker{}, fmt.Errorf("%w: the store has no marker object %s (%w); "+
+			"give the cluster the store that it used, or start afresh with an empty database", ErrMismatch, Key, objectstore.ErrNotFound)
+	}
+	if err != nil {
+		return marker{}, fmt.Errorf("read the marker object: %w", err)
+	}
+	var m marker
+	if err := json.Unmarshal(data, &m); err != nil {
+		return marker{}, fmt.Errorf("%w: the marker object %s is damaged: %w", ErrMismatch, Key, err)
+	}
+	if m.Format != formatVersion {
+		return marker{}, fmt.Errorf("%w: the marker object %s has format %d, and this release knows %d", ErrMismatch, Key, m.Format, formatVersion)
+	}
+	return m, nil
+}
+
+func write(ctx context.Context, store objectstore.Store, m marker) error {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	data, err := json.Marshal(m)
+	if err == nil {
+		err = store.Put(ctx, Key, append(data, '\n'))
+	}
+	if err != nil {
+		return fmt.Errorf("write the marker object: %w", err)
+	}
+	return nil
+}

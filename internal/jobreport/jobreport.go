@@ -1,0 +1,75 @@
+// Package jobreport carries what a built-in job tells its broker beyond a
+// [scheduler.Result]: its lag, and what it has freed. Public jobs import it, so it links
+// no driver.
+package jobreport
+
+import (
+	"context"
+	"sync"
+
+	"github.com/ebbstream/ebb/internal/jobmetrics"
+	"github.com/ebbstream/ebb/scheduler"
+)
+
+// WithLag is a job that has a lag gauge. A job's Spec method returns it as the Job.
+type WithLag struct {
+	scheduler.Job
+	Lag *jobmetrics.Lag
+}
+
+// Freed is what a job took out of logs, or out of the object store.
+type Freed struct{ Partitions, Objects, Bytes int64 }
+
+// Tally adds up what some cycles have freed. The zero value is ready for use, and a
+// nil one counts nothing. It is safe for concurrent use.
+type Tally struct {
+	mu      sync.Mutex
+	freed   Freed
+	trimmed map[int64]bool // by log
+}
+
+type tallyKey struct{}
+
+// NewContext returns the context for a cycle that reports to tally.
+func NewContext(ctx context.Context, tally *Tally) context.Context {
+	return context.WithValue(ctx, tallyKey{}, tally)
+}
+
+// FromContext returns a cycle's tally, or nil if nobody has asked what it frees.
+func FromContext(ctx context.Context) *Tally {
+	tally, _ := ctx.Value(tallyKey{}).(*Tally)
+	return tally
+}
+
+// Trimmed counts bytes that have left a log. The log counts once, however often it is trimmed.
+func (t *Tally) Trimmed(log, bytes int64) {
+	if t == nil {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.trimmed == nil {
+		t.trimmed = make(map[int64]bool)
+	}
+	t.trimmed[log] = true
+	t.freed.Partitions = int64(len(t.trimmed))
+	t.freed.Bytes += bytes
+}
+
+// Deleted counts objects that have left the store.
+func (t *Tally) Deleted(objects, bytes int64) {
+	if t == nil {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.freed.Objects += objects
+	t.freed.Bytes += bytes
+}
+
+// Freed returns the sums so far.
+func (t *Tally) Freed() Freed {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.freed
+}

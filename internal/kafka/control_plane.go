@@ -1,0 +1,32 @@
+package kafka
+
+import (
+	"context"
+
+	"github.com/ebbstream/ebb/internal/meta"
+)
+
+// ControlPlane is what a [Server] needs of the like-named parts of [metastore.Store].
+type ControlPlane struct {
+	Cluster interface {
+		LeaderEpoch() int32
+		NewProducerID(ctx context.Context) (int64, error)
+	}
+	Topics interface {
+		Create(ctx context.Context, spec meta.NewTopic) (meta.Topic, error)
+		Grow(ctx context.Context, id meta.TopicID, partitions int, dryRun bool) error
+		Delete(ctx context.Context, id meta.TopicID) error
+		SetReplicationFactor(ctx context.Context, id meta.TopicID, factor int16) error
+		Configure(ctx context.Context, policy meta.Policy, update meta.Update) error
+	}
+	Logs interface {
+		Bounds(ctx context.Context, ids []meta.LogID) (map[meta.LogID]meta.Bounds, error)
+		DeleteRecords(ctx context.Context, id meta.LogID, before int64) (start int64, err error)
+		EpochEnds(ctx context.Context, asked []meta.LogEpoch) (map[meta.LogEpoch]int64, error)
+		OffsetByAppendTime(ctx context.Context, id meta.LogID, q meta.AppendTimeQuery) (int64, error)
+	}
+	Groups interface {
+		Offsets(ctx context.Context, group string, ids []meta.LogID) (map[meta.LogID]meta.Offset, error)
+		AllOffsets(ctx context.Context, group string) ([]meta.PartitionOffset, error)
+	}
+}

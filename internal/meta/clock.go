@@ -1,0 +1,28 @@
+package meta
+
+import (
+	"fmt"
+	"time"
+)
+
+// MaxClockSkew is how far the clocks of the database and of a broker may differ before
+// neither is trusted to say that something has expired.
+const MaxClockSkew = 5 * time.Minute
+
+// CheckClock compares a fresh reading of the database's clock with the broker's.
+func CheckClock(database, broker time.Time) error {
+	skew := database.Sub(broker)
+	if skew.Abs() <= MaxClockSkew {
+		return nil
+	}
+	direction := "ahead of"
+	if skew < 0 {
+		direction = "behind"
+	}
+	return fmt.Errorf("%w: the control plane's is %s %s this broker's", ErrClockSkew, skew.Abs().Round(time.Minute), direction)
+}
+
+// Elapsed is the time between two Unix times in milliseconds, or zero if from is the later.
+func Elapsed(from, to int64) time.Duration {
+	return time.Duration(max(to-from, 0)) * time.Millisecond
+}

@@ -1,0 +1,25 @@
+package meta
+
+import "time"
+
+// ClusterID is the random name of a cluster. Its objects' keys begin with it.
+type ClusterID string
+
+// AnyBrokerID asks for an id to be assigned when the broker joins.
+const AnyBrokerID = -1
+
+// Broker is a member of the cluster.
+type Broker struct {
+	ID          int32
+	Incarnation int64 // never 0, and new each time that it joins (KIP-631)
+	Host        string
+	Port        int32
+	Zone        string
+}
+
+// Restart is what the object store knows of the time that a restored database missed.
+type Restart struct {
+	Epoch      int32     // above any that was given out
+	LastObject ObjectID  // the highest id in the store
+	LastWrite  time.Time // of the newest object, by the store's clock
+}

@@ -1,0 +1,38 @@
+package meta
+
+// Keeper names what keeps a log's oldest record.
+type Keeper string
+
+// The keepers. A record goes as soon as any limit lets it, so of those that are
+// set, the first in this list stands for all.
+const (
+	KeptByNothing   Keeper = "empty"
+	KeptOverdue     Keeper = "overdue"    // a limit has let it go, and retention has not come yet
+	KeptByGroup     Keeper = "group"      // it has not been read
+	KeptByReadBytes Keeper = "keep_bytes" // it has, but too little after it
+	KeptByTime      Keeper = "time"
+	KeptBySize      Keeper = "size"
+	KeptForEver     Keeper = "forever"
+)
+
+// Keeping tells why a log still has its oldest record. Times are Unix ms.
+type Keeping struct {
+	Bounds
+	Delayed int64
+	Keeper  Keeper
+	Now     int64
+
+	AppendedAt int64
+	ExpiresAt  int64 // 0 if it never does
+	// Growth is how many more bytes the size limit waits for, or 0.
+	Growth int64
+	// Group is the slowest that counts for consumed retention, if there is one.
+	Group       string
+	GroupOffset int64
+
+	// What the next trim deletes, by which limit ("time", "size" or "consumed"), and
+	// when that is due; 0 if it is not yet scheduled.
+	OverdueRecords, OverdueBytes int64
+	OverdueBy                    string
+	TrimDueAt                    int64
+}

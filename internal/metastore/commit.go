@@ -1,0 +1,70 @@
+package metastore
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/sqldb"
+)
+
+// Commit appends the batches of an uploaded object to their logs, in the order
+// given. It takes two round trips, one to lock and read and one to write, and a
+// third between them if a record has an id.
+//
+// An object without an accepted batch is queued for deletion, and so is one
+// whose reservation has run out. After any other error the commit may or may
+// not have happened.
+func (s *Objects) Commit(ctx context.Context, object meta.Object, size int, batches []meta.Batch) (meta.Committed, error) {
+	id, nonce, err := s.parseKey(object.Key)
+	if err != nil {
+		return meta.Committed{}, err
+	}
+	logs := make([]meta.LogID, len(batches))
+	for i, b := range batches {
+		logs[i] = b.Log
+	}
+
+	var (
+		result   meta.Committed
+		reserved *sqldb.Statement
+	)
+	err = s.db.Do(ctx, sqldb.Urgent, func(tx *sqldb.Tx) error {
+		c := commit{object: object, producerExpiry: s.config.ProducerExpiry.Milliseconds()}
+		c.logs = lockLogs(tx, logs...)
+		c.producers = readProducers(tx, batches)
+		reserved = tx.Queue(`SELECT id FROM objects WHERE id = $1 AND nonce = $2 AND state = 'reserved' FOR UPDATE`,
+			id, nonce).Into(&id)
+		tx.Queue(`SELECT now_ms(), leader_epoch FROM cluster`).Into(&c.now, &c.leaderEpoch)
+		if err := tx.Send(); err != nil {
+			return err
+		}
+		s.testHook("commit locked")
+		if reserved.Rows() == 0 {
+			requeue(tx, id, nonce)
+			return nil
+		}
+
+		verdicts := c.admit(batches)
+		c.ids = c.claimIDs(tx, batches, verdicts)
+		if err := tx.Send(); err != nil {
+			return err
+		}
+		s.testHook("commit claimed ids")
+		s.makeRoomForIDs(tx, c.now, len(c.ids))
+		outcomes := make([]meta.Outcome, len(batches))
+		for i, b := range batches {
+			outcomes[i] = c.settle(b, verdicts[i])
+		}
+		c.write(tx, size)
+		result = meta.Committed{Outcomes: outcomes, Extents: c.extents, Duplicates: c.duplicates}
+		return nil
+	})
+	if err == nil && reserved.Rows() == 0 {
+		err = meta.ErrReservationLost
+	}
+	if err != nil {
+		return meta.Committed{}, fmt.Errorf("commit object %s: %w", object.Key, err)
+	}
+	return result, nil
+}

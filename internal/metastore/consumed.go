@@ -1,0 +1,108 @@
+package metastore
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/schema"
+	"github.com/ebbstream/ebb/internal/settings"
+	"github.com/ebbstream/ebb/internal/sqldb"
+)
+
+// readerStripes bounds the readers locks that one transaction can take, since
+// PostgreSQL's table of locks is small. Topics share them.
+const readerStripes = 64
+
+// readersLock is shared to change offsets on a topic, and held alone to act on
+// them: once a reset is acknowledged, no trim acts on the offset that it replaced.
+func readersLock(topic meta.TopicID) sqldb.Lock {
+	return sqldb.Lock{Class: schema.ReaderLocks, ID: int32(topic % readerStripes)}
+}
+
+// slowest is the group that has read least of a log, among those that count.
+type slowest struct {
+	group string // empty if no group counts
+	next  int64  // 0 if it has no offset on the log, or if there is no group; or astray
+}
+
+// astray stands for an offset that was beyond its log's end when it was committed, as
+// one from before a topic was created again. It says nothing of what was read, so it
+// holds the whole log, however that grows.
+const astray = -1
+
+// readUpTo is how far a row of offsets has read. Release 1 does not set beyond_end.
+const readUpTo = `CASE WHEN next_offset = beyond_end OR next_offset > (SELECT end_offset FROM logs WHERE logs.id = log_id) THEN -1 ELSE next_offset END`
+
+// groupsOfTopic lists the ids of the groups with an offset on topic $1, and then
+// NULL. It takes one step through the index for each, however many offsets they have.
+const groupsOfTopic = `
+	WITH RECURSIVE reader(id) AS (
+		SELECT CAST(0 AS bigint)
+		UNION ALL
+		SELECT (SELECT group_id FROM offsets WHERE (topic_id, group_id) > ($1, reader.id) AND topic_id <= $1
+		        ORDER BY topic_id, group_id LIMIT 1)
+		FROM reader WHERE reader.id IS NOT NULL)`
+
+// readSlowest queues a search for a log's slowest group. It finds none unless
+// consumed retention is on.
+func readSlowest(tx *sqldb.Tx, log *logRow, consumed settings.Consumed) *slowest {
+	var s slowest
+	switch named := consumed.Groups(); {
+	case !consumed.Enable:
+	case len(named) > 0:
+		tx.Queue(`
+			SELECT v.item, coalesce((
+				SELECT `+readUpTo+` FROM offsets WHERE group_id = (SELECT id FROM groups WHERE name = v.item) AND log_id = $1), 0)
+			FROM $2 AS v ORDER BY 2, 1 LIMIT 1`, log.id, sqldb.Texts(named)).Into(&s.group, &s.next)
+	default:
+		tx.Queue(groupsOfTopic+`
+			SELECT (SELECT name FROM groups WHERE groups.id = reader.id),
+			       coalesce((SELECT `+readUpTo+` FROM offsets WHERE group_id = reader.id AND log_id = $2), 0)
+			FROM reader WHERE reader.id > 0 ORDER BY 2, 1 LIMIT 1`, log.topic, log.id).Into(&s.group, &s.next)
+	}
+	return &s
+}
+
+// counts reports whether a group with an offset on a topic holds back its records.
+func counts(consumed settings.Consumed, group string) bool {
+	named := consumed.Groups()
+	return consumed.Enable && (len(named) == 0 || slices.Contains(named, group))
+}
+
+// lockReaders queues the locks under which offsets on some topics may change.
+func lockReaders(tx *sqldb.Tx, topics map[meta.TopicID]bool) {
+	var needed [readerStripes]bool
+	for topic := range topics {
+		needed[readersLock(topic).ID] = true
+	}
+	for stripe := range meta.TopicID(readerStripes) {
+		if needed[stripe] {
+			tx.LockShared(readersLock(stripe))
+		}
+	}
+}
+
+// A log under consumed retention is woken like any other: no sooner than its
+// rest ends. So its row is locked about once in each rest, not at each commit.
+const (
+	wakeLogs = `UPDATE logs SET due_at = greatest(now_ms(), rest_until) WHERE id IN `
+	sleeping = `l.consumed AND NOT l.deleted AND l.start_offset < l.end_offset AND l.due_at - now_ms() > greatest(l.rest_until - now_ms(), 0)`
+)
+
+// wakeMoved wakes the logs on which a group is about to change its offset.
+// offsets has the columns log_id and next_offset.
+func wakeMoved(tx *sqldb.Tx, group meta.GroupID, offsets *sqldb.Table) {
+	tx.Queue(wakeLogs+`(
+		SELECT l.id FROM $2 AS v CROSS JOIN logs AS l
+		WHERE l.id == v.log_id AND `+sleeping+`
+		  AND v.next_offset <> coalesce((SELECT next_offset FROM offsets WHERE group_id = $1 AND log_id = v.log_id), -1)
+		ORDER BY l.id FOR UPDATE OF l)`, group, offsets)
+}
+
+// wakeTopics wakes the logs of topics on which a group may have ceased to count.
+func wakeTopics(tx *sqldb.Tx, topics map[meta.TopicID]bool) {
+	tx.Queue(wakeLogs+`(
+		SELECT l.id FROM $1 AS v CROSS JOIN logs AS l WHERE l.topic_id == v.item AND `+sleeping+`
+		ORDER BY l.id + 0 FOR UPDATE OF l)`, sqldb.Ints(slices.Collect(maps.Keys(topics))))
+}

@@ -1,0 +1,54 @@
+package metastore
+
+import "github.com/ebbstream/ebb/internal/settings"
+
+// limits are a log's retention settings.
+type limits struct {
+	ms, bytes int64 // each can be [settings.NoLimit]
+	consumed  settings.Consumed
+}
+
+func limitsOf(v settings.Values) limits { return limits{v.RetentionMs, v.RetentionBytes, v.Consumed} }
+
+// milestone is the little of an extent that retention looks at.
+type milestone struct {
+	firstOffset, lastOffset int64
+	endPosition, size       int64
+	appendedAt              int64
+}
+
+// expiresAt is when the extent's time is up.
+func (l limits) expiresAt(m milestone) int64 {
+	if l.ms == settings.NoLimit {
+		return never
+	}
+	return plus(m.appendedAt, l.ms)
+}
+
+// outgrownAt is the end position from which the log is big enough without the extent.
+func (l limits) outgrownAt(m milestone) int64 {
+	if l.bytes == settings.NoLimit {
+		return never
+	}
+	return plus(m.endPosition, l.bytes)
+}
+
+// rule says which extents a log no longer keeps. They are always a prefix of
+// the log, since append times and positions never decrease along it.
+type rule struct {
+	limits
+	now         int64
+	endPosition int64
+	// How far every group has read: the offset, and the position of its extent.
+	read, readPosition int64
+}
+
+func (r rule) byTime(m milestone) bool { return r.expiresAt(m) <= r.now }
+
+func (r rule) bySize(m milestone) bool { return r.outgrownAt(m) <= r.endPosition }
+
+func (r rule) byReading(m milestone) bool {
+	return m.lastOffset < r.read && plus(m.endPosition, r.consumed.KeepBytes) <= r.readPosition
+}
+
+func (r rule) drops(m milestone) bool { return r.byTime(m) || r.bySize(m) || r.byReading(m) }

@@ -1,0 +1,99 @@
+package metastore
+
+import (
+	"context"
+	"slices"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/sqldb"
+)
+
+// logsPerReport share a transaction, and the round trips of their searches.
+const logsPerReport = 100
+
+// Explain applies a topic's retention to some of its logs, and changes nothing. It
+// takes several transactions, and fails with [ErrUnknownTopic] if the topic goes.
+func (s *Retention) Explain(ctx context.Context, topic meta.Topic, ids []meta.LogID) ([]meta.Keeping, error) {
+	var all []meta.Keeping
+	for ids := range slices.Chunk(ids, logsPerReport) {
+		err := s.db.Do(ctx, sqldb.Read, func(tx *sqldb.Tx) error {
+			some, err := explainLogs(tx, ids, limitsOf(topic.Settings))
+			all = append(all, some...)
+			return err
+		})
+		if err != nil {
+			return nil, sqldb.Wrap(err, "explain "+topic.Name)
+		}
+	}
+	return all, nil
+}
+
+func explainLogs(tx *sqldb.Tx, ids []meta.LogID, l limits) ([]meta.Keeping, error) {
+	var now int64
+	logs := readLogs(tx, ids...)
+	readClock(tx, &now)
+	if err := tx.Send(); err != nil {
+		return nil, err
+	}
+	if len(logs) < len(ids) {
+		return nil, meta.ErrUnknownTopic
+	}
+	var (
+		starts   []point
+		searches []*search
+		readers  []*slowest
+	)
+	for _, id := range ids {
+		log := logs[id]
+		starts, searches = append(starts, point{id, log.start}), append(searches, newSearch(log, l, now))
+		readers = append(readers, readSlowest(tx, log, l.consumed))
+	}
+	oldest := probe(tx, starts...)
+	if err := runSearches(tx, searches...); err != nil {
+		return nil, err
+	}
+
+	keepings := make([]meta.Keeping, len(ids))
+	for i, s := range searches {
+		keepings[i] = meta.Keeping{Bounds: s.log.bounds(), Delayed: s.log.delayed, Keeper: meta.KeptByNothing, Now: now}
+		if m, ok := oldest[starts[i]]; ok {
+			s.explainOldest(&keepings[i], m, *readers[i])
+		}
+	}
+	return keepings, nil
+}
+
+// explainOldest fills in what follows from a log's search, oldest extent and slowest reader.
+func (s *search) explainOldest(k *meta.Keeping, oldest milestone, reader slowest) {
+	log, l := s.log, s.limits
+	k.Keeper, k.AppendedAt = meta.KeptForEver, oldest.appendedAt
+	if at := l.outgrownAt(oldest); at != never {
+		k.Keeper, k.Growth = meta.KeptBySize, max(at-log.endPosition, 0)
+	}
+	if at := l.expiresAt(oldest); at != never {
+		k.Keeper, k.ExpiresAt = meta.KeptByTime, at
+	}
+	if l.consumed.Enable {
+		k.Keeper, k.Group, k.GroupOffset = meta.KeptByGroup, reader.group, max(reader.next, 0)
+		if reader.next > oldest.lastOffset {
+			k.Keeper = meta.KeptByReadBytes
+		}
+	}
+
+	c := s.cut()
+	if c.offset <= log.start {
+		return
+	}
+	k.Keeper, k.OverdueRecords, k.OverdueBytes = meta.KeptOverdue, c.offset-log.start, c.position-log.startPosition
+	switch {
+	case s.byTime(oldest):
+		k.OverdueBy = "time"
+	case s.bySize(oldest):
+		k.OverdueBy = "size"
+	default:
+		k.OverdueBy = "consumed"
+	}
+	if log.dueAt != never {
+		k.TrimDueAt = log.dueAt
+	}
+}

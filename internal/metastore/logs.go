@@ -1,0 +1,113 @@
+package metastore
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/sqldb"
+)
+
+// Logs finds records in partitions, and moves a partition's start on request.
+type Logs struct{ *shared }
+
+// logRow is a row of logs that is not deleted.
+type logRow struct {
+	id                         meta.LogID
+	topic                      meta.TopicID
+	createdAt                  int64
+	start, end                 int64
+	startPosition, endPosition int64
+	appendedAt                 int64
+	dueAt, restUntil           int64
+	duePosition                int64
+	delayed                    int64
+}
+
+func (l *logRow) empty() bool { return l.start == l.end }
+
+func (l *logRow) bounds() meta.Bounds {
+	return meta.Bounds{Start: l.start, End: l.end, Bytes: l.endPosition - l.startPosition}
+}
+
+// resting reports whether nothing but its rest keeps the log from being due.
+func (l *logRow) resting() bool { return l.dueAt == l.restUntil }
+
+// wake makes the log due as soon as it has rested.
+func (l *logRow) wake(now int64) { l.dueAt = min(l.dueAt, max(now, l.restUntil)) }
+
+const selectLogs = `
+	SELECT id, topic_id, created_at, start_offset, end_offset, start_position, end_position,
+	       appended_at, due_at, rest_until, due_position, delayed
+	FROM logs WHERE id IN $1 AND NOT deleted`
+
+// readLogs queues a read of the logs that are not deleted.
+func readLogs(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
+	return scanLogs(tx.Queue(selectLogs, sqldb.Ints(ids)))
+}
+
+// lockLogs is readLogs with a lock on each. The rows are the latest; what else
+// depends on them must be read by a later statement.
+func lockLogs(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
+	return scanLogs(tx.Queue(selectLogs+` ORDER BY id FOR UPDATE`, sqldb.Ints(ids)))
+}
+
+// lockIdleLogs is lockLogs for housekeeping. It waits for the first log, so that
+// it always makes progress, and skips those of the rest that are locked, so that
+// it never keeps a producer from one log while it waits for another.
+func lockIdleLogs(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
+	lockLogs(tx, ids[:min(len(ids), 1)]...)
+	return scanLogs(tx.Queue(selectLogs+` FOR UPDATE SKIP LOCKED`, sqldb.Ints(ids)))
+}
+
+func scanLogs(statement *sqldb.Statement) map[meta.LogID]*logRow {
+	logs := make(map[meta.LogID]*logRow)
+	var l logRow
+	statement.Into(&l.id, &l.topic, &l.createdAt, &l.start, &l.end, &l.startPosition, &l.endPosition,
+		&l.appendedAt, &l.dueAt, &l.restUntil, &l.duePosition, &l.delayed).Each(func() { logs[l.id] = new(l) })
+	return logs
+}
+
+// Bounds reads the bounds of logs. A deleted log is left out.
+func (s *Logs) Bounds(ctx context.Context, ids []meta.LogID) (map[meta.LogID]meta.Bounds, error) {
+	var logs map[meta.LogID]*logRow
+	if err := s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) { logs = readLogs(tx, ids...) }); err != nil {
+		return nil, sqldb.Wrap(err, "read the bounds of logs")
+	}
+	bounds := make(map[meta.LogID]meta.Bounds, len(logs))
+	for id, log := range logs {
+		bounds[id] = log.bounds()
+	}
+	return bounds, nil
+}
+
+// DeleteRecords moves a log's start up to before, or to its end if before is
+// -1, and returns the start.
+func (s *Logs) DeleteRecords(ctx context.Context, id meta.LogID, before int64) (start int64, err error) {
+	err = s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
+		logs := lockLogs(tx, id)
+		var position int64
+		tx.Queue(`
+			SELECT end_position - size FROM extents WHERE log_id = $1 AND last_offset >= $2
+			ORDER BY last_offset LIMIT 1`, id, before).Into(&position)
+		if err := tx.Send(); err != nil {
+			return err
+		}
+
+		log := logs[id]
+		switch {
+		case log == nil:
+			return meta.ErrUnknownLog
+		case before < -1 || before > log.end:
+			return fmt.Errorf("%w: got %d, and the partition ends at %d", meta.ErrOffsetOutOfRange, before, log.end)
+		case before == -1 || before == log.end:
+			before, position = log.end, log.endPosition
+		}
+		if start = max(before, log.start); start > log.start {
+			tx.Queue(`INSERT INTO purges (log_id, from_offset, to_offset) VALUES ($1, $2, $3)`, id, log.start, start)
+			tx.Queue(`UPDATE logs SET start_offset = $2, start_position = $3 WHERE id = $1`, id, start, position)
+		}
+		return nil
+	})
+	return start, err
+}

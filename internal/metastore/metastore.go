@@ -1,0 +1,123 @@
+// Package metastore is the SQL store of a cluster's index: its topics and policies, the
+// extents of each log, the life cycle of each object, and consumer groups. It runs on
+// PostgreSQL and on SQLite with the same rules and statements.
+//
+// It has a type for each subject, and [Store] holds one of each. They are in one package
+// because their transactions share the rows of logs. Whatever does not, such as users,
+// job pauses, membership and reports, has its SQL in a package of its own. The data
+// types are in [meta].
+//
+// A method is one transaction unless it says otherwise, and none calls the object
+// store. Times come from the database's clock.
+//
+// # Lock order
+//
+// A transaction takes its locks in this order, and within a table in key order:
+//
+//	try-locks (trim, purge, delivery, sweep), the catalog lock, cluster, rescans,
+//	topics, groups, a topic's readers lock, logs, offsets, a reserved object,
+//	dedupe ids, producers, delayed records, other objects, totals
+//
+// The lock of the users and that of the membership are never held with these, but
+// for a failover, which takes the users' after the cluster's.
+//
+// Whatever changes a log's extents above its start, its producers or its delayed
+// records holds the log's row. What lies below the start, and all of a deleted
+// log, belongs to the one purger.
+package metastore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/schema"
+	"github.com/ebbstream/ebb/internal/sqldb"
+)
+
+// never is a time, an offset or a position that is not reached.
+const never int64 = math.MaxInt64
+
+// catalogLock is held exclusively to change topics or policies, and shared to act on
+// a policy: once a change is acknowledged, nobody acts on what it replaced.
+var catalogLock = sqldb.Lock{Class: schema.CatalogLocks}
+
+// Config describes a [Store].
+type Config struct {
+	// DSN is a postgres:// URL or the path of a SQLite file.
+	DSN string
+	// ProducerExpiry is how long an idle producer's state is kept: 24 h.
+	ProducerExpiry time.Duration
+	// CleanerGrace is how long an object outlives its last reference: 1 min.
+	CleanerGrace time.Duration
+	// OffsetsExpiry is how long an empty group's offsets are kept: 7 days.
+	OffsetsExpiry time.Duration
+	// Registerer receives the metrics of the transactions: none does.
+	Registerer prometheus.Registerer
+}
+
+// Store is an open control plane. Its parts are safe for concurrent use. Whoever opens
+// it hands each user the part that it needs.
+type Store struct {
+	Cluster   *Cluster
+	Topics    *Topics
+	Logs      *Logs
+	Objects   *Objects
+	Groups    *Groups
+	Retention *Retention
+	Delayed   *Delayed
+	Expiry    *Expiry
+
+	// DB is for the packages that have their own SQL.
+	DB *sqldb.DB
+}
+
+// shared is what the parts of a store have in common.
+type shared struct {
+	db        *sqldb.DB
+	config    Config
+	clusterID meta.ClusterID
+
+	epoch        atomic.Int32  // see [Cluster.LeaderEpoch]
+	epochChanged chan struct{} // tells the [Follower] that the database has another
+
+	localNow func() time.Time // this broker's clock
+	// testHook is called, by name, at the points inside a transaction where a test
+	// runs a concurrent one.
+	testHook func(point string)
+}
+
+// Open connects to the database, and creates or migrates its schema.
+func Open(ctx context.Context, config Config) (*Store, error) {
+	config.ProducerExpiry = cmp.Or(config.ProducerExpiry, 24*time.Hour)
+	config.CleanerGrace = cmp.Or(config.CleanerGrace, time.Minute)
+	config.OffsetsExpiry = cmp.Or(config.OffsetsExpiry, 7*24*time.Hour)
+	db, err := sqldb.Open(ctx, config.DSN)
+	if err != nil {
+		return nil, fmt.Errorf("open the control plane: %w", err)
+	}
+	if err := db.Measure(config.Registerer); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	s := &shared{db: db, config: config, epochChanged: make(chan struct{}, 1), localNow: time.Now, testHook: func(string) {}}
+	if err = schema.Migrate(ctx, db); err == nil {
+		err = s.initCluster(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("set up the control plane: %w", err), db.Close())
+	}
+	return &Store{
+		Cluster: &Cluster{s}, Topics: &Topics{s}, Logs: &Logs{s}, Objects: &Objects{s},
+		Groups: &Groups{s}, Retention: &Retention{s}, Delayed: &Delayed{s}, Expiry: &Expiry{s}, DB: db,
+	}, nil
+}
+
+// Close closes the connections.
+func (s *Store) Close() error { return s.DB.Close() }

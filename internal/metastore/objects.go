@@ -1,0 +1,168 @@
+package metastore
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/ebbstream/ebb/internal/jobreport"
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/sqldb"
+	"github.com/ebbstream/ebb/jobs/cleaner"
+)
+
+// Objects takes objects through their life cycle, from the writer's reservation to the
+// cleaner's confirmation.
+//
+// An object's row is in one of four states, and only the first can be committed:
+//
+//	reserved   an upload may be under way; an orphan once delete_after passes
+//	committed  extents refer to it, or did
+//	condemned  claimed by a cleaner, and leased to it until delete_after
+//	requeued   its upload may have landed after its delete, so it needs another
+type Objects struct{ *shared }
+
+func (s *shared) object(id meta.ObjectID, nonce int64) meta.Object {
+	return meta.Object{ID: id, Key: s.clusterID.KeyOf(meta.ObjectName{ID: id, Nonce: nonce})}
+}
+
+// parseKey is the inverse of object.
+func (s *Objects) parseKey(key string) (id meta.ObjectID, nonce int64, err error) {
+	name, ours := s.clusterID.NameOf(key)
+	if !ours {
+		return 0, 0, fmt.Errorf("%q is not a key of this cluster", key)
+	}
+	return name.ID, name.Nonce, nil
+}
+
+// Reserve makes the row of an object that is about to be uploaded. Unless it is
+// committed within ttl, the cleaner deletes it.
+func (s *Objects) Reserve(ctx context.Context, ttl time.Duration) (meta.Object, error) {
+	var id meta.ObjectID
+	nonce := rand.Int64()
+	err := s.db.Once(ctx, sqldb.Urgent, func(tx *sqldb.Tx) {
+		tx.Queue(`INSERT INTO objects (nonce, state, delete_after) VALUES ($1, 'reserved', now_ms() + $2) RETURNING id`,
+			nonce, ttl.Milliseconds()).Into(&id)
+	})
+	if err != nil {
+		return meta.Object{}, sqldb.Wrap(err, "reserve an object")
+	}
+	return s.object(id, nonce), nil
+}
+
+// requeue has an object deleted whose reservation ran out under its writer. A
+// cleaner that holds it now can no longer confirm it, and the next one comes
+// when that lease is over.
+func requeue(tx *sqldb.Tx, id meta.ObjectID, nonce int64) {
+	tx.Queue(`
+		INSERT INTO objects (id, nonce, state, delete_after) VALUES ($1, $2, 'requeued', now_ms())
+		ON CONFLICT (id) DO UPDATE SET state = 'requeued' WHERE objects.state = 'condemned'`, id, nonce)
+}
+
+// Abandon has an object that was not committed deleted no sooner than after, even
+// if it has been deleted before: its upload may land until then. It does nothing
+// to an object that was committed after all, and may be repeated.
+func (s *Objects) Abandon(ctx context.Context, object meta.Object, after time.Duration) error {
+	id, nonce, err := s.parseKey(object.Key)
+	if err != nil {
+		return err
+	}
+	err = s.db.Once(ctx, sqldb.Write, func(tx *sqldb.Tx) {
+		requeue(tx, id, nonce) // which locks the row, whatever its state
+		tx.Queue(`
+			UPDATE objects SET delete_after = greatest(delete_after, now_ms() + $3)
+			WHERE id = $1 AND nonce = $2 AND state <> 'committed'`, id, nonce, after.Milliseconds())
+	})
+	return sqldb.Wrap(err, "abandon an object")
+}
+
+// Claim implements [cleaner.Queue].
+func (s *Objects) Claim(ctx context.Context, limit int, lease time.Duration) (cleaner.Claim, error) {
+	var claim cleaner.Claim
+	err := s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
+		var (
+			ids              []meta.ObjectID
+			id               meta.ObjectID
+			nonce, size, due int64
+			now              int64
+		)
+		readClock(tx, &now)
+		tx.Queue(`
+			SELECT id, nonce, size, delete_after FROM objects WHERE delete_after <= now_ms()
+			ORDER BY delete_after LIMIT $1 FOR UPDATE SKIP LOCKED`, limit+1).
+			Into(&id, &nonce, &size, &due).
+			Each(func() {
+				if claim.More = len(ids) == limit; claim.More {
+					return
+				}
+				ids = append(ids, id)
+				claim.Objects = append(claim.Objects, cleaner.Object{Key: s.object(id, nonce).Key, Orphan: size == 0})
+				claim.Lag = max(claim.Lag, meta.Elapsed(due, now))
+			})
+		if err := tx.Send(); err != nil {
+			return err
+		}
+		tx.Queue(`UPDATE objects SET state = 'condemned', delete_after = now_ms() + $2 WHERE id IN $1`,
+			sqldb.Ints(ids), lease.Milliseconds())
+		return s.checkClock(now)
+	})
+	if err != nil {
+		return cleaner.Claim{}, err
+	}
+	return claim, nil
+}
+
+// lockCondemned selects the rows of $1 that a cleaner still holds. A row that
+// is locked is being claimed or requeued, so it comes round again.
+const lockCondemned = `(
+	SELECT o.id FROM $1 AS v CROSS JOIN objects AS o
+	WHERE o.id == v.id AND o.nonce = v.nonce AND o.state = 'condemned' FOR UPDATE OF o SKIP LOCKED)`
+
+// Confirm implements [cleaner.Queue]. It reports what is gone to the cycle's tally, as
+// the cleaner does not know the sizes.
+func (s *Objects) Confirm(ctx context.Context, keys []string) error {
+	rows, err := s.keyTable(keys)
+	if err != nil {
+		return err
+	}
+	var committed, bytes int64
+	err = s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
+		var size int64 // 0 for an orphan, which the totals leave out
+		tx.Queue(`DELETE FROM objects WHERE id IN `+lockCondemned+` RETURNING size`, rows).Into(&size).Each(func() {
+			if size > 0 {
+				committed, bytes = committed+1, bytes+size
+			}
+		})
+		err := tx.Send()
+		addTotals(tx, meta.Totals{Objects: -committed, StoredBytes: -bytes, DeadBytes: -bytes})
+		return err
+	})
+	if err == nil {
+		jobreport.FromContext(ctx).Deleted(int64(len(keys)), bytes)
+	}
+	return err
+}
+
+// Release implements [cleaner.Queue].
+func (s *Objects) Release(ctx context.Context, keys []string) error {
+	rows, err := s.keyTable(keys)
+	if err != nil {
+		return err
+	}
+	return s.db.Once(ctx, sqldb.Write, func(tx *sqldb.Tx) {
+		tx.Queue(`UPDATE objects SET delete_after = now_ms() WHERE id IN `+lockCondemned, rows)
+	})
+}
+
+func (s *Objects) keyTable(keys []string) (*sqldb.Table, error) {
+	rows := sqldb.NewTable("id, nonce")
+	for _, key := range keys {
+		id, nonce, err := s.parseKey(key)
+		if err != nil {
+			return nil, err
+		}
+		rows.Add(id, nonce)
+	}
+	return rows, nil
+}

@@ -1,0 +1,133 @@
+package metastore
+
+import (
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/sqldb"
+	"github.com/ebbstream/ebb/internal/testenv"
+	"github.com/ebbstream/ebb/jobs/sweeper"
+)
+
+// Vacuum leaves a drained table with its pages and a row count of zero, and the
+// planner goes on believing that after the table has filled again.
+func TestNoTableIsReadWholeAfterItWasVacuumedEmpty(t *testing.T) {
+	t.Parallel()
+	const rows = 5000
+	dsn := testenv.Postgres(t)
+	observer, err := pgx.Connect(t.Context(), dsn)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer observer.Close(t.Context())
+
+	r := openRig(t, dsn)
+	fill := func(name string) meta.Topic {
+		topic := r.topic(name, rows)
+		r.fill(rows, topic.Logs[0])
+		r.exec(`INSERT INTO producers (log_id, producer_id, epoch, expires_at, batches) SELECT item, 1, 0, now_ms() + 1000000000, $2 FROM $1 AS v`,
+			sqldb.Ints(topic.Logs), packBatches([]*sentBatch{{records: 1}}))
+		return topic
+	}
+	r.ok(r.Topics.Delete(t.Context(), fill("drained").ID))
+	r.collect()
+	_, err = observer.Exec(t.Context(), "VACUUM ANALYZE")
+	r.ok(err)
+	topic := fill("refilled")
+	r.set(meta.Policy{Topic: topic.ID}, "retention.bytes", "4900000")
+	before := r.closeAndCountReads(observer)
+
+	r = openRig(t, dsn)
+	var batches []meta.Batch
+	for _, log := range topic.Logs[1:21] {
+		batches = append(batches, meta.Batch{Log: log, Size: 100, Records: 1, ProducerID: 1, BaseSequence: 1})
+	}
+	r.write(batches...)
+	r.advance(2 * time.Minute)
+	_, err = r.Retention.Trim(t.Context(), []meta.LogID{topic.Logs[0]}, 0)
+	r.ok(err)
+	if keys := r.collect(); len(keys) != 100 {
+		t.Fatalf("collected %d objects, want 100", len(keys))
+	}
+	for table, reads := range r.closeAndCountReads(observer) {
+		if reads -= before[table]; reads >= rows/2 {
+			t.Errorf("%d rows of %s were read", reads, table)
+		}
+	}
+}
+
+// closeAndCountReads tells how many rows of each table have been read so far. A
+// server process reports that as it ends.
+func (r *rig) closeAndCountReads(observer *pgx.Conn) map[string]int {
+	r.t.Helper()
+	r.ok(r.Close())
+	testenv.Eventually(r.t, "the connections to end", func() bool {
+		var others int
+		r.ok(observer.QueryRow(r.t.Context(), `
+			SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()`).Scan(&others))
+		return others == 0
+	})
+	var (
+		counts = make(map[string]int)
+		table  string
+		reads  int
+	)
+	result, _ := observer.Query(r.t.Context(), `SELECT relname, seq_tup_read + coalesce(idx_tup_fetch, 0) FROM pg_stat_user_tables`)
+	_, err := pgx.ForEachRow(result, []any{&table, &reads}, func() error {
+		counts[table] = reads
+		return nil
+	})
+	r.ok(err)
+	return counts
+}
+
+func TestOnSQLiteNoJobOrCommitReadsWhatIsNotDue(t *testing.T) {
+	t.Parallel()
+	const rows = 5000
+	r := openRig(t, filepath.Join(t.TempDir(), "ebb.db"))
+	logs := r.topic("t", 2).Logs
+	r.write(plain(logs[1], 1))
+	id := rows
+	steps := map[string]func(){
+		"retention": func() { r.trimDue(); r.purgeAll() },
+		"cleaner":   func() { r.claim() },
+		"delivery":  func() { r.deliverAll() },
+		"sweeper": func() {
+			for _, table := range r.Expiry.SweptTables() {
+				r.expectSweep(table, 100, sweeper.Swept{})
+			}
+		},
+		"commit": func() { id++; r.write(identified(logs[1], id)) },
+	}
+	pagesOf := func(step func()) (pages int) {
+		for range 5 { // at first it may find work, or a connection that has yet to read the schema
+			_, err := r.db.TakePageCount()
+			r.ok(err)
+			step()
+			pages, err = r.db.TakePageCount()
+			r.ok(err)
+		}
+		return pages
+	}
+	before := make(map[string]int)
+	for name, step := range steps {
+		before[name] = pagesOf(step)
+	}
+
+	serials := upTo(rows)
+	r.fill(rows, logs[0])
+	r.write(identified(logs[1], serials...), delayed(logs[1], slices.Repeat([]int64{3600}, rows)...))
+	r.exec(`INSERT INTO producers (log_id, producer_id, epoch, expires_at, batches) SELECT $2, item, 0, now_ms() + 3600000, '' FROM $1 AS v`,
+		sqldb.Ints(serials), logs[1])
+	for name, step := range steps {
+		// Each tree has grown by a level, which at most doubles the way to a row.
+		if pages := pagesOf(step); pages > 2*before[name] {
+			t.Errorf("%s read %d pages, and %d while the tables were empty", name, pages, before[name])
+		}
+	}
+}

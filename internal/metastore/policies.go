@@ -1,0 +1,144 @@
+package metastore
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/settings"
+	"github.com/ebbstream/ebb/internal/sqldb"
+)
+
+// maxPrefixes bounds the prefixes that have a policy.
+const maxPrefixes = 10_000
+
+// Configure edits a policy. Once it returns, no trim acts on the old values.
+// Its cost does not depend on the number of logs: retention makes them due.
+func (s *Topics) Configure(ctx context.Context, policy meta.Policy, update meta.Update) error {
+	return s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
+		if policy.Topic == 0 {
+			tx.Lock(catalogLock)
+		} else if _, err := lockTopic(tx, policy.Topic); err != nil {
+			return err
+		}
+		stored, name := policySet{}, policy.Prefix
+		stored.read(tx.Queue(selectPolicies+` WHERE topic_id = $1 AND prefix = $2`, policy.Topic, policy.Prefix))
+		if slices.ContainsFunc(update.Changes, settings.Change.EditsList) {
+			stored.read(tx.Queue(selectPolicies + ` WHERE topic_id = 0`))
+			tx.Queue(`SELECT name FROM topics WHERE id = $1`, policy.Topic).Into(&name)
+		}
+		if err := tx.Send(); err != nil {
+			return err
+		}
+
+		update.Changes = stored.layers(policy.Topic, name).StartFromInherited(update.Changes)
+		next, err := update.Apply(policy, stored[policy])
+		if err != nil || maps.Equal(next, stored[policy]) {
+			return err
+		}
+		if policy.Prefix != "" && stored[policy] == nil {
+			if err := checkRoomForPrefix(tx); err != nil {
+				return err
+			}
+		}
+		if update.DryRun {
+			return nil
+		}
+		catalogChanged(tx, 0)
+		writePolicy(tx, policy, next)
+		queueRescan(tx, policy)
+		return nil
+	})
+}
+
+func checkRoomForPrefix(tx *sqldb.Tx) error {
+	var prefixes int
+	tx.Queue(`SELECT count(DISTINCT prefix) FROM policies WHERE topic_id = 0 AND prefix <> ''`).Into(&prefixes)
+	if err := tx.Send(); err != nil || prefixes < maxPrefixes {
+		return err
+	}
+	return fmt.Errorf("%w: the cluster has policies for %d prefixes, which is the limit", settings.ErrInvalid, prefixes)
+}
+
+// ClusterLayers reads the cluster's policy.
+func (s *Topics) ClusterLayers(ctx context.Context) (settings.Layers, error) {
+	return s.PrefixLayers(ctx, "")
+}
+
+// PrefixLayers reads the policies that every topic with a prefix inherits.
+func (s *Topics) PrefixLayers(ctx context.Context, prefix string) (settings.Layers, error) {
+	policies := policySet{}
+	err := s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
+		policies.read(tx.Queue(selectPolicies+` WHERE topic_id = 0 AND prefix = substr($1, 1, length(prefix))`, prefix))
+	})
+	return policies.layers(0, prefix), sqldb.Wrap(err, "read the inherited settings")
+}
+
+// Prefixes lists the policies of all prefixes, by prefix.
+func (s *Topics) Prefixes(ctx context.Context) ([]settings.PrefixLayer, error) {
+	var policies policySet
+	if err := s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) { policies = readPolicies(tx, nil) }); err != nil {
+		return nil, sqldb.Wrap(err, "list the prefixes")
+	}
+	var layers []settings.PrefixLayer
+	for policy, values := range policies {
+		if policy.Prefix != "" {
+			layers = append(layers, settings.PrefixLayer{Prefix: policy.Prefix, Values: values})
+		}
+	}
+	slices.SortFunc(layers, func(a, b settings.PrefixLayer) int { return strings.Compare(a.Prefix, b.Prefix) })
+	return layers, nil
+}
+
+func writePolicy(tx *sqldb.Tx, policy meta.Policy, values map[string]string) {
+	rows := sqldb.NewTable("topic_id, prefix text, name text, value text")
+	for name, value := range values {
+		rows.Add(policy.Topic, policy.Prefix, name, value)
+	}
+	tx.Queue(`DELETE FROM policies WHERE topic_id = $1 AND prefix = $2`, policy.Topic, policy.Prefix)
+	tx.Queue(`INSERT INTO policies (topic_id, prefix, name, value) SELECT * FROM $1 AS v`, rows)
+}
+
+// policySet holds the values of some policies.
+type policySet map[meta.Policy]map[string]string
+
+const selectPolicies = `SELECT topic_id, prefix, name, value FROM policies`
+
+// readPolicies queues a read of the policies of the cluster, of all prefixes
+// and of the given topics.
+func readPolicies(tx *sqldb.Tx, topics []meta.TopicID) policySet {
+	set := policySet{}
+	set.read(tx.Queue(selectPolicies+` WHERE topic_id IN $1`, sqldb.Ints(append([]meta.TopicID{0}, topics...))))
+	return set
+}
+
+// read adds the rows of a selectPolicies statement once it is sent.
+func (set policySet) read(statement *sqldb.Statement) {
+	var (
+		policy      meta.Policy
+		name, value string
+	)
+	statement.Into(&policy.Topic, &policy.Prefix, &name, &value).Each(func() {
+		if set[policy] == nil {
+			set[policy] = make(map[string]string)
+		}
+		set[policy][name] = value
+	})
+}
+
+// layers picks the policies that bear on a topic.
+func (set policySet) layers(id meta.TopicID, name string) settings.Layers {
+	layers := settings.Layers{Cluster: set[meta.Policy{}]}
+	if id != 0 {
+		layers.Topic = set[meta.Policy{Topic: id}]
+	}
+	for length := len(name); length > 0; length-- {
+		if values, ok := set[meta.Policy{Prefix: name[:length]}]; ok {
+			layers.Prefixes = append(layers.Prefixes, settings.PrefixLayer{Prefix: name[:length], Values: values})
+		}
+	}
+	return layers
+}

@@ -1,0 +1,239 @@
+package metastore
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/schema"
+	"github.com/ebbstream/ebb/internal/sqldb"
+	"github.com/ebbstream/ebb/jobs/retention"
+)
+
+// rangesPerPurge is how many ranges share a chunk. Partitions share objects, so
+// a chunk that takes a little of many ranges updates fewer objects.
+const rangesPerPurge = 250
+
+// sqlitePurgeRows bounds a chunk where it holds the one write connection.
+const sqlitePurgeRows = 2000
+
+// Purge implements [retention.Store]. It is the only code that lowers refs, and
+// it takes no lock on a live log.
+func (s *Retention) Purge(ctx context.Context, limit int) (retention.Purged, error) {
+	if !s.db.Postgres() {
+		limit = min(limit, sqlitePurgeRows)
+	}
+	p := purge{limit: limit, released: refCounts{}}
+	err := s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
+		// A crash that undoes a purge puts its rows back in the queue. No object can
+		// be gone by then: the cleaner's claim is durable, and with it all before it.
+		tx.SkipSync()
+		if work, err := p.claim(tx); err != nil || !work {
+			return err
+		}
+		p.dropExtents(tx, s.db.Postgres())
+		deletes := slices.Concat(p.dropRemains(tx), p.takeReleases(tx))
+		if err := tx.Send(); err != nil {
+			return err
+		}
+		s.testHook("purge deleted")
+		for _, statement := range deletes {
+			p.result.Rows += statement.Rows()
+		}
+
+		p.advance(tx)
+		p.lowerRefs(tx, s.config.CleanerGrace.Milliseconds())
+		tx.Queue(`SELECT EXISTS (SELECT 1 FROM purges) OR EXISTS (SELECT 1 FROM releases)`).Into(&p.result.More)
+		err := tx.Send()
+		addTotals(tx, p.totals)
+		return err
+	})
+	if err != nil {
+		return retention.Purged{}, err
+	}
+	return p.result, nil
+}
+
+// purge is the state of one call to Purge.
+type purge struct {
+	limit       int
+	ranges      []purgeRange
+	hasReleases bool
+
+	released refCounts
+	totals   meta.Totals
+	result   retention.Purged
+}
+
+// purgeRange is a row of purges, with the end of its share of a chunk.
+type purgeRange struct {
+	id            int64
+	log           meta.LogID
+	from, cut, to int64
+}
+
+// overlaps holds for a deleted log's range and those that it had before. They can't
+// share a chunk, or an extent would give up its reference twice.
+func (r purgeRange) overlaps(other purgeRange) bool {
+	return r.log == other.log && r.from < other.to && other.from < r.to
+}
+
+// claim makes this transaction the purger, and shares the limit out among the
+// oldest ranges. There is no work for it if there is a purger already.
+func (p *purge) claim(tx *sqldb.Tx) (work bool, err error) {
+	var (
+		claimed bool
+		ids     []int64
+		r       purgeRange
+	)
+	tx.TryLock(sqldb.Lock{Class: schema.PurgeLocks}, &claimed)
+	tx.Queue(`SELECT id FROM purges ORDER BY id LIMIT $1`, min(rangesPerPurge, p.limit)).
+		Into(&r.id).Each(func() { ids = append(ids, r.id) })
+	tx.Queue(`SELECT EXISTS (SELECT 1 FROM releases)`).Into(&p.hasReleases)
+	if err := tx.Send(); err != nil || !claimed {
+		return false, err
+	}
+
+	tx.Queue(`
+		SELECT id, log_id, from_offset, to_offset, coalesce((
+			SELECT e.last_offset FROM extents AS e
+			WHERE e.log_id = p.log_id AND e.last_offset >= p.from_offset AND e.last_offset < p.to_offset
+			ORDER BY e.last_offset LIMIT 1 OFFSET $2), to_offset)
+		FROM purges AS p WHERE id IN $1 ORDER BY id`, sqldb.Ints(ids), p.limit/max(len(ids), 1)).
+		Into(&r.id, &r.log, &r.from, &r.to, &r.cut).Each(func() {
+		if !slices.ContainsFunc(p.ranges, r.overlaps) {
+			p.ranges = append(p.ranges, r)
+		}
+	})
+	return len(ids) > 0 || p.hasReleases, tx.Send()
+}
+
+// dropExtents sums the chunk up by object, which costs far less than to have the
+// delete return each row.
+func (p *purge) dropExtents(tx *sqldb.Tx, postgres bool) {
+	const (
+		chunk = `
+			FROM $1 AS v CROSS JOIN extents AS e
+			WHERE e.log_id == v.log_id AND e.last_offset >= v.from_offset AND e.last_offset < v.cut`
+		sums = `SELECT object_id, count(*), sum(size)`
+	)
+	ranges := sqldb.NewTable("log_id, from_offset, cut")
+	for _, r := range p.ranges {
+		ranges.Add(r.log, r.from, r.cut)
+	}
+	var (
+		object meta.ObjectID
+		refs   int
+		bytes  int64
+	)
+	var summed *sqldb.Statement
+	if postgres { // it can find the rows once for both
+		summed = tx.Queue(`
+			WITH chunk AS MATERIALIZED (SELECT e.ctid AS place, object_id, size`+chunk+`),
+			     dropped AS (DELETE FROM extents WHERE ctid IN (SELECT place FROM chunk))
+			`+sums+` FROM chunk GROUP BY object_id`, ranges)
+	} else { // only the purger changes these rows, so the two see the same
+		summed = tx.Queue(sums+chunk+` GROUP BY object_id`, ranges)
+		tx.Queue(`DELETE FROM extents WHERE (log_id, last_offset) IN (SELECT e.log_id, e.last_offset`+chunk+`)`, ranges)
+	}
+	summed.Into(&object, &refs, &bytes).Each(func() {
+		p.release(object, refs, bytes)
+		p.result.Rows += refs
+	})
+}
+
+// release gives up references to an object, and the live bytes that they stood for.
+func (p *purge) release(object meta.ObjectID, refs int, bytes int64) {
+	p.released[object] += refs
+	p.totals.LiveBytes -= bytes
+}
+
+// emptied lists the deleted logs whose last extents are in this chunk.
+func (p *purge) emptied() *sqldb.Table {
+	var logs []meta.LogID
+	for _, r := range p.ranges {
+		if r.cut == never {
+			logs = append(logs, r.log)
+		}
+	}
+	return sqldb.Ints(logs)
+}
+
+// dropRemains deletes what else the emptied logs and their topics have left.
+func (p *purge) dropRemains(tx *sqldb.Tx) []*sqldb.Statement {
+	const ofTheirTopics = `topic_id IN (SELECT topic_id FROM logs WHERE id IN $1)`
+	var (
+		logs   = p.emptied()
+		object meta.ObjectID
+		size   int64
+	)
+	return []*sqldb.Statement{
+		tx.Queue(`
+			DELETE FROM offsets WHERE row_key(group_id, log_id) IN (
+				SELECT row_key(group_id, log_id) FROM offsets WHERE `+ofTheirTopics+` LIMIT $2 FOR UPDATE SKIP LOCKED)`, logs, p.limit),
+		tx.Queue(`
+			DELETE FROM producers WHERE row_key(log_id, producer_id) IN (
+				SELECT row_key(log_id, producer_id) FROM producers WHERE log_id IN $1 LIMIT $2 FOR UPDATE SKIP LOCKED)`, logs, p.limit),
+		tx.Queue(`
+			DELETE FROM delayed WHERE id IN (SELECT id FROM delayed WHERE `+ofTheirTopics+` LIMIT $2)
+			RETURNING object_id, size`, logs, p.limit).
+			Into(&object, &size).Each(func() {
+			p.release(object, 1, size)
+			p.totals.Delayed--
+		}),
+	}
+}
+
+func (p *purge) takeReleases(tx *sqldb.Tx) []*sqldb.Statement {
+	if !p.hasReleases {
+		return nil
+	}
+	var (
+		object meta.ObjectID
+		refs   int
+	)
+	return []*sqldb.Statement{
+		tx.Queue(`DELETE FROM releases WHERE id IN (SELECT id FROM releases ORDER BY id LIMIT $1) RETURNING object_id, refs`, p.limit).
+			Into(&object, &refs).Each(func() { p.release(object, refs, 0) }),
+	}
+}
+
+// advance records how far each range has come. A deleted log's row goes last,
+// once nothing else of it is left, and its range goes with it.
+func (p *purge) advance(tx *sqldb.Tx) {
+	var finished []int64
+	progress := sqldb.NewTable("id, cut")
+	for _, r := range p.ranges {
+		if r.cut < r.to {
+			progress.Add(r.id, r.cut)
+		} else {
+			finished = append(finished, r.id)
+		}
+	}
+	tx.Queue(`UPDATE purges SET from_offset = v.cut FROM $1 AS v WHERE purges.id == v.id`, progress)
+	tx.Queue(`
+		DELETE FROM logs WHERE id IN (
+			SELECT id FROM logs AS l WHERE id IN $1 AND coalesce(
+				(SELECT 1 FROM producers WHERE log_id = l.id LIMIT 1),
+				(SELECT 1 FROM offsets WHERE topic_id = l.topic_id LIMIT 1),
+				(SELECT 1 FROM delayed WHERE topic_id = l.topic_id LIMIT 1)) IS NULL
+			FOR UPDATE SKIP LOCKED)`, p.emptied())
+	tx.Queue(`
+		DELETE FROM purges WHERE id IN $1 AND (to_offset < $2 OR NOT EXISTS (SELECT 1 FROM logs WHERE logs.id == log_id))`,
+		sqldb.Ints(finished), never)
+}
+
+// lowerRefs takes the released references off their objects, and queues those
+// that are left with none for the cleaner, after grace ms.
+func (p *purge) lowerRefs(tx *sqldb.Tx, grace int64) {
+	rows := sqldb.NewTable("id, released")
+	for _, id := range slices.Sorted(maps.Keys(p.released)) {
+		rows.Add(id, p.released[id])
+	}
+	var dead int64
+	tx.Queue(`
+		UPDATE objects SET refs = refs - v.released, delete_after = CASE WHEN refs = v.released THEN now_ms() + $2 END
+		FROM $1 AS v WHERE objects.id == v.id RETURNING CASE WHEN refs = 0 THEN size ELSE 0 END`, rows, grace).
+		Into(&dead).Each(func() { p.totals.DeadBytes += dead })
+}

@@ -1,0 +1,160 @@
+package metastore
+
+import (
+	"slices"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/sqldb"
+	"github.com/ebbstream/ebb/jobs/retention"
+)
+
+// probesPerRound trades rows for round trips. The searches of a round share it,
+// and each gets at least one: alone, a million extents take six rounds.
+const probesPerRound = 16
+
+// A search looks, without a lock, for the last extent of a log that a rule drops.
+type search struct {
+	log *logRow
+	rule
+	low, high int64      // the offsets that are still to be judged
+	boundary  *milestone // always an extent that the search saw; nil if none goes
+}
+
+func newSearch(log *logRow, l limits, now int64) *search {
+	return &search{log: log, rule: rule{limits: l, now: now, endPosition: log.endPosition}, low: log.start, high: log.end - 1}
+}
+
+// runSearches takes searches to their ends side by side, so that many cost as
+// few round trips as one.
+func runSearches(tx *sqldb.Tx, searches ...*search) error {
+	if err := findRead(tx, searches); err != nil {
+		return err
+	}
+	open := slices.Clone(searches)
+	for round := 0; ; round++ {
+		if open = slices.DeleteFunc(open, func(s *search) bool { return s.low > s.high }); len(open) == 0 {
+			return nil
+		}
+		asked := make([][]point, len(open))
+		for i, s := range open {
+			if round == 0 { // most often nothing goes, or all
+				asked[i] = []point{{s.log.id, s.low}, {s.log.id, s.high}}
+			} else {
+				asked[i] = s.spread(max(probesPerRound/len(open), 1))
+			}
+		}
+		found := probe(tx, slices.Concat(asked...)...)
+		if err := tx.Send(); err != nil {
+			return err
+		}
+		for i, s := range open {
+			s.narrow(asked[i], found)
+		}
+	}
+}
+
+// findRead tells each rule how far the slowest group has read.
+func findRead(tx *sqldb.Tx, searches []*search) error {
+	readers := make([]*slowest, len(searches))
+	for i, s := range searches {
+		readers[i] = readSlowest(tx, s.log, s.consumed)
+	}
+	if err := tx.Send(); err != nil {
+		return err
+	}
+	var within []point
+	for i, s := range searches {
+		s.read, s.readPosition = min(readers[i].next, s.log.end), s.log.endPosition
+		if s.log.start < s.read && s.read < s.log.end {
+			within = append(within, point{s.log.id, s.read})
+		}
+	}
+	found := probe(tx, within...)
+	err := tx.Send()
+	for _, s := range searches {
+		if at := (point{s.log.id, s.read}); slices.Contains(within, at) {
+			s.readPosition = found[at].endPosition - found[at].size
+		}
+	}
+	return err
+}
+
+// spread picks up to n points that cut the open offsets into even parts.
+func (s *search) spread(n int) []point {
+	points := make([]point, 0, n)
+	step := max((s.high-s.low+1)/int64(n+1), 1)
+	for offset := s.low + step - 1; offset <= s.high && len(points) < n; offset += step {
+		points = append(points, point{s.log.id, offset})
+	}
+	return points
+}
+
+// narrow judges the extents that were found at some rising points.
+func (s *search) narrow(points []point, found map[point]milestone) {
+	for _, at := range points {
+		m, ok := found[at]
+		if !ok {
+			s.high = at.offset - 1
+			return
+		}
+		if !s.drops(m) {
+			s.high = min(at.offset, m.firstOffset) - 1
+			return
+		}
+		s.boundary, s.low = &m, m.lastOffset+1
+	}
+}
+
+// cut is where a log's start belongs.
+type cut struct {
+	offset, position int64
+	freed            retention.Trimmed
+}
+
+// cut is the result of a search that has ended. It is never below the log's start.
+func (s *search) cut() cut {
+	c := cut{offset: s.log.start, position: s.log.startPosition, freed: retention.Trimmed{Log: s.log.id}}
+	if m := s.boundary; m != nil {
+		c.offset, c.position = m.lastOffset+1, m.endPosition
+		switch bytes := c.position - s.log.startPosition; {
+		case s.byTime(*m):
+			c.freed.ByTime = bytes
+		case s.bySize(*m):
+			c.freed.BySize = bytes
+		default:
+			c.freed.Consumed = bytes
+		}
+	}
+	if s.consumed.KeepBytes == 0 && s.read > c.offset {
+		c.offset = s.read // within the first extent that stays
+	}
+	return c
+}
+
+// A point is an offset of a log.
+type point struct {
+	log    meta.LogID
+	offset int64
+}
+
+// probe queues a read of the first extent that ends at or after each point.
+func probe(tx *sqldb.Tx, points ...point) map[point]milestone {
+	rows := sqldb.NewTable("log_id, at_offset")
+	for _, at := range points {
+		rows.Add(at.log, at.offset)
+	}
+	var (
+		found = make(map[point]milestone, len(points))
+		at    point
+		m     milestone
+	)
+	tx.Queue(`
+		SELECT p.log_id, p.at_offset, e.last_offset - e.records + 1, e.last_offset, e.end_position, e.size, e.appended_at
+		FROM $1 AS p CROSS JOIN extents AS e
+		WHERE e.log_id == p.log_id AND e.last_offset = (
+			SELECT last_offset FROM extents WHERE log_id = p.log_id AND last_offset >= p.at_offset ORDER BY last_offset LIMIT 1)`,
+		rows).
+		Into(&at.log, &at.offset, &m.firstOffset, &m.lastOffset, &m.endPosition, &m.size, &m.appendedAt).
+		Each(func() { found[at] = m })
+	return found
+}

@@ -1,0 +1,24 @@
+package metastore
+
+import (
+	"math/rand/v2"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/sqldb"
+)
+
+// totalsShards is how many rows share the totals, so that commits seldom meet.
+const totalsShards = 32
+
+// addTotals queues a change. It must be the last lock of a transaction and be sent
+// with its commit, so that nobody who holds a shard waits for anything.
+func addTotals(tx *sqldb.Tx, t meta.Totals) {
+	if t == (meta.Totals{}) {
+		return
+	}
+	tx.Queue(`
+		INSERT INTO totals AS t (shard, objects, stored_bytes, live_bytes, dead_bytes, delayed) VALUES ($1, $2, $3, $4, $5, $6)
+		ON CONFLICT (shard) DO UPDATE SET objects = t.objects + $2, stored_bytes = t.stored_bytes + $3,
+			live_bytes = t.live_bytes + $4, dead_bytes = t.dead_bytes + $5, delayed = t.delayed + $6`,
+		rand.IntN(totalsShards), t.Objects, t.StoredBytes, t.LiveBytes, t.DeadBytes, t.Delayed)
+}

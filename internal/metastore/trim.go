@@ -1,0 +1,225 @@
+package metastore
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/schema"
+	"github.com/ebbstream/ebb/internal/settings"
+	"github.com/ebbstream/ebb/internal/sqldb"
+	"github.com/ebbstream/ebb/jobs/retention"
+)
+
+// maxTrimRetries is how often a call returns to the logs that commits held. After
+// that they stay due.
+const maxTrimRetries = 2
+
+// Trim implements [retention.Store]. It searches with no lock that a producer
+// needs, and locks the logs only to move their starts. That is one transaction,
+// unless it has to put some logs off.
+func (s *Retention) Trim(ctx context.Context, ids []meta.LogID, rest time.Duration) (trimmed []retention.Trimmed, err error) {
+	var skew error
+	for retries := 0; len(ids) > 0; {
+		t := trim{rest: rest.Milliseconds()}
+		err := s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
+			if err := t.claim(tx, ids); err != nil || len(t.searches) == 0 {
+				return err
+			}
+			if skew = s.checkClock(t.now); skew != nil {
+				t.distrustClock()
+			}
+			if err := runSearches(tx, t.searches...); err != nil {
+				return err
+			}
+			s.testHook("trim searched")
+			err := t.apply(tx)
+			s.testHook("trim locked")
+			return err
+		})
+		if err != nil {
+			return trimmed, err
+		}
+		trimmed, ids = append(trimmed, t.trimmed...), t.later
+		if len(t.busy) > 0 && retries < maxTrimRetries {
+			ids, retries = append(t.busy, ids...), retries+1
+		}
+	}
+	return trimmed, skew
+}
+
+// trim is the state of one transaction of Trim.
+type trim struct {
+	rest int64 // ms
+
+	now      int64
+	skewed   bool
+	limits   map[meta.TopicID]limits // as the policies had them at the claim
+	searches []*search               // one for each claimed log
+	// readers guards the claimed logs under consumed retention. A transaction takes
+	// only one such lock, as offset commits wait for it.
+	readers *sqldb.Lock
+
+	trimmed []retention.Trimmed
+	later   []meta.LogID // need another readers lock
+	busy    []meta.LogID // held by a commit; never the first that was claimed
+}
+
+// claim leaves out the logs that are gone, are not due or are another broker's.
+func (t *trim) claim(tx *sqldb.Tx, ids []meta.LogID) error {
+	claimed := sqldb.TryLocks(tx, schema.TrimLocks, ids)
+	logs := readLogs(tx, ids...)
+	policies := readLogPolicies(tx, ids)
+	readClock(tx, &t.now)
+	if err := tx.Send(); err != nil {
+		return err
+	}
+	t.limits = policies.limits()
+	for _, id := range ids {
+		log := logs[id]
+		if !claimed[id] || log == nil || (log.dueAt > t.now && (t.rest > 0 || !log.resting())) {
+			continue
+		}
+		l, exists := t.limits[log.topic]
+		if l.consumed.Enable {
+			lock := readersLock(log.topic)
+			if t.readers = cmp.Or(t.readers, &lock); *t.readers != lock {
+				t.later = append(t.later, id)
+				continue
+			}
+		}
+		if exists {
+			t.searches = append(t.searches, newSearch(log, l, t.now))
+		}
+	}
+	return nil
+}
+
+func (t *trim) distrustClock() {
+	t.skewed = true
+	for _, s := range t.searches {
+		s.ms = settings.NoLimit
+	}
+}
+
+// apply moves each start to its cut, and sets when each log is next due.
+func (t *trim) apply(tx *sqldb.Tx) error {
+	var (
+		ids     []meta.LogID
+		cuts    []point
+		readers []*slowest
+	)
+	for _, s := range t.searches {
+		ids, cuts = append(ids, s.log.id), append(cuts, point{s.log.id, s.cut().offset})
+	}
+	tx.LockShared(catalogLock)
+	if t.readers != nil {
+		tx.Lock(*t.readers)
+	}
+	for _, s := range t.searches {
+		readers = append(readers, readSlowest(tx, s.log, s.consumed))
+	}
+	policies := readLogPolicies(tx, ids)
+	logs := lockIdleLogs(tx, ids...)
+	firsts := probe(tx, cuts...)
+	if err := tx.Send(); err != nil {
+		return err
+	}
+
+	current, changes := policies.limits(), newLogChanges()
+	for i, s := range t.searches {
+		l, exists := current[s.log.topic]
+		switch log := logs[s.log.id]; {
+		case log == nil && i > 0:
+			t.busy = append(t.busy, s.log.id)
+		case log == nil || !exists || l != t.limits[log.topic] || log.start != s.log.start || readers[i].next < s.read:
+			// The search is out of date, and the log stays due.
+		default:
+			t.move(log, s.cut(), changes)
+			log.dueAt, log.duePosition = never, never
+			if oldest, ok := firsts[cuts[i]]; ok {
+				t.schedule(log, oldest, s, readers[i].next)
+			}
+			changes.logs.Add(log.id, log.start, log.startPosition, log.dueAt, log.duePosition, log.restUntil, l.consumed.Enable)
+		}
+	}
+	changes.write(tx)
+	return nil
+}
+
+// move raises the start of a locked log to the cut, and begins its rest.
+func (t *trim) move(log *logRow, c cut, changes logChanges) {
+	// A look that frees nothing earns no rest, unless others can ask for it at will.
+	moves := c.offset > log.start
+	if moves || t.rest == 0 || t.skewed || t.limits[log.topic].consumed.Enable {
+		log.restUntil = t.now + t.rest
+	}
+	if moves {
+		changes.purges.Add(log.id, log.start, c.offset)
+		log.start, log.startPosition = c.offset, c.position
+		t.trimmed = append(t.trimmed, c.freed)
+	}
+}
+
+// schedule sets when a locked log that still holds records is next due. read is how
+// far its slowest group has come since the search.
+func (t *trim) schedule(log *logRow, oldest milestone, s *search, read int64) {
+	l := t.limits[log.topic]
+	log.dueAt, log.duePosition = max(l.expiresAt(oldest), log.restUntil), l.outgrownAt(oldest)
+	if log.endPosition >= log.duePosition || min(read, log.end) > s.read {
+		log.wake(t.now)
+	}
+	if read == astray { // if release 1 stored that offset, any write may bring the end up to it
+		log.duePosition = min(log.duePosition, log.endPosition+1)
+	}
+}
+
+// logChanges is what a trim writes.
+type logChanges struct{ purges, logs *sqldb.Table }
+
+func newLogChanges() logChanges {
+	return logChanges{
+		purges: sqldb.NewTable("log_id, from_offset, to_offset"),
+		logs:   sqldb.NewTable("id, start_offset, start_position, due_at, due_position, rest_until, consumed boolean"),
+	}
+}
+
+func (c logChanges) write(tx *sqldb.Tx) {
+	tx.Queue(`INSERT INTO purges (log_id, from_offset, to_offset) SELECT * FROM $1 AS v`, c.purges)
+	tx.Queue(`
+		UPDATE logs SET start_offset = v.start_offset, start_position = v.start_position, due_at = v.due_at,
+			due_position = v.due_position, rest_until = v.rest_until, consumed = v.consumed
+		FROM $1 AS v WHERE logs.id == v.id`, c.logs)
+}
+
+// logPolicies is a queued read of the policies that bear on some logs.
+type logPolicies struct {
+	names    map[meta.TopicID]string
+	policies policySet
+}
+
+func readLogPolicies(tx *sqldb.Tx, logs []meta.LogID) logPolicies {
+	const ofTheLogs = `t.id IN (SELECT topic_id FROM logs WHERE id IN $1)`
+	var (
+		p     = logPolicies{names: map[meta.TopicID]string{}, policies: policySet{}}
+		topic meta.TopicID
+		name  string
+	)
+	tx.Queue(`SELECT t.id, t.name FROM topics AS t WHERE `+ofTheLogs, sqldb.Ints(logs)).
+		Into(&topic, &name).Each(func() { p.names[topic] = name })
+	// One statement, so that all layers come from one snapshot.
+	p.policies.read(tx.Queue(`
+		SELECT p.topic_id, p.prefix, p.name, p.value FROM topics AS t CROSS JOIN policies AS p
+		WHERE `+ofTheLogs+` AND p.topic_id IN (0, t.id) AND p.prefix = substr(t.name, 1, length(p.prefix))`, sqldb.Ints(logs)))
+	return p
+}
+
+// limits resolves the policies for each topic that still exists.
+func (p logPolicies) limits() map[meta.TopicID]limits {
+	resolved := make(map[meta.TopicID]limits, len(p.names))
+	for topic, name := range p.names {
+		resolved[topic] = limitsOf(p.policies.layers(topic, name).Values())
+	}
+	return resolved
+}

@@ -1,0 +1,50 @@
+package restore
+
+import (
+	"context"
+	"time"
+
+	"github.com/ebbstream/ebb/internal/audit"
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/sqldb"
+	"github.com/ebbstream/ebb/objectstore"
+)
+
+// Cluster is what a restore needs of [metastore.Cluster].
+type Cluster interface {
+	ID() meta.ClusterID
+	ClockEpoch(ctx context.Context) (int32, error)
+	BeginEpoch(ctx context.Context, r meta.Restart) error
+}
+
+// Topics is what a restore needs of [metastore.Topics].
+type Topics interface {
+	List(ctx context.Context) ([]meta.Topic, error)
+}
+
+// Logs is what a restore needs of [metastore.Logs].
+type Logs interface {
+	Bounds(ctx context.Context, ids []meta.LogID) (map[meta.LogID]meta.Bounds, error)
+	DeleteRecords(ctx context.Context, id meta.LogID, before int64) (start int64, err error)
+}
+
+// Delayed is what a restore needs of [metastore.Delayed].
+type Delayed interface {
+	Cancel(ctx context.Context, records []meta.DelayedRecord) (int, error)
+}
+
+// Config describes a restore. The fields up to Store are required.
+type Config struct {
+	DB      *sqldb.DB
+	Cluster Cluster
+	Topics  Topics
+	Logs    Logs
+	Delayed Delayed
+	Store   objectstore.Store
+	// Alone says that the caller holds a lock that keeps brokers out.
+	Alone bool
+	// Progress is called often during the survey, on the caller's goroutine.
+	Progress func(audit.Progress)
+	// Watching is called before a wait, for the marker to show that no broker runs.
+	Watching func(time.Duration)
+}
