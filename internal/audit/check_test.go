@@ -24,7 +24,7 @@ import (
 func (r *rig) shop() []string {
 	orders, audit := r.topic("orders", 3), r.topic("audit", 1)
 	twice := to(audit, 0)
-	twice.marks = []meta.Mark{{Record: 0, HasID: true}, {Record: 1, HasID: true}}
+	twice.conditionals = []meta.ConditionalRecord{{Record: 0, HasID: true}, {Record: 1, HasID: true}}
 	keys := []string{
 		"",
 		r.write(to(orders, 0), to(orders, 1)),

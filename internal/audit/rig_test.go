@@ -78,10 +78,10 @@ func (r *rig) topic(name string, partitions int) meta.Topic {
 
 // send is a batch to write: two records, or one that is delayed.
 type send struct {
-	topic     meta.Topic
-	partition int32
-	delay     *meta.Due
-	marks     []meta.Mark
+	topic        meta.Topic
+	partition    int32
+	delay        *meta.Due
+	conditionals []meta.ConditionalRecord
 }
 
 func to(topic meta.Topic, partition int32) send {
@@ -111,10 +111,10 @@ func (r *rig) write(sends ...send) string {
 	data, positions := objectfile.Encode(entries)
 	batches := make([]meta.Batch, len(sends))
 	for i, s := range sends {
-		batches[i] = meta.Batch{Log: s.topic.Logs[s.partition], ProducerID: -1, Records: 2, Position: positions[i], Size: batchSize, Marks: s.marks, DedupeMs: -1}
+		batches[i] = meta.Batch{Log: s.topic.Logs[s.partition], ProducerID: -1, Records: 2, Position: positions[i], Size: batchSize, Conditionals: s.conditionals, DedupeMs: -1}
 		if s.delay != nil {
 			delay := &meta.Delay{Due: *s.delay, Position: positions[i], Size: delayedSize}
-			batches[i].Records, batches[i].Size, batches[i].Marks = 1, 0, []meta.Mark{{Delay: delay}}
+			batches[i].Records, batches[i].Size, batches[i].Conditionals = 1, 0, []meta.ConditionalRecord{{Delay: delay}}
 		}
 	}
 	object, err := r.plane.Objects.Reserve(r.t.Context(), time.Hour)

@@ -21,8 +21,8 @@ import (
 // only the embedded batch set, it makes nothing of them.
 type Batch struct {
 	batch.Batch
-	// Marked counts the records that have an id or a delay.
-	Marked int
+	// Conditionals counts the records that have an id or a delay.
+	Conditionals int
 	// RebuiltBytes is about the most that [Batch.Split] makes: the size of all the
 	// records, uncompressed, if any is delayed.
 	RebuiltBytes int
@@ -46,7 +46,7 @@ func Parse(records []byte, topic settings.Values, now time.Time) (Batch, error) 
 			return fmt.Errorf("%w: record %d %w", batch.ErrInvalid, r.OffsetDelta, err)
 		}
 		if h.id != nil || h.delayed {
-			b.Marked++
+			b.Conditionals++
 		}
 		size, delayed = size+r.Size(), delayed || h.delayed
 		if h.ignoredDelay {
@@ -64,45 +64,45 @@ func Parse(records []byte, topic settings.Values, now time.Time) (Batch, error) 
 type Parts struct {
 	// Prompt holds the records that are not delayed. Its size is 0 if there are none.
 	Prompt batch.Batch
-	// Delayed has a batch for each mark with a delay, in the same order.
+	// Delayed has a batch for each conditional record with a delay, in the same order.
 	Delayed []batch.Batch
-	// Marks lack the positions of their delays.
-	Marks    []meta.Mark
-	MaxTime  int64 // of the records without a mark
-	DedupeMs int64
+	// Conditionals lack the positions of their delays.
+	Conditionals []meta.ConditionalRecord
+	MaxTime      int64 // of the records that are not conditional
+	DedupeMs     int64
 }
 
 // Split gives each delayed record a batch of its own, less its delay header.
 func (b Batch) Split() (Parts, error) {
 	parts := Parts{Prompt: b.Batch, MaxTime: b.MaxTime(), DedupeMs: b.rules.dedupe.RetentionMs}
-	if b.Marked == 0 {
+	if b.Conditionals == 0 {
 		return parts, nil
 	}
 	if b.RebuiltBytes > 0 {
 		defer batch.BeginRebuild()()
 	}
-	parts.Marks, parts.MaxTime = make([]meta.Mark, 0, b.Marked), math.MinInt64
+	parts.Conditionals, parts.MaxTime = make([]meta.ConditionalRecord, 0, b.Conditionals), math.MinInt64
 	var prompt, single batch.Builder
 	for r, err := range b.Records() {
 		if err != nil {
 			return Parts{}, err
 		}
 		h, _ := b.rules.read(r) // Parse has refused a bad one
-		mark := meta.Mark{Record: r.OffsetDelta - int32(len(parts.Delayed)), Time: r.Time, HasID: h.id != nil}
-		if mark.HasID {
+		conditional := meta.ConditionalRecord{Record: r.OffsetDelta - int32(len(parts.Delayed)), Time: r.Time, HasID: h.id != nil}
+		if conditional.HasID {
 			sum := sha256.Sum256(h.id)
-			mark.ID = meta.DedupeID(sum[:])
+			conditional.ID = meta.DedupeID(sum[:])
 		}
 		if h.delayed {
 			single.Add(r, DelayHeader, DeliverAtHeader)
 			own := single.Finish(b.Codec())
 			parts.Delayed = append(parts.Delayed, own)
-			mark.Delay = &meta.Delay{Due: h.due, Size: int32(own.Size()), KeyHash: meta.HashKey(r.Key)}
+			conditional.Delay = &meta.Delay{Due: h.due, Size: int32(own.Size()), KeyHash: meta.HashKey(r.Key)}
 		} else if b.RebuiltBytes > 0 {
 			prompt.Add(r)
 		}
-		if mark.HasID || h.delayed {
-			parts.Marks = append(parts.Marks, mark)
+		if conditional.HasID || h.delayed {
+			parts.Conditionals = append(parts.Conditionals, conditional)
 		} else {
 			parts.MaxTime = max(parts.MaxTime, r.Time)
 		}

@@ -67,7 +67,7 @@ func TestTimesAreReadAsPeopleWriteThem(t *testing.T) {
 		{DeliverAtHeader, "1970-02-01T00:00:00Z", meta.Due{At: 2_678_400_000}},
 		{DeliverAtHeader, strconv.FormatInt(inAYear, 10), meta.Due{At: inAYear}},
 	} {
-		if got := split(t, both, record("v", c.header, c.value)).Marks[0].Delay.Due; got != c.want {
+		if got := split(t, both, record("v", c.header, c.value)).Conditionals[0].Delay.Due; got != c.want {
 			t.Errorf("%s %q is due %+v, want %+v", c.header, c.value, got, c.want)
 		}
 	}
@@ -112,8 +112,8 @@ func TestATimeInAnotherUnitIsRefusedNamingTheUnit(t *testing.T) {
 
 func TestATopicWithoutTheSettingsLeavesHeadersAlone(t *testing.T) {
 	b, err := parse(settings.Layers{}.Values(), record("a", DelayHeader, "soon", "x-dedupe-id", "1"), record("b"))
-	if err != nil || b.Marked != 0 || b.IgnoredDelays != 1 {
-		t.Fatalf("%d marked, %d ignored, %v", b.Marked, b.IgnoredDelays, err)
+	if err != nil || b.Conditionals != 0 || b.IgnoredDelays != 1 {
+		t.Fatalf("%d conditional, %d ignored, %v", b.Conditionals, b.IgnoredDelays, err)
 	}
 	if parts, err := b.Split(); err != nil || !slices.Equal(parts.Prompt.AppendTo(nil), b.AppendTo(nil)) {
 		t.Errorf("the batch was changed: %v", err)
@@ -136,9 +136,9 @@ func TestDelayedRecordsLeaveTheirBatchAndTheirDelayHeader(t *testing.T) {
 	if string(r.Value) != "late" || r.Timestamp.UnixMilli() != 99 || len(r.Headers) != 2 || r.Headers[0].Key != "trace" || r.Headers[1].Key != "x-dedupe-id" {
 		t.Errorf("the delayed record is %+v", r)
 	}
-	m := parts.Marks
+	m := parts.Conditionals
 	if len(m) != 3 || m[0].Delay == nil || m[0].ID != m[1].ID || m[1].ID == m[2].ID || m[1].Record != 1 || m[2].Record != 2 {
-		t.Errorf("marks = %+v", m)
+		t.Errorf("conditional records = %+v", m)
 	}
 
 	if parts := split(t, both, late); parts.Prompt.Size() != 0 || parts.MaxTime != math.MinInt64 {
@@ -159,11 +159,11 @@ func FuzzHeaders(f *testing.F) {
 			return
 		}
 		parts, err := b.Split()
-		if err != nil || len(parts.Marks) != b.Marked {
-			t.Fatalf("%d marks of %d, %v", len(parts.Marks), b.Marked, err)
+		if err != nil || len(parts.Conditionals) != b.Conditionals {
+			t.Fatalf("%d conditional records of %d, %v", len(parts.Conditionals), b.Conditionals, err)
 		}
 		for i, own := range parts.Delayed {
-			due, longest := parts.Marks[i].Delay.Due, meta.MaxDelay.Milliseconds()
+			due, longest := parts.Conditionals[i].Delay.Due, meta.MaxDelay.Milliseconds()
 			if due.At < 0 || due.At > now.UnixMilli()+longest || due.AfterMs < 0 || due.AfterMs > longest {
 				t.Errorf("due = %+v", due)
 			}

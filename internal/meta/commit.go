@@ -6,22 +6,23 @@ type Batch struct {
 	LeaderEpoch    int32 // under which Log was looked up: a failover may give that id out again
 	Position, Size int32 // in the object, of the records that are not delayed
 	Records        int32 // as it was sent
-	MaxTime        int64 // of the records without a mark
+	MaxTime        int64 // of the records that are not conditional
 	LogAppendTime  bool  // readers stamp it with its append time
 
 	ProducerID    int64 // negative if the producer is not idempotent
 	ProducerEpoch int16
 	BaseSequence  int32
 
-	Marks    []Mark // in the order of their records
-	DedupeMs int64  // how long its ids are remembered, or settings.NoLimit
+	Conditionals []ConditionalRecord // in the order of their records
+	DedupeMs     int64               // how long its ids are remembered, or settings.NoLimit
 
 	// Stream names the batch's connection, and Request counts along that.
 	Stream, Request uint64
 }
 
-// Mark is a record that may be withheld: for its id, or until its time.
-type Mark struct {
+// ConditionalRecord is a record that is appended only if its dedupe id is new, or only
+// once its delay has passed. Until then it is withheld.
+type ConditionalRecord struct {
 	Record int32 // its index among the records that are not delayed, if it is one
 	Time   int64 // the producer's timestamp
 	HasID  bool
@@ -32,7 +33,7 @@ type Mark struct {
 // DedupeID is the first half of the SHA-256 of a record's id.
 type DedupeID [16]byte
 
-// Outcome is the fate of one batch. A retry gets the offset of its original.
+// Outcome is the result for one batch. A retry gets the offset of its original.
 type Outcome struct {
 	Offset     int64 // of its first record; -1 with an error, or if a record was withheld
 	LogStart   int64

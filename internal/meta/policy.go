@@ -23,7 +23,7 @@ type Update struct {
 
 // CheckPrefix refuses a prefix with which no topic's name can begin.
 func CheckPrefix(prefix string) error {
-	if prefix == "" || len(prefix) > maxTopicName || strings.ContainsFunc(prefix, isForeignToTopicNames) {
+	if prefix == "" || len(prefix) > maxTopicName || strings.ContainsFunc(prefix, isIllegalInTopicName) {
 		return fmt.Errorf("%w: no topic's name begins with %.100q: use 1 to %d ASCII letters, digits, '.', '_' and '-'",
 			ErrInvalidTopicName, prefix, maxTopicName)
 	}

@@ -10,7 +10,7 @@ import (
 // TopicID names a topic within the control plane. It is never reused.
 type TopicID int32
 
-// UUID names a topic to Kafka clients.
+// UUID names a topic to Kafka clients (KIP-516).
 type UUID [16]byte
 
 // Topic is a snapshot of a topic. Its maps are shared and must not be changed.
@@ -42,12 +42,12 @@ func CheckTopicName(name string) error {
 		return fmt.Errorf("%w: it can't be %q", ErrInvalidTopicName, name)
 	case len(name) > maxTopicName:
 		return fmt.Errorf("%w: it has %d bytes, and the limit is %d", ErrInvalidTopicName, len(name), maxTopicName)
-	case strings.ContainsFunc(name, isForeignToTopicNames):
+	case strings.ContainsFunc(name, isIllegalInTopicName):
 		return fmt.Errorf("%w: %q has a character other than ASCII letters, digits, '.', '_' and '-'", ErrInvalidTopicName, name)
 	}
 	return nil
 }
 
-func isForeignToTopicNames(r rune) bool {
+func isIllegalInTopicName(r rune) bool {
 	return !strings.ContainsRune("._-", r) && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9')
 }

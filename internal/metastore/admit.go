@@ -20,11 +20,11 @@ type commit struct {
 	duplicates int
 }
 
-// verdict is the fate of a batch, before its records are looked at.
+// verdict says whether a batch is accepted, before its records are looked at.
 type verdict struct {
 	err   error
 	retry bool
-	sent  *sentBatch // its producer's note of it; nil unless that is idempotent
+	sent  *sentBatch // its entry in the producer's state; nil unless that is idempotent
 }
 
 func (v verdict) admitted() bool { return v.err == nil && !v.retry }
@@ -63,9 +63,9 @@ func (c *commit) admitSequenced(log *logRow, b meta.Batch) verdict {
 	return verdict{sent: c.producers.remember(b)}
 }
 
-// settle carries a verdict out. Batches come in order, so the original of a
+// apply carries a verdict out. Batches come in order, so the original of a
 // retry has its offset by now.
-func (c *commit) settle(b meta.Batch, v verdict) meta.Outcome {
+func (c *commit) apply(b meta.Batch, v verdict) meta.Outcome {
 	outcome := meta.Outcome{Offset: -1, LogStart: -1, AppendTime: -1, Err: v.err}
 	log := c.logs[b.Log]
 	if log != nil {
@@ -94,33 +94,33 @@ func (c *commit) settle(b meta.Batch, v verdict) meta.Outcome {
 
 // withhold drops a batch's duplicates and sets its delayed records aside. It
 // returns what is left.
-func (c *commit) withhold(log *logRow, b meta.Batch) piece {
-	p := piece{
+func (c *commit) withhold(log *logRow, b meta.Batch) storedBatch {
+	p := storedBatch{
 		object: c.object, position: b.Position, size: b.Size, records: b.Records, maxTime: b.MaxTime, logAppendTime: b.LogAppendTime,
 	}
-	for _, mark := range b.Marks {
-		switch duplicate := mark.HasID && !c.ids.take(log.topic, mark.ID); {
+	for _, record := range b.Conditionals {
+		switch duplicate := record.HasID && !c.ids.take(log.topic, record.ID); {
 		case duplicate:
 			p.records--
 			c.duplicates++
-			if mark.Delay == nil {
-				p.dropped = p.dropped.With(mark.Record)
+			if record.Delay == nil {
+				p.dropped = p.dropped.With(record.Record)
 			}
-		case mark.Delay != nil:
+		case record.Delay != nil:
 			p.records--
-			c.delay(log, b, mark)
+			c.delay(log, b, record)
 		default:
-			p.maxTime = max(p.maxTime, mark.Time)
+			p.maxTime = max(p.maxTime, record.Time)
 		}
 	}
 	return p
 }
 
-func (c *commit) delay(log *logRow, b meta.Batch, mark meta.Mark) {
-	d := mark.Delay
+func (c *commit) delay(log *logRow, b meta.Batch, record meta.ConditionalRecord) {
+	d := record.Delay
 	c.delayed = append(c.delayed, delayedRow{
 		log: log.id, topic: log.topic, dueAt: dueAt(d.Due, c.now), producedAt: c.now, keyHash: d.KeyHash,
-		piece: piece{object: c.object, position: d.Position, size: d.Size, maxTime: mark.Time, logAppendTime: b.LogAppendTime},
+		storedBatch: storedBatch{object: c.object, position: d.Position, size: d.Size, maxTime: record.Time, logAppendTime: b.LogAppendTime},
 	})
 	log.delayed++
 	c.touch(log)

@@ -20,8 +20,8 @@ type appender struct {
 	changed map[meta.LogID]bool
 }
 
-// piece is a stored batch that is ready for its offsets.
-type piece struct {
+// storedBatch is a stored batch that is ready for its offsets.
+type storedBatch struct {
 	object         meta.Object
 	position, size int32
 	records        int32 // that get an offset
@@ -30,8 +30,8 @@ type piece struct {
 	logAppendTime  bool
 }
 
-// extend gives a piece the next offsets of its log.
-func (a *appender) extend(log *logRow, p piece) {
+// extend gives a storedBatch the next offsets of its log.
+func (a *appender) extend(log *logRow, p storedBatch) {
 	wasEmpty := log.empty()
 	log.appendedAt = max(log.appendedAt, a.now)
 	if p.logAppendTime {
@@ -59,14 +59,14 @@ func (a *appender) extend(log *logRow, p piece) {
 	extent.MaxTime = max(extent.MaxTime, p.maxTime)
 
 	if wasEmpty || log.endPosition >= log.duePosition {
-		log.wake(a.now)
+		log.markDue(a.now)
 	}
 	a.touch(log)
 }
 
 // canJoin reports whether p can join the extent's run. A batch with duplicates
 // is an extent by itself.
-func (p piece) canJoin(e *meta.Extent) bool {
+func (p storedBatch) canJoin(e *meta.Extent) bool {
 	return e.Object.ID == p.object.ID && e.Position+e.Size == p.position && e.Size+p.size <= maxExtentBytes &&
 		e.LogAppendTime == p.logAppendTime && e.Dropped == nil && p.dropped == nil
 }

@@ -54,7 +54,7 @@ func (s *Objects) Commit(ctx context.Context, object meta.Object, size int, batc
 		s.makeRoomForIDs(tx, c.now, len(c.ids))
 		outcomes := make([]meta.Outcome, len(batches))
 		for i, b := range batches {
-			outcomes[i] = c.settle(b, verdicts[i])
+			outcomes[i] = c.apply(b, verdicts[i])
 		}
 		c.write(tx, size)
 		result = meta.Committed{Outcomes: outcomes, Extents: c.extents, Duplicates: c.duplicates}

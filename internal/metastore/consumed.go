@@ -14,7 +14,7 @@ import (
 // PostgreSQL's table of locks is small. Topics share them.
 const readerStripes = 64
 
-// readersLock is shared to change offsets on a topic, and held alone to act on
+// readersLock is shared to change offsets on a topic, and held exclusively to act on
 // them: once a reset is acknowledged, no trim acts on the offset that it replaced.
 func readersLock(topic meta.TopicID) sqldb.Lock {
 	return sqldb.Lock{Class: schema.ReaderLocks, ID: int32(topic % readerStripes)}
@@ -23,13 +23,13 @@ func readersLock(topic meta.TopicID) sqldb.Lock {
 // slowest is the group that has read least of a log, among those that count.
 type slowest struct {
 	group string // empty if no group counts
-	next  int64  // 0 if it has no offset on the log, or if there is no group; or astray
+	next  int64  // 0 if it has no offset on the log, or if there is no group; or beyondEnd
 }
 
-// astray stands for an offset that was beyond its log's end when it was committed, as
+// beyondEnd stands for an offset that was beyond its log's end when it was committed, as
 // one from before a topic was created again. It says nothing of what was read, so it
 // holds the whole log, however that grows.
-const astray = -1
+const beyondEnd = -1
 
 // readUpTo is how far a row of offsets has read. Release 1 does not set beyond_end.
 const readUpTo = `CASE WHEN next_offset = beyond_end OR next_offset > (SELECT end_offset FROM logs WHERE logs.id = log_id) THEN -1 ELSE next_offset END`
@@ -83,26 +83,27 @@ func lockReaders(tx *sqldb.Tx, topics map[meta.TopicID]bool) {
 	}
 }
 
-// A log under consumed retention is woken like any other: no sooner than its
-// rest ends. So its row is locked about once in each rest, not at each commit.
+// An offset commit makes a log under consumed retention due, but not before the
+// retention interval since its last trim has passed. So its row is locked about once in
+// each interval, not at each commit.
 const (
-	wakeLogs = `UPDATE logs SET due_at = greatest(now_ms(), rest_until) WHERE id IN `
-	sleeping = `l.consumed AND NOT l.deleted AND l.start_offset < l.end_offset AND l.due_at - now_ms() > greatest(l.rest_until - now_ms(), 0)`
+	markLogsDue = `UPDATE logs SET due_at = greatest(now_ms(), rest_until) WHERE id IN `
+	notYetDue   = `l.consumed AND NOT l.deleted AND l.start_offset < l.end_offset AND l.due_at - now_ms() > greatest(l.rest_until - now_ms(), 0)`
 )
 
-// wakeMoved wakes the logs on which a group is about to change its offset.
+// markMovedDue makes the logs due on which a group is about to change its offset.
 // offsets has the columns log_id and next_offset.
-func wakeMoved(tx *sqldb.Tx, group meta.GroupID, offsets *sqldb.Table) {
-	tx.Queue(wakeLogs+`(
+func markMovedDue(tx *sqldb.Tx, group meta.GroupID, offsets *sqldb.Table) {
+	tx.Queue(markLogsDue+`(
 		SELECT l.id FROM $2 AS v CROSS JOIN logs AS l
-		WHERE l.id == v.log_id AND `+sleeping+`
+		WHERE l.id == v.log_id AND `+notYetDue+`
 		  AND v.next_offset <> coalesce((SELECT next_offset FROM offsets WHERE group_id = $1 AND log_id = v.log_id), -1)
 		ORDER BY l.id FOR UPDATE OF l)`, group, offsets)
 }
 
-// wakeTopics wakes the logs of topics on which a group may have ceased to count.
-func wakeTopics(tx *sqldb.Tx, topics map[meta.TopicID]bool) {
-	tx.Queue(wakeLogs+`(
-		SELECT l.id FROM $1 AS v CROSS JOIN logs AS l WHERE l.topic_id == v.item AND `+sleeping+`
+// markTopicsDue makes all logs of some topics due, as a group may have ceased to count there.
+func markTopicsDue(tx *sqldb.Tx, topics map[meta.TopicID]bool) {
+	tx.Queue(markLogsDue+`(
+		SELECT l.id FROM $1 AS v CROSS JOIN logs AS l WHERE l.topic_id == v.item AND `+notYetDue+`
 		ORDER BY l.id + 0 FOR UPDATE OF l)`, sqldb.Ints(slices.Collect(maps.Keys(topics))))
 }

@@ -200,9 +200,9 @@ func TestAPreviewTellsWhatAChangeWouldDeleteAndChangesNothing(t *testing.T) {
 		update := meta.Update{Changes: []settings.Change{{Key: "retention.bytes", Value: "1000"}}}
 
 		for policy, want := range map[meta.Policy][]meta.Loss{
-			{Topic: a.ID}:     {{"acme.a", 150, 5000}},
-			{Prefix: "acme."}: {{"acme.a", 150, 5000}},
-			{}:                {{"acme.a", 150, 5000}, {"other", 90, 3000}},
+			{Topic: a.ID}:     {{Topic: "acme.a", Records: 150, Bytes: 5000}},
+			{Prefix: "acme."}: {{Topic: "acme.a", Records: 150, Bytes: 5000}},
+			{}:                {{Topic: "acme.a", Records: 150, Bytes: 5000}, {Topic: "other", Records: 90, Bytes: 3000}},
 		} {
 			if got, err := r.Retention.Preview(t.Context(), policy, update); err != nil || !slices.Equal(got, want) {
 				t.Errorf("%+v would lose %v, %v; want %v", policy, got, err, want)

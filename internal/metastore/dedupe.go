@@ -39,8 +39,8 @@ func (c *commit) claimIDs(tx *sqldb.Tx, batches []meta.Batch, verdicts []verdict
 		if b.DedupeMs != settings.NoLimit {
 			expiresAt = plus(c.now, b.DedupeMs)
 		}
-		for _, mark := range b.Marks {
-			if key := (idKey{c.logs[b.Log].topic, mark.ID}); mark.HasID && expiries[key] == 0 {
+		for _, record := range b.Conditionals {
+			if key := (idKey{c.logs[b.Log].topic, record.ID}); record.HasID && expiries[key] == 0 {
 				expiries[key] = expiresAt
 			}
 		}

@@ -20,9 +20,9 @@ import (
 func withIDs(b meta.Batch, ids ...int) meta.Batch {
 	b.Records, b.DedupeMs = int32(len(ids)), time.Hour.Milliseconds()
 	for i, id := range ids {
-		mark := meta.Mark{Record: int32(i), HasID: true}
-		binary.BigEndian.PutUint64(mark.ID[:], uint64(id))
-		b.Marks = append(b.Marks, mark)
+		record := meta.ConditionalRecord{Record: int32(i), HasID: true}
+		binary.BigEndian.PutUint64(record.ID[:], uint64(id))
+		b.Conditionals = append(b.Conditionals, record)
 	}
 	return b
 }
@@ -40,7 +40,7 @@ func TestADuplicateTakesNoOffset(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
 		logs, other := r.topic("t", 2).Logs, r.topic("other", 1).Logs[0]
 		mixed := identified(logs[0], 3, 1, 4, 3)
-		mixed.Marks[1].Time, mixed.Marks[2].Time = 99, 7
+		mixed.Conditionals[1].Time, mixed.Conditionals[2].Time = 99, 7
 		committed := r.write(identified(logs[0], 1, 2), mixed, plain(logs[0], 1), identified(logs[1], 2, 4), identified(other, 1))
 
 		var offsets []int64

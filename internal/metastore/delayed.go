@@ -22,7 +22,7 @@ func (s *Delayed) Clock(ctx context.Context) (now int64, err error) {
 // delayedRow is a row of delayed. Whoever changes one holds the row of its log,
 // unless that is deleted: then it is the purger's.
 type delayedRow struct {
-	piece
+	storedBatch
 	id                int64
 	log               meta.LogID
 	topic             meta.TopicID
@@ -45,7 +45,7 @@ const selectDelayed = `SELECT id, ` + delayedColumns + ` FROM delayed`
 // scanDelayed collects the rows of a selectDelayed statement. Their objects have no key.
 func scanDelayed(statement *sqldb.Statement) *[]delayedRow {
 	var rows []delayedRow
-	r := delayedRow{piece: piece{records: 1}}
+	r := delayedRow{storedBatch: storedBatch{records: 1}}
 	statement.Into(&r.id, &r.log, &r.topic, &r.dueAt, &r.producedAt, &r.keyHash,
 		&r.object.ID, &r.position, &r.size, &r.maxTime, &r.logAppendTime).Each(func() { rows = append(rows, r) })
 	return &rows

@@ -156,7 +156,7 @@ func (s *Delayed) Reschedule(ctx context.Context, records []meta.DelayedRecord, 
 }
 
 // changeDelayed calls change with the records that still wait once their logs
-// are locked, which settles any race with their delivery.
+// are locked, which decides any race with their delivery.
 func (s *Delayed) changeDelayed(
 	ctx context.Context, records []meta.DelayedRecord, change func(tx *sqldb.Tx, a *appender, rows []delayedRow, ids *sqldb.Table),
 ) (changed int, err error) {

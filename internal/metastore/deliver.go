@@ -84,7 +84,7 @@ func (d *deliverer) deliver(tx *sqldb.Tx, rows []delayedRow) {
 	for _, row := range rows {
 		if log := d.logs[row.log]; log != nil && row.dueAt <= d.now {
 			log.delayed--
-			d.extend(log, row.piece)
+			d.extend(log, row.storedBatch)
 			delivered = append(delivered, row.id)
 			spare[row.object.ID]++
 		}

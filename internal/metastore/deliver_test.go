@@ -15,7 +15,7 @@ import (
 func delayed(log meta.LogID, seconds ...int64) meta.Batch {
 	b := meta.Batch{Log: log, Records: int32(len(seconds)), ProducerID: -1}
 	for i, s := range seconds {
-		b.Marks = append(b.Marks, meta.Mark{Time: int64(i), Delay: &meta.Delay{Due: meta.Due{AfterMs: s * 1000}, Size: 100, KeyHash: int64(i)}})
+		b.Conditionals = append(b.Conditionals, meta.ConditionalRecord{Time: int64(i), Delay: &meta.Delay{Due: meta.Due{AfterMs: s * 1000}, Size: 100, KeyHash: int64(i)}})
 	}
 	return b
 }
@@ -111,8 +111,8 @@ func TestADelayedDuplicateIsDropped(t *testing.T) {
 	onBothEngines(t, func(_ *testing.T, r *rig) {
 		log := r.topic("t", 1).Logs[0]
 		b := withIDs(delayed(log), 1, 1, 2)
-		b.Marks[0].Delay, b.Marks[1].Delay = &meta.Delay{Size: 100}, &meta.Delay{Size: 100}
-		b.Marks[2].Record, b.Size = 0, 100
+		b.Conditionals[0].Delay, b.Conditionals[1].Delay = &meta.Delay{Size: 100}, &meta.Delay{Size: 100}
+		b.Conditionals[2].Record, b.Size = 0, 100
 		r.expectDuplicates(1, b)
 		r.expectDelivery(1)
 		r.expectBounds(log, 0, 2)

@@ -98,15 +98,15 @@ func (s *Retention) MarkDue(ctx context.Context, limit int) (more bool, err erro
 // policy. It stops before one that is locked.
 func (r *rescan) advance(tx *sqldb.Tx, limit int) (done bool, err error) {
 	ahead := *r
-	stops, done, err := ahead.list(tx, limit)
+	logs, done, err := ahead.list(tx, limit)
 	if err != nil {
 		return false, err
 	}
-	logs := make([]meta.LogID, len(stops))
-	for i, stop := range stops {
-		logs[i] = stop.log
+	ids := make([]meta.LogID, len(logs))
+	for i, l := range logs {
+		ids[i] = l.log
 	}
-	locked := lockIdleLogs(tx, logs...)
+	locked := lockIdleLogs(tx, ids...)
 	if err := tx.Send(); err != nil {
 		return false, err
 	}
@@ -114,17 +114,17 @@ func (r *rescan) advance(tx *sqldb.Tx, limit int) (done bool, err error) {
 		sqldb.Ints(slices.Collect(maps.Keys(locked))))
 
 	*r = ahead
-	for _, stop := range stops {
-		if locked[stop.log] == nil {
-			r.lastTopic, r.lastPartition = stop.topic, stop.partition-1
+	for _, l := range logs {
+		if locked[l.log] == nil {
+			r.lastTopic, r.lastPartition = l.topic, l.partition-1
 			return false, nil
 		}
 	}
 	return done, nil
 }
 
-// rescanStop is a log that a rescan has to make due.
-type rescanStop struct {
+// rescanLog is a log that a rescan has to make due.
+type rescanLog struct {
 	topic     meta.TopicID
 	partition int32
 	log       meta.LogID
@@ -132,7 +132,7 @@ type rescanStop struct {
 
 // list moves past up to limit logs, and returns those that hold records and
 // fall under the policy. An empty log becomes due when a commit fills it.
-func (r *rescan) list(tx *sqldb.Tx, limit int) (stops []rescanStop, done bool, err error) {
+func (r *rescan) list(tx *sqldb.Tx, limit int) (logs []rescanLog, done bool, err error) {
 	finalTopic := r.policy.Topic
 	if finalTopic == 0 {
 		finalTopic = math.MaxInt32
@@ -150,9 +150,9 @@ func (r *rescan) list(tx *sqldb.Tx, limit int) (stops []rescanStop, done bool, e
 		Into(&r.lastTopic, &r.lastPartition, &log, &filled, &name).
 		Each(func() {
 			if filled && strings.HasPrefix(name, r.policy.Prefix) {
-				stops = append(stops, rescanStop{r.lastTopic, r.lastPartition, log})
+				logs = append(logs, rescanLog{r.lastTopic, r.lastPartition, log})
 			}
 		})
 	err = tx.Send()
-	return stops, seen.Rows() < limit, err
+	return logs, seen.Rows() < limit, err
 }

@@ -30,7 +30,7 @@ const epochEnd = `coalesce((
 
 // EpochEnds tells up to which offset each log still is what it was under an epoch:
 // to where the next restore or failover found its end, or to its end if none came.
-// A deleted log is left out.
+// A deleted log is left out. Consumers ask this to detect a truncation (KIP-101, KIP-320).
 func (s *Logs) EpochEnds(ctx context.Context, asked []meta.LogEpoch) (map[meta.LogEpoch]int64, error) {
 	rows := sqldb.NewTable("log_id, leader_epoch")
 	for _, a := range asked {

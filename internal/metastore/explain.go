@@ -64,10 +64,10 @@ func explainLogs(tx *sqldb.Tx, ids []meta.LogID, l limits) ([]meta.Keeping, erro
 }
 
 // explainOldest fills in what follows from a log's search, oldest extent and slowest reader.
-func (s *search) explainOldest(k *meta.Keeping, oldest milestone, reader slowest) {
+func (s *search) explainOldest(k *meta.Keeping, oldest extentInfo, reader slowest) {
 	log, l := s.log, s.limits
 	k.Keeper, k.AppendedAt = meta.KeptForEver, oldest.appendedAt
-	if at := l.outgrownAt(oldest); at != never {
+	if at := l.oversizeAt(oldest); at != never {
 		k.Keeper, k.Growth = meta.KeptBySize, max(at-log.endPosition, 0)
 	}
 	if at := l.expiresAt(oldest); at != never {

@@ -28,7 +28,7 @@ func TestEachLimitExplainsTheOldestRecordUntilATrimTakesIt(t *testing.T) {
 		for range 3 {
 			r.write(plain(log, 10))
 		}
-		if k := r.explainOldest("t"); k.Keeper != meta.KeptForEver || k.ExpiresAt != 0 || k.Bounds != (meta.Bounds{0, 30, 3000}) {
+		if k := r.explainOldest("t"); k.Keeper != meta.KeptForEver || k.ExpiresAt != 0 || k.Bounds != (meta.Bounds{Start: 0, End: 30, Bytes: 3000}) {
 			t.Errorf("no limit: %+v", k)
 		}
 		r.set(policy, "retention.bytes", "2500")

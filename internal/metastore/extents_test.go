@@ -23,21 +23,21 @@ func TestLocateGivesTheExtentsOfARange(t *testing.T) {
 			want, ahead []meta.Extent
 			err         error
 		}{
-			{meta.Range{log, 20, 0, 0}, extents[2:3], nil, nil},
-			{meta.Range{log, 20, 1001, 0}, extents[2:4], nil, nil},
-			{meta.Range{log, 19, 1000, 0}, extents[1:3], nil, nil},
-			{meta.Range{log, 12, 1 << 20, 0}, extents[1:], nil, nil},
-			{meta.Range{log, 19, 1000, 1}, extents[1:3], extents[3:4], nil},
-			{meta.Range{log, 20, 1, 1 << 20}, extents[2:3], extents[3:], nil},
-			{meta.Range{log, 50, 1000, 0}, nil, nil, nil},
-			{meta.Range{log, 11, 1000, 0}, nil, nil, meta.ErrOffsetOutOfRange},
-			{meta.Range{log, 51, 1000, 0}, nil, nil, meta.ErrOffsetOutOfRange},
-			{meta.Range{log + 1, 0, 1000, 0}, nil, nil, meta.ErrUnknownLog},
+			{meta.Range{Log: log, Offset: 20, MaxBytes: 0, AheadBytes: 0}, extents[2:3], nil, nil},
+			{meta.Range{Log: log, Offset: 20, MaxBytes: 1001, AheadBytes: 0}, extents[2:4], nil, nil},
+			{meta.Range{Log: log, Offset: 19, MaxBytes: 1000, AheadBytes: 0}, extents[1:3], nil, nil},
+			{meta.Range{Log: log, Offset: 12, MaxBytes: 1 << 20, AheadBytes: 0}, extents[1:], nil, nil},
+			{meta.Range{Log: log, Offset: 19, MaxBytes: 1000, AheadBytes: 1}, extents[1:3], extents[3:4], nil},
+			{meta.Range{Log: log, Offset: 20, MaxBytes: 1, AheadBytes: 1 << 20}, extents[2:3], extents[3:], nil},
+			{meta.Range{Log: log, Offset: 50, MaxBytes: 1000, AheadBytes: 0}, nil, nil, nil},
+			{meta.Range{Log: log, Offset: 11, MaxBytes: 1000, AheadBytes: 0}, nil, nil, meta.ErrOffsetOutOfRange},
+			{meta.Range{Log: log, Offset: 51, MaxBytes: 1000, AheadBytes: 0}, nil, nil, meta.ErrOffsetOutOfRange},
+			{meta.Range{Log: log + 1, Offset: 0, MaxBytes: 1000, AheadBytes: 0}, nil, nil, meta.ErrUnknownLog},
 		} {
 			spans, err := r.Logs.Locate(t.Context(), []meta.Range{c.Range})
 			r.ok(err)
 			if got := spans[0]; !errors.Is(got.Err, c.err) || !reflect.DeepEqual(got.Extents, c.want) || !reflect.DeepEqual(got.Ahead, c.ahead) ||
-				c.Log == log && got.Bounds != (meta.Bounds{12, 50, 4000}) {
+				c.Log == log && got.Bounds != (meta.Bounds{Start: 12, End: 50, Bytes: 4000}) {
 				t.Errorf("%+v: got %+v", c.Range, got)
 			}
 		}
@@ -50,7 +50,7 @@ func TestLocateKeepsRangesApartAndBoundsEach(t *testing.T) {
 		for range maxSpanExtents + 2 {
 			r.write(plain(logs[0], 1), plain(logs[1], 1))
 		}
-		ranges := []meta.Range{{logs[1], 1, 1 << 30, 0}, {logs[2], 0, 1, 0}, {logs[0], 7, 2000, 0}, {logs[1], maxSpanExtents, 1 << 30, 0}}
+		ranges := []meta.Range{{Log: logs[1], Offset: 1, MaxBytes: 1 << 30, AheadBytes: 0}, {Log: logs[2], Offset: 0, MaxBytes: 1, AheadBytes: 0}, {Log: logs[0], Offset: 7, MaxBytes: 2000, AheadBytes: 0}, {Log: logs[1], Offset: maxSpanExtents, MaxBytes: 1 << 30, AheadBytes: 0}}
 		spans, err := r.Logs.Locate(t.Context(), ranges)
 		r.ok(err)
 		for i, want := range []int{maxSpanExtents, 0, 2, 2} {

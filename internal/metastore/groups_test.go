@@ -93,7 +93,7 @@ func TestAStaleCoordinatorWritesNothing(t *testing.T) {
 			r.refused("delete "+when, r.Groups.Delete(t.Context(), stale), meta.ErrNotCoordinator)
 			_, _, err = r.tryClaimGroup("g", paused)
 			r.refused("claim "+when, err, meta.ErrNotCoordinator)
-			r.expectOffsets("g", meta.PartitionOffset{"t", topic.UUID, 0, meta.Offset{Next: 5}})
+			r.expectOffsets("g", meta.PartitionOffset{Topic: "t", TopicUUID: topic.UUID, Partition: 0, Offset: meta.Offset{Next: 5}})
 		}
 
 		r.advance(time.Hour)

@@ -19,7 +19,7 @@ type logRow struct {
 	start, end                 int64
 	startPosition, endPosition int64
 	appendedAt                 int64
-	dueAt, restUntil           int64
+	dueAt, notBefore           int64 // for a trim; the column of the second is rest_until
 	duePosition                int64
 	delayed                    int64
 }
@@ -30,11 +30,11 @@ func (l *logRow) bounds() meta.Bounds {
 	return meta.Bounds{Start: l.start, End: l.end, Bytes: l.endPosition - l.startPosition}
 }
 
-// resting reports whether nothing but its rest keeps the log from being due.
-func (l *logRow) resting() bool { return l.dueAt == l.restUntil }
+// throttled reports whether only the retention interval keeps the log from being due.
+func (l *logRow) throttled() bool { return l.dueAt == l.notBefore }
 
-// wake makes the log due as soon as it has rested.
-func (l *logRow) wake(now int64) { l.dueAt = min(l.dueAt, max(now, l.restUntil)) }
+// markDue makes the log due as soon as the retention interval allows.
+func (l *logRow) markDue(now int64) { l.dueAt = min(l.dueAt, max(now, l.notBefore)) }
 
 const selectLogs = `
 	SELECT id, topic_id, created_at, start_offset, end_offset, start_position, end_position,
@@ -64,7 +64,7 @@ func scanLogs(statement *sqldb.Statement) map[meta.LogID]*logRow {
 	logs := make(map[meta.LogID]*logRow)
 	var l logRow
 	statement.Into(&l.id, &l.topic, &l.createdAt, &l.start, &l.end, &l.startPosition, &l.endPosition,
-		&l.appendedAt, &l.dueAt, &l.restUntil, &l.duePosition, &l.delayed).Each(func() { logs[l.id] = new(l) })
+		&l.appendedAt, &l.dueAt, &l.notBefore, &l.duePosition, &l.delayed).Each(func() { logs[l.id] = new(l) })
 	return logs
 }
 
@@ -82,7 +82,7 @@ func (s *Logs) Bounds(ctx context.Context, ids []meta.LogID) (map[meta.LogID]met
 }
 
 // DeleteRecords moves a log's start up to before, or to its end if before is
-// -1, and returns the start.
+// -1, and returns the start (KIP-107).
 func (s *Logs) DeleteRecords(ctx context.Context, id meta.LogID, before int64) (start int64, err error) {
 	err = s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
 		logs := lockLogs(tx, id)

@@ -198,14 +198,14 @@ func drawBatch(t *rapid.T, log *modelLog) meta.Batch {
 	prompt := int32(0)
 	for range b.Records {
 		id, minutes := oneOf[byte](t, "id", 0, 0, 0, 1, 2, 3, 4), oneOf[int64](t, "delay", -1, -1, -1, 0, 90)
-		mark := meta.Mark{Record: prompt, HasID: id != 0, ID: meta.DedupeID{id}}
+		record := meta.ConditionalRecord{Record: prompt, HasID: id != 0, ID: meta.DedupeID{id}}
 		if minutes >= 0 {
-			mark.Delay = &meta.Delay{Due: meta.Due{AfterMs: minutes * 60_000}, Size: delayedSize}
+			record.Delay = &meta.Delay{Due: meta.Due{AfterMs: minutes * 60_000}, Size: delayedSize}
 		} else {
 			prompt, b.Size = prompt+1, 1000
 		}
-		if mark.HasID || mark.Delay != nil {
-			b.Marks = append(b.Marks, mark)
+		if record.HasID || record.Delay != nil {
+			b.Conditionals = append(b.Conditionals, record)
 		}
 	}
 	return b

@@ -107,18 +107,18 @@ func (m *model) commit(l *modelLog, key string, b meta.Batch) (int64, error) {
 	}
 
 	e, records := modelExtent{key: key, position: b.Position, size: b.Size, appendedAt: m.now}, b.Records
-	for _, mark := range b.Marks {
-		if mark.HasID && l.topic.ids[mark.ID] > m.now {
+	for _, record := range b.Conditionals {
+		if record.HasID && l.topic.ids[record.ID] > m.now {
 			records--
-			e.duplicates = e.duplicates || mark.Delay == nil
+			e.duplicates = e.duplicates || record.Delay == nil
 			continue
 		}
-		if mark.HasID {
-			l.topic.ids[mark.ID] = m.now + b.DedupeMs/60_000
+		if record.HasID {
+			l.topic.ids[record.ID] = m.now + b.DedupeMs/60_000
 		}
-		if mark.Delay != nil {
+		if record.Delay != nil {
 			records--
-			l.delayed = append(l.delayed, modelDelay{key, mark.Delay.Position, m.now + mark.Delay.Due.AfterMs/60_000})
+			l.delayed = append(l.delayed, modelDelay{key, record.Delay.Position, m.now + record.Delay.Due.AfterMs/60_000})
 		}
 	}
 	offset := int64(-1)

@@ -70,7 +70,7 @@ func putOffsets(tx *sqldb.Tx, group meta.GroupID, logs map[meta.LogID]*logRow, o
 		rows.Add(id, log.topic, offset.Next, offset.LeaderEpoch, []byte(offset.Metadata))
 	}
 	lockReaders(tx, topics)
-	wakeMoved(tx, group, moves)
+	markMovedDue(tx, group, moves)
 	// A consumer that commits the same offset again has read no more than before. One
 	// that read what a failover lost may commit only after the log has grown again, so
 	// its epoch's end counts. But not for long: some clients never update the epoch.
@@ -104,7 +104,7 @@ func dropOffsets(tx *sqldb.Tx, group meta.GroupID, drops func(meta.LogID) bool) 
 		return err
 	}
 	lockReaders(tx, topics)
-	wakeTopics(tx, topics)
+	markTopicsDue(tx, topics)
 	tx.Queue(`
 		DELETE FROM offsets WHERE row_key(group_id, log_id) IN (
 			SELECT row_key(o.group_id, o.log_id) FROM $1 AS v CROSS JOIN offsets AS o

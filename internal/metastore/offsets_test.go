@@ -36,7 +36,7 @@ func TestOffsetsAreKeptPerGroupUntilDeleted(t *testing.T) {
 		rewound, far := meta.Offset{Next: 3, LeaderEpoch: -1, Metadata: "\x00\xff'"}, meta.Offset{Next: never, LeaderEpoch: 2}
 		_, err := r.Groups.CommitOffsets(t.Context(), claim, map[meta.LogID]meta.Offset{logs[0]: rewound, logs[1]: far})
 		r.ok(err)
-		r.expectOffsets("g", meta.PartitionOffset{"t", topic.UUID, 0, rewound}, meta.PartitionOffset{"t", topic.UUID, 1, far})
+		r.expectOffsets("g", meta.PartitionOffset{Topic: "t", TopicUUID: topic.UUID, Partition: 0, Offset: rewound}, meta.PartitionOffset{Topic: "t", TopicUUID: topic.UUID, Partition: 1, Offset: far})
 		some, err := r.Groups.Offsets(t.Context(), "g", logs[1:])
 		r.ok(err)
 		if !maps.Equal(some, map[meta.LogID]meta.Offset{logs[1]: far}) {
@@ -44,13 +44,13 @@ func TestOffsetsAreKeptPerGroupUntilDeleted(t *testing.T) {
 		}
 
 		r.ok(r.Groups.DeleteOffsets(t.Context(), claim, logs[:1]))
-		r.expectOffsets("g", meta.PartitionOffset{"t", topic.UUID, 1, far})
+		r.expectOffsets("g", meta.PartitionOffset{Topic: "t", TopicUUID: topic.UUID, Partition: 1, Offset: far})
 		r.ok(r.Groups.Delete(t.Context(), claim))
 		r.claimGroup("g", b)
 		_, err = r.Groups.CommitOffsets(t.Context(), claim, map[meta.LogID]meta.Offset{logs[0]: far})
-		r.refused("a commit to the deleted namesake", err, meta.ErrNotCoordinator)
+		r.refused("a commit to the deleted existing", err, meta.ErrNotCoordinator)
 		r.expectOffsets("g")
-		r.expectOffsets("other", meta.PartitionOffset{"t", topic.UUID, 0, meta.Offset{Next: 99}})
+		r.expectOffsets("other", meta.PartitionOffset{Topic: "t", TopicUUID: topic.UUID, Partition: 0, Offset: meta.Offset{Next: 99}})
 		if rows := r.count("offsets"); rows != 1 {
 			t.Errorf("%d offsets are stored, want 1", rows)
 		}
@@ -72,7 +72,7 @@ func TestATopicThatIsCreatedAgainHasNoOffsets(t *testing.T) {
 		if !maps.Equal(deleted, map[meta.LogID]bool{old.Logs[0]: true}) || len(found) > 0 {
 			t.Errorf("the commit skipped %v, and the read found %v", deleted, found)
 		}
-		r.expectOffsets("g", meta.PartitionOffset{"kept", kept.UUID, 0, meta.Offset{Next: 1}})
+		r.expectOffsets("g", meta.PartitionOffset{Topic: "kept", TopicUUID: kept.UUID, Partition: 0, Offset: meta.Offset{Next: 1}})
 	})
 }
 

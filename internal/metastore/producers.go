@@ -35,7 +35,7 @@ type producerKey struct {
 	id  int64
 }
 
-// producer is what a log remembers of an idempotent producer.
+// producer is what a log remembers of an idempotent producer (KIP-98).
 type producer struct {
 	epoch   int16
 	recent  []*sentBatch // oldest first; never empty
@@ -80,7 +80,8 @@ func readProducers(tx *sqldb.Tx, batches []meta.Batch) producerSet {
 	return set
 }
 
-// check decides on a batch of an idempotent producer. For a retry it returns
+// check decides on a batch of an idempotent producer. One whose state has expired may
+// go on at any sequence number (KIP-360). For a retry it returns
 // the batch as it was first stored. mayHaveHistory tells whether the producer
 // can have had state on this partition that is now gone.
 func (set producerSet) check(b meta.Batch, mayHaveHistory bool) (original *sentBatch, err error) {

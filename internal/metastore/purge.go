@@ -33,7 +33,7 @@ func (s *Retention) Purge(ctx context.Context, limit int) (retention.Purged, err
 			return err
 		}
 		p.dropExtents(tx, s.db.Postgres())
-		deletes := slices.Concat(p.dropRemains(tx), p.takeReleases(tx))
+		deletes := slices.Concat(p.dropLeftovers(tx), p.takeReleases(tx))
 		if err := tx.Send(); err != nil {
 			return err
 		}
@@ -160,8 +160,8 @@ func (p *purge) emptied() *sqldb.Table {
 	return sqldb.Ints(logs)
 }
 
-// dropRemains deletes what else the emptied logs and their topics have left.
-func (p *purge) dropRemains(tx *sqldb.Tx) []*sqldb.Statement {
+// dropLeftovers deletes what else the emptied logs and their topics have left.
+func (p *purge) dropLeftovers(tx *sqldb.Tx) []*sqldb.Statement {
 	const ofTheirTopics = `topic_id IN (SELECT topic_id FROM logs WHERE id IN $1)`
 	var (
 		logs   = p.emptied()

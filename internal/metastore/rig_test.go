@@ -155,10 +155,10 @@ func layOut(batches []meta.Batch) int {
 	for i := range batches {
 		batches[i].Position = position
 		position += batches[i].Size
-		for _, mark := range batches[i].Marks {
-			if mark.Delay != nil {
-				mark.Delay.Position = position
-				position += mark.Delay.Size
+		for _, record := range batches[i].Conditionals {
+			if record.Delay != nil {
+				record.Delay.Position = position
+				position += record.Delay.Size
 			}
 		}
 	}

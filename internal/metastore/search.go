@@ -16,8 +16,8 @@ const probesPerRound = 16
 type search struct {
 	log *logRow
 	rule
-	low, high int64      // the offsets that are still to be judged
-	boundary  *milestone // always an extent that the search saw; nil if none goes
+	low, high int64       // the offsets that are still to be judged
+	boundary  *extentInfo // always an extent that the search saw; nil if none goes
 }
 
 func newSearch(log *logRow, l limits, now int64) *search {
@@ -90,7 +90,7 @@ func (s *search) spread(n int) []point {
 }
 
 // narrow judges the extents that were found at some rising points.
-func (s *search) narrow(points []point, found map[point]milestone) {
+func (s *search) narrow(points []point, found map[point]extentInfo) {
 	for _, at := range points {
 		m, ok := found[at]
 		if !ok {
@@ -138,15 +138,15 @@ type point struct {
 }
 
 // probe queues a read of the first extent that ends at or after each point.
-func probe(tx *sqldb.Tx, points ...point) map[point]milestone {
+func probe(tx *sqldb.Tx, points ...point) map[point]extentInfo {
 	rows := sqldb.NewTable("log_id, at_offset")
 	for _, at := range points {
 		rows.Add(at.log, at.offset)
 	}
 	var (
-		found = make(map[point]milestone, len(points))
+		found = make(map[point]extentInfo, len(points))
 		at    point
-		m     milestone
+		m     extentInfo
 	)
 	tx.Queue(`
 		SELECT p.log_id, p.at_offset, e.last_offset - e.records + 1, e.last_offset, e.end_position, e.size, e.appended_at

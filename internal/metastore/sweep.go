@@ -13,13 +13,13 @@ import (
 // Expiry is the store of the sweeper: it deletes the rows that have expired.
 type Expiry struct{ *shared }
 
-// deadBrokerMemory is how long a broker's id is kept for it after its lease ran out.
+// brokerIDExpiry is how long a broker's id is kept for it after its lease ran out.
 // The takeover of a group zeroes that time, so then the row goes at the next sweep.
-const deadBrokerMemory = time.Hour
+const brokerIDExpiry = time.Hour
 
-// leastSweepStep is how many scattered rows SQLite deletes in about the time of a
+// minSweepStep is how many scattered rows SQLite deletes in about the time of a
 // small commit.
-const leastSweepStep = 50
+const minSweepStep = 50
 
 // SweptTables implements [sweeper.Store].
 func (s *Expiry) SweptTables() []string {
@@ -47,7 +47,7 @@ func (s *Expiry) sweepOf(table string) (sweep, error) {
 	case "offsets":
 		return sweep{look: `SELECT EXISTS (SELECT 1 FROM groups WHERE idle_since <= now_ms() - $1)`, age: s.config.OffsetsExpiry, work: sweepGroups}, nil
 	case "brokers":
-		return sweep{look: `SELECT EXISTS (SELECT 1 FROM brokers WHERE expires_at <= now_ms() - $1)`, age: deadBrokerMemory, work: sweepBrokers}, nil
+		return sweep{look: `SELECT EXISTS (SELECT 1 FROM brokers WHERE expires_at <= now_ms() - $1)`, age: brokerIDExpiry, work: sweepBrokers}, nil
 	}
 	return sweep{}, fmt.Errorf("no table %q is swept", table)
 }
@@ -64,7 +64,7 @@ func (s *Expiry) Sweep(ctx context.Context, table string, limit int) (total swee
 	}
 	step := limit
 	if sweep.scattered && !s.db.Postgres() {
-		step = leastSweepStep
+		step = minSweepStep
 	}
 	for {
 		began := time.Now()
@@ -80,7 +80,7 @@ func (s *Expiry) Sweep(ctx context.Context, table string, limit int) (total swee
 		if held := time.Since(began) - waited; waited > held {
 			step *= 2
 		} else {
-			step = max(step/2, leastSweepStep)
+			step = max(step/2, minSweepStep)
 		}
 	}
 }
@@ -150,15 +150,15 @@ const deleteExpiredIDs = `
 		SELECT row_key(topic_id, hash) ` + expiringIDs + ` AND expires_at <= $1
 		ORDER BY expires_at LIMIT $2 FOR UPDATE SKIP LOCKED)`
 
-// sweepPatience is how long an expired id is left to the sweeper.
-const sweepPatience = time.Minute
+// sweepMargin is how long an expired id is left to the sweeper.
+const sweepMargin = time.Minute
 
 // makeRoomForIDs has a commit that stores n ids delete as many that the sweeper is
 // late for. SQLite's one writer serves commits first, so a flood of ids would
 // otherwise starve the sweeper, and the table would grow for as long as it lasts.
 func (s *Objects) makeRoomForIDs(tx *sqldb.Tx, now int64, n int) {
 	if n > 0 && !s.db.Postgres() && s.checkClock(now) == nil {
-		tx.Queue(deleteExpiredIDs, now-sweepPatience.Milliseconds(), n)
+		tx.Queue(deleteExpiredIDs, now-sweepMargin.Milliseconds(), n)
 	}
 }
 

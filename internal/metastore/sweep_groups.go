@@ -13,7 +13,7 @@ import (
 // groupsPerSweep bounds the groups of one batch.
 const groupsPerSweep = 200
 
-// sweepGroups deletes the groups that have been empty since cutoff, offsets
+// sweepGroups deletes the groups that have been empty since cutoff (KIP-211), offsets
 // first. One that holds back consumed retention stays, and is looked at again
 // after another expiry: without its offsets, what it has yet to read would go.
 func sweepGroups(tx *sqldb.Tx, cutoff int64, limit int) (sweeper.Swept, error) {
@@ -28,7 +28,7 @@ func sweepGroups(tx *sqldb.Tx, cutoff int64, limit int) (sweeper.Swept, error) {
 	if err := tx.Send(); err != nil {
 		return sweeper.Swept{}, err
 	}
-	holding, err := findHolding(tx, idle)
+	holding, err := findRetained(tx, idle)
 	if err != nil {
 		return sweeper.Swept{}, err
 	}
@@ -43,8 +43,8 @@ func sweepGroups(tx *sqldb.Tx, cutoff int64, limit int) (sweeper.Swept, error) {
 	return sweeper.Swept{Rows: offsets.Rows(), More: offsets.Rows() == limit || len(idle) == groupsPerSweep}, err
 }
 
-// findHolding picks the groups that count on a topic with consumed retention.
-func findHolding(tx *sqldb.Tx, groups map[meta.GroupID]string) (map[meta.GroupID]bool, error) {
+// findRetained picks the groups that count on a topic with consumed retention.
+func findRetained(tx *sqldb.Tx, groups map[meta.GroupID]string) (map[meta.GroupID]bool, error) {
 	var (
 		readers = make(map[meta.TopicID][]meta.GroupID)
 		topic   meta.TopicID

@@ -56,7 +56,7 @@ func TestFiveBatchesRemoveExactlyTheExpiredIDs(t *testing.T) {
 
 func TestOnSQLiteACommitWaitsOnlyForAStepOfABatch(t *testing.T) {
 	t.Parallel()
-	const expired = 4 * leastSweepStep
+	const expired = 4 * minSweepStep
 	r := openRig(t, filepath.Join(t.TempDir(), "ebb.db"))
 	log, rows := r.topic("t", 1).Logs[0], sqldb.NewTable("hash bytea")
 	for i := range expired {
@@ -73,10 +73,10 @@ func TestOnSQLiteACommitWaitsOnlyForAStepOfABatch(t *testing.T) {
 			cancel()
 		})
 	})
-	if swept, err := r.Expiry.Sweep(ctx, "dedupe_ids", expired); swept.Rows != leastSweepStep || !errors.Is(err, context.Canceled) {
+	if swept, err := r.Expiry.Sweep(ctx, "dedupe_ids", expired); swept.Rows != minSweepStep || !errors.Is(err, context.Canceled) {
 		t.Errorf("the sweep = %+v, %v; want one step and a cancellation", swept, err)
 	}
-	r.expectSweep("dedupe_ids", 5000, sweeper.Swept{Rows: expired - leastSweepStep})
+	r.expectSweep("dedupe_ids", 5000, sweeper.Swept{Rows: expired - minSweepStep})
 }
 
 func TestOnSQLiteCommitsCannotOutrunTheSweeper(t *testing.T) {
@@ -89,7 +89,7 @@ func TestOnSQLiteCommitsCannotOutrunTheSweeper(t *testing.T) {
 	r.write(identified(log, 5))
 	r.expectCount("dedupe_ids", 5) // the sweeper is not late yet
 
-	r.advance(sweepPatience)
+	r.advance(sweepMargin)
 	r.write(plain(log, 1))
 	r.expectDuplicates(1, identified(log, 5, 6, 7))
 	r.expectCount("dedupe_ids", 5)
@@ -151,7 +151,7 @@ func TestNothingIsSweptWhileTheClocksDiffer(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
 		log := r.topic("t", 1).Logs[0]
 		r.write(identified(log, 1))
-		r.db.AdvanceClock(time.Hour + sweepPatience)
+		r.db.AdvanceClock(time.Hour + sweepMargin)
 		if _, err := r.Expiry.Sweep(t.Context(), "dedupe_ids", 10); !errors.Is(err, meta.ErrClockSkew) {
 			t.Errorf("got %v", err)
 		}

@@ -37,12 +37,12 @@ func (s *Topics) Create(ctx context.Context, spec meta.NewTopic) (meta.Topic, er
 		var inCluster int
 		tx.Lock(catalogLock)
 		tx.Queue(`SELECT partitions FROM cluster`).Into(&inCluster)
-		namesake := tx.Queue(`SELECT id FROM topics WHERE name = $1`, spec.Name).Into(new(meta.TopicID))
+		existing := tx.Queue(`SELECT id FROM topics WHERE name = $1`, spec.Name).Into(new(meta.TopicID))
 		policies := readPolicies(tx, nil)
 		if err := tx.Send(); err != nil {
 			return err
 		}
-		if namesake.Rows() > 0 {
+		if existing.Rows() > 0 {
 			return fmt.Errorf("%w: %s", meta.ErrTopicExists, spec.Name)
 		}
 

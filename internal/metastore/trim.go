@@ -19,16 +19,16 @@ const maxTrimRetries = 2
 // Trim implements [retention.Store]. It searches with no lock that a producer
 // needs, and locks the logs only to move their starts. That is one transaction,
 // unless it has to put some logs off.
-func (s *Retention) Trim(ctx context.Context, ids []meta.LogID, rest time.Duration) (trimmed []retention.Trimmed, err error) {
+func (s *Retention) Trim(ctx context.Context, ids []meta.LogID, interval time.Duration) (trimmed []retention.Trimmed, err error) {
 	var skew error
 	for retries := 0; len(ids) > 0; {
-		t := trim{rest: rest.Milliseconds()}
+		t := trim{interval: interval.Milliseconds()}
 		err := s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
 			if err := t.claim(tx, ids); err != nil || len(t.searches) == 0 {
 				return err
 			}
 			if skew = s.checkClock(t.now); skew != nil {
-				t.distrustClock()
+				t.ignoreTimeLimits()
 			}
 			if err := runSearches(tx, t.searches...); err != nil {
 				return err
@@ -51,7 +51,7 @@ func (s *Retention) Trim(ctx context.Context, ids []meta.LogID, rest time.Durati
 
 // trim is the state of one transaction of Trim.
 type trim struct {
-	rest int64 // ms
+	interval int64 // least time between two trims of a log, in ms
 
 	now      int64
 	skewed   bool
@@ -78,7 +78,7 @@ func (t *trim) claim(tx *sqldb.Tx, ids []meta.LogID) error {
 	t.limits = policies.limits()
 	for _, id := range ids {
 		log := logs[id]
-		if !claimed[id] || log == nil || (log.dueAt > t.now && (t.rest > 0 || !log.resting())) {
+		if !claimed[id] || log == nil || (log.dueAt > t.now && (t.interval > 0 || !log.throttled())) {
 			continue
 		}
 		l, exists := t.limits[log.topic]
@@ -96,7 +96,7 @@ func (t *trim) claim(tx *sqldb.Tx, ids []meta.LogID) error {
 	return nil
 }
 
-func (t *trim) distrustClock() {
+func (t *trim) ignoreTimeLimits() {
 	t.skewed = true
 	for _, s := range t.searches {
 		s.ms = settings.NoLimit
@@ -141,19 +141,19 @@ func (t *trim) apply(tx *sqldb.Tx) error {
 			if oldest, ok := firsts[cuts[i]]; ok {
 				t.schedule(log, oldest, s, readers[i].next)
 			}
-			changes.logs.Add(log.id, log.start, log.startPosition, log.dueAt, log.duePosition, log.restUntil, l.consumed.Enable)
+			changes.logs.Add(log.id, log.start, log.startPosition, log.dueAt, log.duePosition, log.notBefore, l.consumed.Enable)
 		}
 	}
 	changes.write(tx)
 	return nil
 }
 
-// move raises the start of a locked log to the cut, and begins its rest.
+// move raises the start of a locked log to the cut, and begins a retention interval.
 func (t *trim) move(log *logRow, c cut, changes logChanges) {
-	// A look that frees nothing earns no rest, unless others can ask for it at will.
+	// A search that frees nothing begins no interval, unless clients can cause it at will.
 	moves := c.offset > log.start
-	if moves || t.rest == 0 || t.skewed || t.limits[log.topic].consumed.Enable {
-		log.restUntil = t.now + t.rest
+	if moves || t.interval == 0 || t.skewed || t.limits[log.topic].consumed.Enable {
+		log.notBefore = t.now + t.interval
 	}
 	if moves {
 		changes.purges.Add(log.id, log.start, c.offset)
@@ -164,13 +164,13 @@ func (t *trim) move(log *logRow, c cut, changes logChanges) {
 
 // schedule sets when a locked log that still holds records is next due. read is how
 // far its slowest group has come since the search.
-func (t *trim) schedule(log *logRow, oldest milestone, s *search, read int64) {
+func (t *trim) schedule(log *logRow, oldest extentInfo, s *search, read int64) {
 	l := t.limits[log.topic]
-	log.dueAt, log.duePosition = max(l.expiresAt(oldest), log.restUntil), l.outgrownAt(oldest)
+	log.dueAt, log.duePosition = max(l.expiresAt(oldest), log.notBefore), l.oversizeAt(oldest)
 	if log.endPosition >= log.duePosition || min(read, log.end) > s.read {
-		log.wake(t.now)
+		log.markDue(t.now)
 	}
-	if read == astray { // if release 1 stored that offset, any write may bring the end up to it
+	if read == beyondEnd { // if release 1 stored that offset, any write may bring the end up to it
 		log.duePosition = min(log.duePosition, log.endPosition+1)
 	}
 }

@@ -39,7 +39,7 @@ func TestRetentionCountsFromTheAppendWhateverRecordsAreStamped(t *testing.T) {
 }
 
 func TestAnExtentExpiresToTheMillisecond(t *testing.T) {
-	m := milestone{appendedAt: 5000}
+	m := extentInfo{appendedAt: 5000}
 	at := func(now int64) bool { return rule{limits: limits{ms: 1000, bytes: -1}, now: now}.drops(m) }
 	if at(5999) || !at(6000) {
 		t.Errorf("dropped at 5999: %t, at 6000: %t", at(5999), at(6000))

@@ -83,12 +83,12 @@ func (r *rig) upload() meta.Object {
 	return object
 }
 
-// write commits an object of ten records, or of those of the marks.
-func (r *rig) write(log meta.LogID, marks ...meta.Mark) (key string) {
+// write commits an object of ten records, or of those of the conditionals.
+func (r *rig) write(log meta.LogID, conditionals ...meta.ConditionalRecord) (key string) {
 	r.Helper()
-	batch, object := meta.Batch{Log: log, LeaderEpoch: r.plane.Cluster.LeaderEpoch(), Size: 50, Records: 10, ProducerID: -1, Marks: marks}, r.upload()
-	if len(marks) > 0 {
-		batch.Records = int32(len(marks))
+	batch, object := meta.Batch{Log: log, LeaderEpoch: r.plane.Cluster.LeaderEpoch(), Size: 50, Records: 10, ProducerID: -1, Conditionals: conditionals}, r.upload()
+	if len(conditionals) > 0 {
+		batch.Records = int32(len(conditionals))
 	}
 	_, err := r.plane.Objects.Commit(r.Context(), object, 100, []meta.Batch{batch})
 	r.must(err)
@@ -131,7 +131,7 @@ func (r *rig) purge() {
 func TestStartsMovePastTheLastMissingRecordAndMissingDelayedRecordsGo(t *testing.T) {
 	onEachEngine(t, func(r *rig) {
 		holed, waiting, whole := r.topic("holed"), r.topic("waiting"), r.topic("whole")
-		delayed := meta.Mark{Delay: &meta.Delay{Due: meta.Due{AfterMs: 1e9}, Size: 10}}
+		delayed := meta.ConditionalRecord{Delay: &meta.Delay{Due: meta.Due{AfterMs: 1e9}, Size: 10}}
 		keys := []string{r.write(holed), r.write(holed), r.write(holed), r.write(holed), r.write(waiting, delayed, delayed)}
 		r.write(waiting, delayed)
 		r.write(waiting)

@@ -113,8 +113,8 @@ func (s *Stream) newPending(appends []Append) *Pending {
 	s.mu.Unlock()
 
 	for _, a := range appends {
-		p.marks += a.Batch.Marked
-		p.bytes += int64(a.Batch.Size() + a.Batch.RebuiltBytes + len(a.Topic) + (1+a.Batch.Marked)*batchOverhead)
+		p.marks += a.Batch.Conditionals
+		p.bytes += int64(a.Batch.Size() + a.Batch.RebuiltBytes + len(a.Topic) + (1+a.Batch.Conditionals)*batchOverhead)
 	}
 	return p
 }
@@ -137,7 +137,7 @@ func (p *Pending) lay(appends []Append) error {
 			ProducerEpoch: a.Batch.ProducerEpoch(),
 			BaseSequence:  a.Batch.BaseSequence(),
 			LogAppendTime: a.LogAppendTime,
-			Marks:         parts.Marks,
+			Conditionals:  parts.Conditionals,
 			DedupeMs:      parts.DedupeMs,
 			Stream:        p.stream.id,
 			Request:       p.number,
@@ -145,7 +145,7 @@ func (p *Pending) lay(appends []Append) error {
 		if parts.Prompt.Size() > 0 {
 			p.addEntry(a, parts.Prompt, &p.batches[i].Position)
 		}
-		for _, mark := range parts.Marks {
+		for _, mark := range parts.Conditionals {
 			if mark.Delay != nil {
 				p.addEntry(a, parts.Delayed[0], &mark.Delay.Position)
 				parts.Delayed = parts.Delayed[1:]

@@ -10,23 +10,23 @@ type limits struct {
 
 func limitsOf(v settings.Values) limits { return limits{v.RetentionMs, v.RetentionBytes, v.Consumed} }
 
-// milestone is the little of an extent that retention looks at.
-type milestone struct {
+// extentInfo is the part of an extent that retention looks at.
+type extentInfo struct {
 	firstOffset, lastOffset int64
 	endPosition, size       int64
 	appendedAt              int64
 }
 
 // expiresAt is when the extent's time is up.
-func (l limits) expiresAt(m milestone) int64 {
+func (l limits) expiresAt(m extentInfo) int64 {
 	if l.ms == settings.NoLimit {
 		return never
 	}
 	return plus(m.appendedAt, l.ms)
 }
 
-// outgrownAt is the end position from which the log is big enough without the extent.
-func (l limits) outgrownAt(m milestone) int64 {
+// oversizeAt is the end position from which the log is big enough without the extent.
+func (l limits) oversizeAt(m extentInfo) int64 {
 	if l.bytes == settings.NoLimit {
 		return never
 	}
@@ -43,12 +43,12 @@ type rule struct {
 	read, readPosition int64
 }
 
-func (r rule) byTime(m milestone) bool { return r.expiresAt(m) <= r.now }
+func (r rule) byTime(m extentInfo) bool { return r.expiresAt(m) <= r.now }
 
-func (r rule) bySize(m milestone) bool { return r.outgrownAt(m) <= r.endPosition }
+func (r rule) bySize(m extentInfo) bool { return r.oversizeAt(m) <= r.endPosition }
 
-func (r rule) byReading(m milestone) bool {
+func (r rule) byReading(m extentInfo) bool {
 	return m.lastOffset < r.read && plus(m.endPosition, r.consumed.KeepBytes) <= r.readPosition
 }
 
-func (r rule) drops(m milestone) bool { return r.byTime(m) || r.bySize(m) || r.byReading(m) }
+func (r rule) drops(m extentInfo) bool { return r.byTime(m) || r.bySize(m) || r.byReading(m) }
