@@ -52,8 +52,8 @@ lint:
 # and the manual's generated tables.
 record:
 	scripts/api.sh record
-	go test ./cmd/ebb ./internal/admin ./test -count=1 -run AsReleased -record
-	go test ./cmd/ebb -count=1 -run TestTheManual -update
+	go test ./internal/cli ./internal/admin ./test -count=1 -run AsReleased -record
+	go test ./internal/cli -count=1 -run TestTheManual -update
 
 # Writes testdata/stored/NAME with this build, unless it exists.
 dataset:

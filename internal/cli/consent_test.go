@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"slices"
@@ -9,7 +9,7 @@ import (
 )
 
 func TestNoVariableConsentsToALoss(t *testing.T) {
-	parser, err := newParser(new(commands))
+	parser, err := newParser(new(commands), "")
 	if err != nil {
 		t.Fatal(err)
 	}

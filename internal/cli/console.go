@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"bytes"
@@ -22,14 +22,15 @@ type console struct {
 	out, err          io.Writer
 	inIsTTY, outIsTTY bool
 	program           string // how the user ran this binary, ready to be typed again
+	release           string // the version that the linker set, if any
 }
 
-func newConsole() *console {
+func newConsole(release string) *console {
 	terminal := func(f *os.File) bool { return isatty.IsTerminal(f.Fd()) || isatty.IsCygwinTerminal(f.Fd()) }
 	return &console{
 		in: os.Stdin, out: os.Stdout, err: os.Stderr,
 		inIsTTY: terminal(os.Stdin), outIsTTY: terminal(os.Stdout),
-		program: shellQuote(os.Args[0]),
+		program: shellQuote(os.Args[0]), release: release,
 	}
 }
 

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"io"
@@ -46,7 +46,7 @@ func shortestLine(command *kong.Node) string {
 }
 
 func TestUnderTheDryRunVariableEachCommandReadsOrIsDryOrIsRefused(t *testing.T) {
-	parser, err := newParser(new(commands))
+	parser, err := newParser(new(commands), "")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"flag"
@@ -41,7 +41,7 @@ func TestTheManualListsEachFlagSettingAndCommand(t *testing.T) {
 			t.Fatal(err)
 		}
 	} else if want != string(page) {
-		t.Errorf("%s is out of date: run go test ./cmd/ebb -update", path)
+		t.Errorf("%s is out of date: run go test ./internal/cli -update", path)
 	}
 }
 

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"fmt"
@@ -14,7 +14,7 @@ import (
 )
 
 func TestCommandsAreAsReleased(t *testing.T) {
-	parser, err := newParser(&commands{})
+	parser, err := newParser(&commands{}, "")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"cmp"
@@ -7,9 +7,6 @@ import (
 	"runtime/debug"
 )
 
-// release is set by the linker, in scripts/dist.sh and the Dockerfile.
-var release string
-
 type versionCmd struct {
 	jsonFlag
 }
@@ -17,9 +14,9 @@ type versionCmd struct {
 // Run prints the version.
 func (v *versionCmd) Run(con *console) error {
 	if v.JSON {
-		return writeJSON(con.out, currentBuild())
+		return writeJSON(con.out, currentBuild(con.release))
 	}
-	return con.printf("%s", currentBuild())
+	return con.printf("%s", currentBuild(con.release))
 }
 
 type build struct {
@@ -30,7 +27,7 @@ type build struct {
 
 // currentBuild falls back on the go command, which stamps a binary with the
 // version that was installed, or the tag or commit of its checkout.
-func currentBuild() build {
+func currentBuild(release string) build {
 	var version string
 	if info, ok := debug.ReadBuildInfo(); ok {
 		version = info.Main.Version

@@ -1,7 +1,8 @@
-// Ebb is a diskless Kafka broker, and the commands to use and run it.
+// Package cli implements the commands of the ebb binary.
 //
-// It exits with 0 for success, 1 for failure and 2 for wrong use.
-package main
+// serve runs a broker, and restore opens its stores. The other commands are clients
+// of a running broker, through its Kafka port or its admin API.
+package cli
 
 import (
 	"cmp"
@@ -33,12 +34,14 @@ type commands struct {
 	ShowVersion kong.VersionFlag `name:"version" env:"-" hidden:""`
 }
 
-func main() {
-	con := newConsole()
+// Main runs the command in os.Args, and returns the exit code. It handles the
+// process's signals. release is the version that the linker set, if any.
+func Main(release string) int {
+	con := newConsole(release)
 	ctx, stop := watchSignals()
 	err := run(ctx, con, os.Args[1:])
 	stop()
-	os.Exit(report(con, err))
+	return report(con, err)
 }
 
 func run(ctx context.Context, con *console, args []string) error {
@@ -55,7 +58,7 @@ func run(ctx context.Context, con *console, args []string) error {
 func prepare(con *console, args []string) (*kong.Context, error) {
 	env := takeVariables()
 	var grammar commands
-	parser, err := newParser(&grammar)
+	parser, err := newParser(&grammar, con.release)
 	if err != nil {
 		return nil, err
 	}
@@ -79,12 +82,12 @@ func prepare(con *console, args []string) (*kong.Context, error) {
 	return command, grammar.warn(con, command, env)
 }
 
-func newParser(grammar *commands) (*kong.Kong, error) {
+func newParser(grammar *commands, release string) (*kong.Kong, error) {
 	return kong.New(grammar, append(valueParsers(),
 		kong.Name("ebb"),
 		kong.Description("A diskless Kafka broker, and the commands to use and run it."),
 		kong.DefaultEnvars(envPrefix),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
-		kong.Vars{"version": currentBuild().String(), "default_broker": defaultBroker, "default_http": defaultHTTP},
+		kong.Vars{"version": currentBuild(release).String(), "default_broker": defaultBroker, "default_http": defaultHTTP},
 	)...)
 }

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"bytes"
@@ -25,7 +25,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func parse(t *testing.T, args ...string) (*commands, *kong.Context, error) {
 	t.Helper()
 	var grammar commands
-	parser, err := newParser(&grammar)
+	parser, err := newParser(&grammar, "")
 	if err != nil {
 		t.Fatal(err)
 	}

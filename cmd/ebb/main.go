@@ -1,0 +1,15 @@
+// Ebb is a diskless Kafka broker, and the commands to use and run it.
+//
+// It exits with 0 for success, 1 for failure and 2 for wrong use.
+package main
+
+import (
+	"os"
+
+	"github.com/ebbstream/ebb/internal/cli"
+)
+
+// release is set by the linker, in scripts/dist.sh and the Dockerfile.
+var release string
+
+func main() { os.Exit(cli.Main(release)) }
