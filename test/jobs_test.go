@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/testenv"
 )
 
@@ -41,12 +41,12 @@ func TestJobsRunCollectsEverythingAndTellsWhatItFreed(t *testing.T) {
 		b.expiredTopic("b", 2)
 		b.write("kept", "value")
 
-		trim := printedJSON[admin.JobRun](t, b.jobsCommand("run", "retention"))
+		trim := printedJSON[adminapi.JobRun](t, b.jobsCommand("run", "retention"))
 		wantEqual(t, "partitions", trim.Partitions, 2)
 		wantEqual(t, "bytes", float64(trim.Bytes), b.metric(`ebb_retention_trimmed_bytes_total{reason="time"}`))
 		wantEqual(t, "dead objects", trim.Waiting.Objects, 5)
 
-		clean := printedJSON[admin.JobRun](t, b.jobsCommand("run", "cleaner"))
+		clean := printedJSON[adminapi.JobRun](t, b.jobsCommand("run", "cleaner"))
 		if !clean.Done || clean.Objects != 5 || clean.Cycles < 3 || clean.Bytes != trim.Waiting.Bytes || clean.Bytes <= trim.Bytes {
 			t.Errorf("the cleaner did %+v after %+v left %+v", clean, trim, trim.Waiting)
 		}
@@ -133,7 +133,7 @@ func TestJobsTakeTheirScheduleFromFlagsAndRefuseBadInput(t *testing.T) {
 	s.serve("--job-budget=cleener=2s").fails(t, 2, "--job-budget", `"cleener"`, "cleaner")
 
 	b := s.start("--job-interval=cleaner=2s,1m", "--job-budget=retention=3s")
-	jobs := printedJSON[[]admin.Job](t, b.jobsCommand("list"))
+	jobs := printedJSON[[]adminapi.Job](t, b.jobsCommand("list"))
 	wantEqual(t, "retention", [2]float64{jobs[0].Interval, jobs[0].Budget}, [2]float64{60, 3})
 	wantEqual(t, "cleaner", [2]float64{jobs[1].Interval, jobs[1].Budget}, [2]float64{2, 0.8})
 

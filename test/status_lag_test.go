@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/adminapi"
 )
 
 func TestStatusCountsTheSameLagAsGroupDescribe(t *testing.T) {
@@ -30,7 +30,7 @@ func TestStatusCountsTheSameLagAsGroupDescribe(t *testing.T) {
 
 	_, body, err := b.get("/v1/status/groups") // which the page shows
 	must(t, err)
-	var ranking admin.Ranking[admin.GroupStatus]
+	var ranking adminapi.Ranking[adminapi.GroupStatus]
 	must(t, json.Unmarshal([]byte(body), &ranking))
 	wantEqual(t, "groups", fmt.Sprint(ranking.Rows), "[{uncommitted true 0 30} {partial false 1 27}]")
 	for _, group := range ranking.Rows {

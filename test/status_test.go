@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/testenv"
 )
 
@@ -36,7 +36,7 @@ func TestStatusSplitsStoredBytesByWhyTheyAreThere(t *testing.T) {
 		b.deleteTopic("gone")
 		b.jobsCommand("run", "retention").succeeds(t)
 
-		stored := printedJSON[admin.Status](t, b.statusCommand()).Storage
+		stored := printedJSON[adminapi.Status](t, b.statusCommand()).Storage
 		wantEqual(t, "objects", int(stored.Objects), len(s.dataKeys()))
 		wantEqual(t, "live, pinned and dead KiB", [3]int64{stored.Live / kib, stored.Pinned / kib, stored.Dead / kib}, [3]int64{10, 30, 100})
 		wantEqual(t, "their sum", stored.Live+stored.Pinned+stored.Dead, stored.Bytes)

@@ -1,8 +1,8 @@
 // Package admin serves a broker's HTTP endpoints: metrics, probes, a status page,
 // and a JSON API under /v1.
 //
-// Each resource of the API has a file with its routes, its handlers and the types
-// that they take and return, which clients share; api.go lists them.
+// Each resource of the API has a file with its routes and handlers; api.go lists
+// them. Package adminapi has the types that they take and return.
 package admin
 
 import (

@@ -14,6 +14,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/testenv"
@@ -62,7 +63,7 @@ func (r *rig) want(status int, text, request string, headers ...string) *httptes
 	answer := httptest.NewRecorder()
 	r.Handler.ServeHTTP(answer, req)
 	got := answer.Body.String()
-	if refusal := new(Error); answer.Code != http.StatusOK {
+	if refusal := new(adminapi.Error); answer.Code != http.StatusOK {
 		if err := json.Unmarshal(answer.Body.Bytes(), refusal); err != nil || refusal.Status != answer.Code {
 			r.t.Errorf("%.80q: %q is not an error of the API", request, got)
 		}
@@ -166,11 +167,11 @@ func TestHandlersThatHangOrPanicAreContained(t *testing.T) {
 		r := newRig(t, "")
 		r.Attach(Backend{})
 		r.Handler = r.api([]route{
-			handle("GET /hang", func(_ *backend, r *http.Request, _ none) (none, error) {
+			handle("GET /hang", func(_ *backend, r *http.Request, _ adminapi.Empty) (adminapi.Empty, error) {
 				<-r.Context().Done()
-				return none{}, r.Context().Err()
+				return adminapi.Empty{}, r.Context().Err()
 			}),
-			handle("GET /panic", func(*backend, *http.Request, none) (none, error) { panic("a bug") }),
+			handle("GET /panic", func(*backend, *http.Request, adminapi.Empty) (adminapi.Empty, error) { panic("a bug") }),
 		})
 		var hanging sync.WaitGroup
 		for range maxRequests {

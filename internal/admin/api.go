@@ -50,10 +50,6 @@ func (r route) changes() bool {
 	return !strings.HasPrefix(r.pattern, http.MethodGet) && r.pattern != checkRoute
 }
 
-// none is the input of a handler that takes no body, or the output of one with
-// nothing to tell.
-type none struct{}
-
 // handle adapts a handler that takes and returns JSON. The request has its path
 // values, its query, and a context that ends at the timeout.
 func handle[In, Out any](pattern string, handler func(*backend, *http.Request, In) (Out, error)) route {

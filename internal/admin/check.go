@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/audit"
 )
 
@@ -24,7 +25,7 @@ const (
 func checkRoutes() []route {
 	var running atomic.Bool
 	return []route{{checkRoute, func(b *backend, w http.ResponseWriter, r *http.Request) error {
-		var in CheckRequest
+		var in adminapi.CheckRequest
 		if err := readJSON(http.MaxBytesReader(w, r.Body, maxBody), &in); err != nil {
 			return err
 		}
@@ -40,24 +41,9 @@ func checkRoutes() []route {
 	}}}
 }
 
-// CheckRequest is the body of POST /v1/check.
-type CheckRequest struct {
-	Deep          bool `json:"deep,omitempty"`
-	DeleteUnknown bool `json:"delete_unknown,omitempty"`
-}
-
-// CheckEvent is a line of the answer to POST /v1/check, and has one field set. The
-// last line has Summary or Error: an answer that ends otherwise was cut off.
-type CheckEvent struct {
-	Progress *audit.Progress `json:"progress,omitempty"`
-	Finding  *audit.Finding  `json:"finding,omitempty"`
-	Summary  *audit.Summary  `json:"summary,omitempty"`
-	Error    string          `json:"error,omitempty"`
-}
-
 // streamCheck runs for as long as its client listens, past the timeout of a
 // request: a listing of the store can't be taken up again where it stopped.
-func (b *backend) streamCheck(w http.ResponseWriter, r *http.Request, in CheckRequest) {
+func (b *backend) streamCheck(w http.ResponseWriter, r *http.Request, in adminapi.CheckRequest) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 	defer cancel()
 	defer context.AfterFunc(r.Context(), func() {
@@ -76,19 +62,19 @@ func (b *backend) streamCheck(w http.ResponseWriter, r *http.Request, in CheckRe
 
 	summary, err := audit.Check(ctx, audit.Config{
 		ControlPlane: b.ControlPlane, Store: b.Objects, Deep: in.Deep, DeleteUnknown: in.DeleteUnknown,
-		Progress: func(p audit.Progress) { stream.progress.Store(&p) },
-		Report: func(f audit.Finding) error {
+		Progress: func(p adminapi.CheckProgress) { stream.progress.Store(&p) },
+		Report: func(f adminapi.Finding) error {
 			if f.Queued {
 				b.logger.Info("unknown object queued for deletion", "object", f.Object, "remote", r.RemoteAddr)
 			}
-			return stream.send(CheckEvent{Finding: &f})
+			return stream.send(adminapi.CheckEvent{Finding: &f})
 		},
 	})
 	stop()
 	heart.Wait()
-	last := CheckEvent{Summary: &summary}
+	last := adminapi.CheckEvent{Summary: &summary}
 	if err != nil {
-		last = CheckEvent{Error: err.Error()}
+		last = adminapi.CheckEvent{Error: err.Error()}
 	}
 	_ = stream.send(last) // the client has left if this fails
 }
@@ -96,7 +82,7 @@ func (b *backend) streamCheck(w http.ResponseWriter, r *http.Request, in CheckRe
 // checkStream writes events. It is safe for concurrent use.
 type checkStream struct {
 	cancel   context.CancelFunc // called when the client has left
-	progress atomic.Pointer[audit.Progress]
+	progress atomic.Pointer[adminapi.CheckProgress]
 
 	mu sync.Mutex
 	w  http.ResponseWriter
@@ -110,14 +96,14 @@ func (s *checkStream) beat(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			if p := s.progress.Load(); p != nil && s.send(CheckEvent{Progress: p}) != nil {
+			if p := s.progress.Load(); p != nil && s.send(adminapi.CheckEvent{Progress: p}) != nil {
 				return
 			}
 		}
 	}
 }
 
-func (s *checkStream) send(event CheckEvent) error {
+func (s *checkStream) send(event adminapi.CheckEvent) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	control := http.NewResponseController(s.w)

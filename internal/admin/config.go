@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/settings"
 )
@@ -18,57 +19,30 @@ func configRoutes() []route {
 	return routes
 }
 
-// Setting is the effective value of one key.
-type Setting struct {
-	Key    string `json:"key"`
-	Value  string `json:"value"`
-	Source string `json:"source"`           // topic, prefix, cluster or default
-	Prefix string `json:"prefix,omitempty"` // the one that is the source
-	Inert  bool   `json:"inert,omitempty"`  // whether the key has no effect
-}
-
-// SettingList answers a GET of a topic's, a prefix's or the cluster's settings. It
-// has the keys that have an effect or are set; with ?all=true, every key; and with
-// ?key=NAME, which can be repeated, those named.
-type SettingList struct {
-	Settings []Setting `json:"settings"`
-}
-
-// PrefixPolicy is what is set on one prefix.
-type PrefixPolicy struct {
-	Prefix string            `json:"prefix"`
-	Values map[string]string `json:"values"`
-}
-
-// PrefixList answers GET /v1/config/prefixes.
-type PrefixList struct {
-	Prefixes []PrefixPolicy `json:"prefixes"`
-}
-
-func (b *backend) listPrefixes(r *http.Request, _ none) (PrefixList, error) {
+func (b *backend) listPrefixes(r *http.Request, _ adminapi.Empty) (adminapi.PrefixList, error) {
 	layers, err := b.ControlPlane.Prefixes(r.Context())
-	prefixes := make([]PrefixPolicy, len(layers))
+	prefixes := make([]adminapi.PrefixPolicy, len(layers))
 	for i, layer := range layers {
-		prefixes[i] = PrefixPolicy(layer)
+		prefixes[i] = adminapi.PrefixPolicy(layer)
 	}
-	return PrefixList{prefixes}, err
+	return adminapi.PrefixList{Prefixes: prefixes}, err
 }
 
-func (b *backend) getSettings(r *http.Request, _ none) (SettingList, error) {
+func (b *backend) getSettings(r *http.Request, _ adminapi.Empty) (adminapi.SettingList, error) {
 	query := r.URL.Query()
-	all, err := strconv.ParseBool(query.Get("all"))
-	if err != nil && query.Has("all") {
-		return SettingList{}, refuse(http.StatusBadRequest, "all is %.100q, want true or false", query.Get("all"))
+	all, err := strconv.ParseBool(query.Get(adminapi.SettingsParamAll))
+	if err != nil && query.Has(adminapi.SettingsParamAll) {
+		return adminapi.SettingList{}, refuse(http.StatusBadRequest, "all is %.100q, want true or false", query.Get(adminapi.SettingsParamAll))
 	}
 	scope, err := b.readConfigScope(r)
 	if err != nil {
-		return SettingList{}, err
+		return adminapi.SettingList{}, err
 	}
-	names, err := scope.storedNames(query["key"])
+	names, err := scope.storedNames(query[adminapi.SettingsParamKey])
 	if err != nil {
-		return SettingList{}, err
+		return adminapi.SettingList{}, err
 	}
-	return SettingList{scope.describe(func(entry settings.Entry) bool {
+	return adminapi.SettingList{Settings: scope.describe(func(entry settings.Entry) bool {
 		if len(names) > 0 {
 			return slices.Contains(names, entry.Key)
 		}
@@ -124,15 +98,17 @@ func (s configScope) storedNames(keys []string) (names []string, err error) {
 	return names, nil
 }
 
-func (s configScope) describe(wanted func(settings.Entry) bool) []Setting {
+func (s configScope) describe(wanted func(settings.Entry) bool) []adminapi.Setting {
 	entries := s.layers.DescribeTopic
 	if s.at == settings.Cluster {
 		entries = s.layers.DescribeCluster
 	}
-	described := []Setting{}
+	described := []adminapi.Setting{}
 	for _, entry := range entries() {
 		if wanted(entry) {
-			described = append(described, Setting{entry.Key, entry.Value, entry.Source.String(), entry.Chain[0].Prefix, entry.Inert})
+			described = append(described, adminapi.Setting{
+				Key: entry.Key, Value: entry.Value, Source: entry.Source.String(), Prefix: entry.Chain[0].Prefix, Inert: entry.Inert,
+			})
 		}
 	}
 	return described

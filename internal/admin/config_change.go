@@ -6,46 +6,25 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
-// SettingsChange is the body of a PATCH of a topic's, a prefix's or the cluster's
-// settings. It is made whole or not at all. Values are as Kafka's APIs take them.
-type SettingsChange struct {
-	Set    map[string]string `json:"set,omitempty"`
-	Unset  []string          `json:"unset,omitempty"` // keys to inherit again
-	DryRun bool              `json:"dry_run,omitempty"`
-}
-
-// ChangedSettings answers a [SettingsChange]. A dry run has only Losses, and any
-// other only Settings.
-type ChangedSettings struct {
-	Settings []Setting   `json:"settings,omitzero"` // the keys named, as they are now
-	Losses   []TopicLoss `json:"losses,omitzero"`   // one for each topic whose retention would differ
-}
-
-// TopicLoss is what a change would delete now, and the present settings keep.
-type TopicLoss struct {
-	Topic   string `json:"topic"`
-	Records int64  `json:"records"`
-	Bytes   int64  `json:"bytes"`
-}
-
-func (b *backend) changeSettings(r *http.Request, in SettingsChange) (ChangedSettings, error) {
+func (b *backend) changeSettings(r *http.Request, in adminapi.SettingsChange) (adminapi.ChangedSettings, error) {
 	scope, err := b.readConfigScope(r)
 	if err != nil {
-		return ChangedSettings{}, err
+		return adminapi.ChangedSettings{}, err
 	}
-	update, names, err := in.update(scope)
+	update, names, err := settingsUpdate(in, scope)
 	if err != nil {
-		return ChangedSettings{}, err
+		return adminapi.ChangedSettings{}, err
 	}
 	if in.DryRun {
 		losses, err := b.ControlPlane.Preview(r.Context(), scope.policy, update)
-		preview := ChangedSettings{Losses: make([]TopicLoss, len(losses))}
+		preview := adminapi.ChangedSettings{Losses: make([]adminapi.TopicLoss, len(losses))}
 		for i, loss := range losses {
-			preview.Losses[i] = TopicLoss(loss)
+			preview.Losses[i] = adminapi.TopicLoss(loss)
 		}
 		return preview, err
 	}
@@ -53,17 +32,18 @@ func (b *backend) changeSettings(r *http.Request, in SettingsChange) (ChangedSet
 	err = b.ControlPlane.Configure(r.Context(), scope.policy, update)
 	b.Catalog.Invalidate() // a commit whose reply was lost may have landed
 	if err != nil {
-		return ChangedSettings{}, err
+		return adminapi.ChangedSettings{}, err
 	}
 	b.logger.Info("settings changed", "scope", scope.at.String(), "name", scope.name, "set", in.Set, "unset", in.Unset, "remote", r.RemoteAddr)
 	if scope, err = b.readConfigScope(r); err != nil {
-		return ChangedSettings{}, fmt.Errorf("the change was made, but can't be read back: %w", err)
+		return adminapi.ChangedSettings{}, fmt.Errorf("the change was made, but can't be read back: %w", err)
 	}
-	return ChangedSettings{Settings: scope.describe(func(entry settings.Entry) bool { return slices.Contains(names, entry.Key) })}, nil
+	return adminapi.ChangedSettings{Settings: scope.describe(func(entry settings.Entry) bool { return slices.Contains(names, entry.Key) })}, nil
 }
 
-// update also returns the names under which the scope stores the keys.
-func (in SettingsChange) update(scope configScope) (update controlplane.Update, names []string, err error) {
+// settingsUpdate validates a change, and converts it for the control plane. It also
+// returns the names under which the scope stores the keys.
+func settingsUpdate(in adminapi.SettingsChange, scope configScope) (update controlplane.Update, names []string, err error) {
 	keys := slices.Concat(slices.Sorted(maps.Keys(in.Set)), in.Unset)
 	if len(keys) == 0 {
 		return update, nil, refuse(http.StatusBadRequest, `nothing to change: give "set", "unset" or both`)

@@ -6,18 +6,15 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/reader"
 )
 
-const (
-	// MaxDelayedPage is the most records that one request lists or changes.
-	MaxDelayedPage = 1000
-	// A page ends early once it has read so many bytes, or holds so many of keys.
-	maxDelayedPageBytes, maxDelayedKeyBytes = 16 << 20, 4 << 20
-)
+// A page ends early once it has read this many bytes of records, or of keys.
+const maxDelayedPageBytes, maxDelayedKeyBytes = 16 << 20, 4 << 20
 
-// The routes without an id take a [DelayedQuery].
+// The routes without an id take a [adminapi.DelayedQuery].
 func delayedRoutes() []route {
 	return []route{
 		handle("GET /v1/delayed/{topic}", (*backend).listDelayed),
@@ -29,62 +26,28 @@ func delayedRoutes() []route {
 	}
 }
 
-// DelayedEntry is a record that waits for its time. Times are Unix milliseconds,
-// and bytes are in base64.
-type DelayedEntry struct {
-	ID         int64  `json:"id"`
-	Partition  int32  `json:"partition"`
-	DueAt      int64  `json:"due_at"`
-	ProducedAt int64  `json:"produced_at"`
-	Key        []byte `json:"key"`
-	// Damage says why the record, and so its key, can't be read.
-	Damage string `json:"damage,omitempty"`
-}
-
-// DelayedPage answers GET /v1/delayed/{topic}, in the order of delivery. It may be
-// short or empty and still not be the last.
-type DelayedPage struct {
-	Pending int64          `json:"pending"` // in the topic, or in the partition if one was asked for
-	Records []DelayedEntry `json:"records"`
-	Next    string         `json:"next,omitempty"` // the next request's "after"; empty at the end
-}
-
-// DelayedRecord answers GET /v1/delayed/{topic}/{id}.
-type DelayedRecord struct {
-	DelayedEntry
-	Timestamp int64           `json:"timestamp"` // the producer's
-	Value     []byte          `json:"value"`
-	Headers   []DelayedHeader `json:"headers"` // less the one that delayed it
-}
-
-// DelayedHeader is a header of a [DelayedRecord].
-type DelayedHeader struct {
-	Key   []byte `json:"key"`
-	Value []byte `json:"value"`
-}
-
-func (b *backend) listDelayed(r *http.Request, _ none) (DelayedPage, error) {
+func (b *backend) listDelayed(r *http.Request, _ adminapi.Empty) (adminapi.DelayedPage, error) {
 	ctx := r.Context()
 	s, err := b.selectDelayed(r)
 	if err != nil {
-		return DelayedPage{}, err
+		return adminapi.DelayedPage{}, err
 	}
 	counts, err := b.ControlPlane.CountDelayed(ctx, s.topic.ID)
 	if err != nil {
-		return DelayedPage{}, err
+		return adminapi.DelayedPage{}, err
 	}
 	records, next, err := b.ControlPlane.ListDelayed(ctx, s.filter, s.walk.after, s.limit)
 	if err != nil {
-		return DelayedPage{}, err
+		return adminapi.DelayedPage{}, err
 	}
 	entries, covered, err := b.readEntries(ctx, s, records)
 	if err != nil {
-		return DelayedPage{}, err
+		return adminapi.DelayedPage{}, err
 	}
 	if covered < len(records) {
 		next = new(records[covered-1].Cursor())
 	}
-	page := DelayedPage{Records: entries, Next: s.walk.resumeAt(next)}
+	page := adminapi.DelayedPage{Records: entries, Next: s.walk.resumeAt(next)}
 	for log, count := range counts {
 		if s.filter.Log == 0 || s.filter.Log == log {
 			page.Pending += count
@@ -97,7 +60,7 @@ func (b *backend) listDelayed(r *http.Request, _ none) (DelayedPage, error) {
 // and at least to one. covered tells how many that were.
 func (b *backend) readEntries(
 	ctx context.Context, s delayedSelection, records []controlplane.DelayedRecord,
-) (entries []DelayedEntry, covered int, err error) {
+) (entries []adminapi.DelayedEntry, covered int, err error) {
 	stored := 0
 	if full := slices.IndexFunc(records, func(r controlplane.DelayedRecord) bool {
 		stored += int(r.Extent.Size)
@@ -109,7 +72,7 @@ func (b *backend) readEntries(
 	if err != nil {
 		return nil, 0, err
 	}
-	entries = make([]DelayedEntry, 0, len(records))
+	entries = make([]adminapi.DelayedEntry, 0, len(records))
 	for keys := 0; covered < len(records) && keys < maxDelayedKeyBytes; covered++ {
 		entry := s.open(records[covered], batches[covered]).DelayedEntry
 		if entry.Damage != "" {
@@ -130,22 +93,22 @@ func (b *backend) stillWaits(ctx context.Context, s delayedSelection, id int64) 
 	return len(found) > 0, err
 }
 
-func (b *backend) showDelayed(r *http.Request, _ none) (DelayedRecord, error) {
+func (b *backend) showDelayed(r *http.Request, _ adminapi.Empty) (adminapi.DelayedRecord, error) {
 	ctx := r.Context()
 	s, err := b.selectDelayed(r)
 	if err != nil {
-		return DelayedRecord{}, err
+		return adminapi.DelayedRecord{}, err
 	}
 	records, _, err := b.ControlPlane.ListDelayed(ctx, s.filter, s.walk.after, 1)
 	if err != nil {
-		return DelayedRecord{}, err
+		return adminapi.DelayedRecord{}, err
 	}
 	if len(records) == 0 {
-		return DelayedRecord{}, s.notWaiting()
+		return adminapi.DelayedRecord{}, s.notWaiting()
 	}
 	batches, err := b.Reader.ReadDelayed(ctx, records)
 	if err != nil {
-		return DelayedRecord{}, err
+		return adminapi.DelayedRecord{}, err
 	}
 	record := s.open(records[0], batches[0])
 	if record.Damage == "" {
@@ -153,16 +116,16 @@ func (b *backend) showDelayed(r *http.Request, _ none) (DelayedRecord, error) {
 	}
 	switch waits, err := b.stillWaits(ctx, s, record.ID); {
 	case err != nil:
-		return DelayedRecord{}, err
+		return adminapi.DelayedRecord{}, err
 	case !waits:
-		return DelayedRecord{}, s.notWaiting()
+		return adminapi.DelayedRecord{}, s.notWaiting()
 	}
-	return DelayedRecord{}, refuse(http.StatusInternalServerError, "record %d can't be read: %s", record.ID, record.Damage)
+	return adminapi.DelayedRecord{}, refuse(http.StatusInternalServerError, "record %d can't be read: %s", record.ID, record.Damage)
 }
 
 // open copies a record out of its batch.
-func (s delayedSelection) open(row controlplane.DelayedRecord, stored reader.DelayedBatch) DelayedRecord {
-	record := DelayedRecord{Headers: []DelayedHeader{}, DelayedEntry: DelayedEntry{
+func (s delayedSelection) open(row controlplane.DelayedRecord, stored reader.DelayedBatch) adminapi.DelayedRecord {
+	record := adminapi.DelayedRecord{Headers: []adminapi.DelayedHeader{}, DelayedEntry: adminapi.DelayedEntry{
 		ID: row.ID, Partition: int32(slices.Index(s.topic.Logs, row.Log)), DueAt: row.DueAt, ProducedAt: row.ProducedAt,
 	}}
 	if stored.Damage != nil {
@@ -176,7 +139,7 @@ func (s delayedSelection) open(row controlplane.DelayedRecord, stored reader.Del
 		}
 		record.Timestamp, record.Key, record.Value = r.Time, bytes.Clone(r.Key), bytes.Clone(r.Value)
 		for key, value := range r.Headers() {
-			record.Headers = append(record.Headers, DelayedHeader{bytes.Clone(key), bytes.Clone(value)})
+			record.Headers = append(record.Headers, adminapi.DelayedHeader{Key: bytes.Clone(key), Value: bytes.Clone(value)})
 		}
 	}
 	return record

@@ -5,37 +5,18 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
-// DelayedTime is the body of a reschedule. It takes one of its fields. A time that
-// has come delivers at once.
-type DelayedTime struct {
-	At *int64 `json:"at,omitempty"` // Unix ms
-	// AfterMs counts from the first request of a series, by the control plane's clock.
-	AfterMs *int64 `json:"after_ms,omitempty"`
-}
-
-// DelayedChange answers a cancel or a reschedule. One request changes one page:
-// repeat it with Next as "after" until that is empty. The series leaves alone what
-// is produced after its first request.
-type DelayedChange struct {
-	Changed int `json:"changed"`
-	// Missed counts the records that were picked, but delivered or cancelled before
-	// they could be changed.
-	Missed int    `json:"missed"`
-	DueAt  int64  `json:"due_at,omitempty"` // the new time, in Unix ms
-	Next   string `json:"next,omitempty"`
-}
-
-func (b *backend) cancelDelayed(r *http.Request, _ none) (DelayedChange, error) {
+func (b *backend) cancelDelayed(r *http.Request, _ adminapi.Empty) (adminapi.DelayedChange, error) {
 	s, err := b.selectForChange(r)
 	if err != nil {
-		return DelayedChange{}, err
+		return adminapi.DelayedChange{}, err
 	}
 	records, next, err := b.ControlPlane.ListDelayed(r.Context(), s.filter, s.walk.after, s.limit)
 	if err != nil {
-		return DelayedChange{}, err
+		return adminapi.DelayedChange{}, err
 	}
 	change, err := s.apply(r.Context(), records, next, b.ControlPlane.CancelDelayed)
 	if change.Changed > 0 {
@@ -46,18 +27,18 @@ func (b *backend) cancelDelayed(r *http.Request, _ none) (DelayedChange, error) 
 
 // rescheduleDelayed can move records ahead of its own cursor. The series ends, and
 // counts each record once, because they all land on one instant, which it passes over.
-func (b *backend) rescheduleDelayed(r *http.Request, in DelayedTime) (DelayedChange, error) {
+func (b *backend) rescheduleDelayed(r *http.Request, in adminapi.DelayedTime) (adminapi.DelayedChange, error) {
 	s, err := b.selectForChange(r)
 	if err != nil {
-		return DelayedChange{}, err
+		return adminapi.DelayedChange{}, err
 	}
-	at, err := in.from(s.walk.began)
+	at, err := newDueTime(in, s.walk.began)
 	if err != nil {
-		return DelayedChange{}, err
+		return adminapi.DelayedChange{}, err
 	}
 	records, next, err := b.ControlPlane.ListDelayed(r.Context(), s.filter, s.walk.after, s.limit)
 	if err != nil {
-		return DelayedChange{}, err
+		return adminapi.DelayedChange{}, err
 	}
 	if s.filter.ID == 0 {
 		records = slices.DeleteFunc(records, func(r controlplane.DelayedRecord) bool { return r.DueAt == at })
@@ -74,8 +55,8 @@ func (b *backend) rescheduleDelayed(r *http.Request, in DelayedTime) (DelayedCha
 	return change, err
 }
 
-// from gives the same instant for each request of a series that began at now.
-func (t DelayedTime) from(now int64) (int64, error) {
+// newDueTime gives the same instant for each request of a series that began at now.
+func newDueTime(t adminapi.DelayedTime, now int64) (int64, error) {
 	var wait int64
 	switch {
 	case (t.At == nil) == (t.AfterMs == nil):
@@ -117,17 +98,17 @@ func (b *backend) selectForChange(r *http.Request) (delayedSelection, error) {
 func (s delayedSelection) apply(
 	ctx context.Context, records []controlplane.DelayedRecord, next *controlplane.DelayedCursor,
 	change func(context.Context, []controlplane.DelayedRecord) (int, error),
-) (DelayedChange, error) {
-	result := DelayedChange{Next: s.walk.resumeAt(next)}
+) (adminapi.DelayedChange, error) {
+	result := adminapi.DelayedChange{Next: s.walk.resumeAt(next)}
 	if len(records) > 0 {
 		changed, err := change(ctx, records)
 		if err != nil {
-			return DelayedChange{}, err
+			return adminapi.DelayedChange{}, err
 		}
 		result.Changed, result.Missed = changed, len(records)-changed
 	}
 	if s.filter.ID != 0 && result.Changed == 0 {
-		return DelayedChange{}, s.notWaiting()
+		return adminapi.DelayedChange{}, s.notWaiting()
 	}
 	return result, nil
 }

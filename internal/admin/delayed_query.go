@@ -9,63 +9,13 @@ import (
 	"net/url"
 	"slices"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
-// DelayedQuery picks some of a topic's delayed records. A zero field picks all.
-type DelayedQuery struct {
-	Partition   *int32
-	Key         string // its bytes
-	From, Until int64  // bound the due time, in Unix ms; Until is excluded
-	// All lets a change go ahead though nothing above narrows it.
-	All bool
-
-	After string // "next" of the answer before
-	Limit int    // of this request; at most [MaxDelayedPage]
-}
-
-// Encode returns the query of a URL.
-func (q DelayedQuery) Encode() string {
-	values := url.Values{}
-	set := func(name string, given bool, value string) {
-		if given {
-			values.Set(name, value)
-		}
-	}
-	if q.Partition != nil {
-		values.Set("partition", fmt.Sprint(*q.Partition))
-	}
-	set("key", q.Key != "", q.Key)
-	set("from", q.From != 0, fmt.Sprint(q.From))
-	set("until", q.Until != 0, fmt.Sprint(q.Until))
-	set("all", q.All, "true")
-	set("after", q.After != "", q.After)
-	set("limit", q.Limit != 0, fmt.Sprint(q.Limit))
-	return values.Encode()
-}
-
-// Narrows reports whether the query can leave any of a topic's records out.
-func (q DelayedQuery) Narrows() bool {
-	return q.Partition != nil || q.Key != "" || q.From != 0 || q.Until != 0
-}
-
-// CheckUnits refuses a bound in another unit than milliseconds, which would make a
-// change pick every record. The least and the greatest value pass, as meaning just that.
-func (q DelayedQuery) CheckUnits() error {
-	const least, most = 1e11, 1e15   // above any Unix time in seconds; below any in microseconds
-	const maxSafeInteger = 1<<53 - 1 // the greatest of JavaScript
-	switch {
-	case 1 < q.From && q.From < least:
-		return fmt.Errorf("from is %d, which in Unix milliseconds is before 1974 and so leaves no record out: check its unit", q.From)
-	case most < q.Until && q.Until < math.MaxInt64 && q.Until != maxSafeInteger:
-		return fmt.Errorf("until is %d, which in Unix milliseconds is after the year 30000 and so leaves no record out: check its unit", q.Until)
-	}
-	return nil
-}
-
 // parseDelayedQuery refuses whatever it does not understand, and an empty value:
 // to pass over either would widen a cancel.
-func parseDelayedQuery(raw string) (q DelayedQuery, err error) {
+func parseDelayedQuery(raw string) (q adminapi.DelayedQuery, err error) {
 	values, err := url.ParseQuery(raw)
 	if err != nil {
 		return q, refuse(http.StatusBadRequest, "bad query: %.200s", err)
@@ -77,23 +27,23 @@ func parseDelayedQuery(raw string) (q DelayedQuery, err error) {
 		}
 		var n int64
 		switch name {
-		case "partition":
+		case adminapi.DelayedParamPartition:
 			n, err = parseNumber(name, value, 0, math.MaxInt32)
 			q.Partition = new(int32(n))
-		case "key":
+		case adminapi.DelayedParamKey:
 			q.Key = value
-		case "from":
+		case adminapi.DelayedParamFrom:
 			q.From, err = parseNumber(name, value, 1, math.MaxInt64)
-		case "until":
+		case adminapi.DelayedParamUntil:
 			q.Until, err = parseNumber(name, value, 1, math.MaxInt64)
-		case "all":
+		case adminapi.DelayedParamAll:
 			if q.All = value == "true"; !q.All {
 				err = refuse(http.StatusBadRequest, "all is %.40q: write all=true, or leave it out", value)
 			}
-		case "after":
+		case adminapi.DelayedParamAfter:
 			q.After = value
-		case "limit":
-			n, err = parseNumber(name, value, 1, MaxDelayedPage)
+		case adminapi.DelayedParamLimit:
+			n, err = parseNumber(name, value, 1, adminapi.MaxDelayedPage)
 			q.Limit = int(n)
 		default:
 			err = refuse(http.StatusBadRequest, "unknown parameter %.40q: there are partition, key, from, until, all, after and limit", name)
@@ -135,7 +85,7 @@ func parseDelayedWalk(text string) (w delayedWalk, err error) {
 
 // delayedSelection is the records that a request is about.
 type delayedSelection struct {
-	query  DelayedQuery
+	query  adminapi.DelayedQuery
 	topic  controlplane.Topic
 	filter controlplane.DelayedFilter
 	walk   delayedWalk
@@ -149,7 +99,7 @@ func (b *backend) selectDelayed(r *http.Request) (s delayedSelection, err error)
 	if err != nil {
 		return s, err
 	}
-	s = delayedSelection{query: q, limit: cmp.Or(q.Limit, MaxDelayedPage), filter: controlplane.DelayedFilter{From: q.From, Until: q.Until}}
+	s = delayedSelection{query: q, limit: cmp.Or(q.Limit, adminapi.MaxDelayedPage), filter: controlplane.DelayedFilter{From: q.From, Until: q.Until}}
 	switch id := r.PathValue("id"); {
 	case id != "" && r.URL.RawQuery != "":
 		err = refuse(http.StatusBadRequest, "a request for one record takes no query")

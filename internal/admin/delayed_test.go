@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/batch/batchtest"
 	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/intake"
@@ -97,11 +98,11 @@ func askDelayed[Out any](r *delayedRig, request string) (out Out) {
 }
 
 // keys lists in pages of two.
-func (r *delayedRig) keys(q DelayedQuery) string {
+func (r *delayedRig) keys(q adminapi.DelayedQuery) string {
 	r.t.Helper()
 	var keys []string
 	for q.Limit = 2; ; {
-		page := askDelayed[DelayedPage](r, "GET /v1/delayed/t?"+q.Encode())
+		page := askDelayed[adminapi.DelayedPage](r, "GET /v1/delayed/t?"+q.Encode())
 		for _, record := range page.Records {
 			keys = append(keys, string(record.Key))
 		}
@@ -114,9 +115,9 @@ func (r *delayedRig) keys(q DelayedQuery) string {
 // change goes through the whole topic in pages of two, and calls between after each.
 func (r *delayedRig) change(verb, body string, between func()) (changed int) {
 	r.t.Helper()
-	q := DelayedQuery{All: true, Limit: 2}
+	q := adminapi.DelayedQuery{All: true, Limit: 2}
 	for range 20 {
-		page := askDelayed[DelayedChange](r, fmt.Sprintf("POST /v1/delayed/t/%s?%s %s", verb, q.Encode(), body))
+		page := askDelayed[adminapi.DelayedChange](r, fmt.Sprintf("POST /v1/delayed/t/%s?%s %s", verb, q.Encode(), body))
 		if changed, q.After = changed+page.Changed, page.Next; q.After == "" {
 			return changed
 		}
@@ -142,7 +143,7 @@ func TestDelayedRecordsArePagedInTheOrderOfDelivery(t *testing.T) {
 		r.delay(0, 3*hourMs, "f", "\x00\xff&")
 		r.delay(1, hourMs, "a", "b", "c", "d", "e")
 		last := r.rows()[6].DueAt
-		for want, q := range map[string]DelayedQuery{
+		for want, q := range map[string]adminapi.DelayedQuery{
 			"a b c d e f \x00\xff&": {},
 			"a b c d e":             {Until: last},
 			"f \x00\xff&":           {From: last},
@@ -173,7 +174,7 @@ func TestARescheduleEndsAndMovesEachRecordOnce(t *testing.T) {
 			if spread := rows[6].DueAt - rows[0].DueAt; strings.HasSuffix(body, "000}") && spread != 0 {
 				t.Errorf("%s left the records %d ms apart", body, spread)
 			}
-			if got := r.keys(DelayedQuery{}); got != "a b c d e f g" {
+			if got := r.keys(adminapi.DelayedQuery{}); got != "a b c d e f g" {
 				t.Errorf("%s left the order %q", body, got)
 			}
 		}
@@ -192,7 +193,7 @@ func TestACancelDoesNotChaseAProducer(t *testing.T) {
 			r.delay(0, hourMs, "new")
 			produced = append(produced, "new")
 		})
-		if got := r.keys(DelayedQuery{}); changed != 3 || got != strings.Join(produced, " ") {
+		if got := r.keys(adminapi.DelayedQuery{}); changed != 3 || got != strings.Join(produced, " ") {
 			t.Errorf("%d were cancelled, and %q are left", changed, got)
 		}
 	})
@@ -210,7 +211,7 @@ func TestAChangeTellsOfTheRecordsThatDeliveryReachedFirst(t *testing.T) {
 			t.Errorf("cancelling a delivered record gave %v", err)
 		}
 		got, err := delayedSelection{}.apply(t.Context(), picked, nil, r.plane.CancelDelayed)
-		if err != nil || got != (DelayedChange{Changed: 1, Missed: 2}) {
+		if err != nil || got != (adminapi.DelayedChange{Changed: 1, Missed: 2}) {
 			t.Errorf("got %+v, %v", got, err)
 		}
 	})
@@ -257,8 +258,8 @@ func TestAPageOfLargeKeysEndsEarly(t *testing.T) {
 	for range 6 {
 		r.delay(0, hourMs, strings.Repeat("k", 1_000_000))
 	}
-	first := askDelayed[DelayedPage](r, "GET /v1/delayed/t")
-	second := askDelayed[DelayedPage](r, "GET /v1/delayed/t?after="+first.Next)
+	first := askDelayed[adminapi.DelayedPage](r, "GET /v1/delayed/t")
+	second := askDelayed[adminapi.DelayedPage](r, "GET /v1/delayed/t?after="+first.Next)
 	if len(first.Records) != 5 || len(second.Records) != 1 || second.Next != "" {
 		t.Errorf("the pages have %d and %d records", len(first.Records), len(second.Records))
 	}
@@ -272,8 +273,8 @@ func TestAMissingObjectIsDamageOnlyWhileItsRecordWaits(t *testing.T) {
 	_, err := r.objects.Delete(t.Context(), []string{lost[0].Extent.Object.Key})
 	r.check(err)
 
-	page := askDelayed[DelayedPage](r, "GET /v1/delayed/t")
-	if !slices.EqualFunc(page.Records, []string{"missing", "intact"}, func(e DelayedEntry, want string) bool {
+	page := askDelayed[adminapi.DelayedPage](r, "GET /v1/delayed/t")
+	if !slices.EqualFunc(page.Records, []string{"missing", "intact"}, func(e adminapi.DelayedEntry, want string) bool {
 		return strings.HasSuffix(e.Damage+string(e.Key), want)
 	}) {
 		t.Errorf("got %+v", page)
@@ -285,7 +286,7 @@ func TestAMissingObjectIsDamageOnlyWhileItsRecordWaits(t *testing.T) {
 			t.Error(err)
 		}
 	}
-	if got := r.keys(DelayedQuery{}); got != "intact" {
+	if got := r.keys(adminapi.DelayedQuery{}); got != "intact" {
 		t.Errorf("a record that was cancelled during the list is in %q", got)
 	}
 }

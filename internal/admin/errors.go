@@ -6,22 +6,15 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/auth"
 	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
-// Error is the body of every answer of the API but 200.
-type Error struct {
-	Status  int    `json:"status"` // the HTTP status
-	Message string `json:"error"`
-}
-
-func (e *Error) Error() string { return e.Message }
-
 // refuse returns an error whose status a handler chose itself.
 func refuse(status int, format string, args ...any) error {
-	return &Error{status, fmt.Sprintf(format, args...)}
+	return &adminapi.Error{Status: status, Message: fmt.Sprintf(format, args...)}
 }
 
 func writeError(w http.ResponseWriter, err error) {
@@ -30,8 +23,8 @@ func writeError(w http.ResponseWriter, err error) {
 }
 
 // explain takes an error that it does not know for a store's outage.
-func explain(err error) *Error {
-	if own, ok := errors.AsType[*Error](err); ok {
+func explain(err error) *adminapi.Error {
+	if own, ok := errors.AsType[*adminapi.Error](err); ok {
 		return own
 	}
 	for _, known := range []struct {
@@ -46,11 +39,11 @@ func explain(err error) *Error {
 		{controlplane.ErrUnknownTopic, http.StatusNotFound},
 	} {
 		if errors.Is(err, known.err) {
-			return &Error{known.status, err.Error()}
+			return &adminapi.Error{Status: known.status, Message: err.Error()}
 		}
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		return &Error{http.StatusGatewayTimeout, "the request timed out, and may or may not have taken effect: " + err.Error()}
+		return &adminapi.Error{Status: http.StatusGatewayTimeout, Message: "the request timed out, and may or may not have taken effect: " + err.Error()}
 	}
-	return &Error{http.StatusServiceUnavailable, "storage is unavailable, try again: " + err.Error()}
+	return &adminapi.Error{Status: http.StatusServiceUnavailable, Message: "storage is unavailable, try again: " + err.Error()}
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/audit"
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
@@ -19,81 +20,33 @@ func explainRoutes() []route {
 	}
 }
 
-// Explanation answers GET /v1/explain/{topic}?from=PARTITION.
-type Explanation struct {
-	Topic      string               `json:"topic"`
-	Now        time.Time            `json:"now,omitzero"` // by the control plane's clock
-	Settings   []ExplainedSetting   `json:"settings"`
-	Partitions []ExplainedPartition `json:"partitions"`
-	Next       int                  `json:"next,omitempty"` // the from of the next page, if there is one
-}
-
-// ExplainedSetting is a retention setting, with the place that it comes from.
-type ExplainedSetting struct {
-	Key    string `json:"key"`
-	Value  string `json:"value"`
-	Source string `json:"source"` // topic, prefix, cluster or default
-	Prefix string `json:"prefix,omitempty"`
-}
-
-// ExplainedPartition tells what keeps a partition's oldest record. It goes as soon
-// as any of ExpiresAt, GrowthBytes and Reader lets it.
-type ExplainedPartition struct {
-	Partition int                 `json:"partition"`
-	Start     int64               `json:"start"`
-	End       int64               `json:"end"`
-	Bytes     int64               `json:"bytes"`
-	Delayed   int64               `json:"delayed"` // records that wait for their time
-	KeptBy    controlplane.Keeper `json:"kept_by"`
-
-	AppendedAt  time.Time      `json:"appended_at,omitzero"`
-	ExpiresAt   time.Time      `json:"expires_at,omitzero"`
-	GrowthBytes int64          `json:"growth_bytes,omitempty"` // to be written before the size limit lets it go
-	Reader      *SlowestReader `json:"reader,omitempty"`
-	Overdue     *OverdueTrim   `json:"overdue,omitempty"`
-}
-
-// SlowestReader is the group that has read least, of those that count.
-type SlowestReader struct {
-	Group  string `json:"group"`
-	Offset int64  `json:"offset"`
-}
-
-// OverdueTrim is what retention will delete when it comes to a partition.
-type OverdueTrim struct {
-	By      string    `json:"by"` // time, size or consumed
-	Records int64     `json:"records"`
-	Bytes   int64     `json:"bytes"`
-	DueAt   time.Time `json:"due_at,omitzero"` // absent while a changed setting is being applied
-}
-
-func (b *backend) explainTopic(r *http.Request, _ none) (Explanation, error) {
+func (b *backend) explainTopic(r *http.Request, _ adminapi.Empty) (adminapi.Explanation, error) {
 	name := r.PathValue("topic")
 	if err := controlplane.CheckTopicName(name); err != nil {
-		return Explanation{}, err
+		return adminapi.Explanation{}, err
 	}
 	topics, err := b.ControlPlane.FindTopics(r.Context(), []string{name}, nil)
 	if err != nil {
-		return Explanation{}, err
+		return adminapi.Explanation{}, err
 	}
 	if len(topics) == 0 {
-		return Explanation{}, fmt.Errorf("%w: %s", controlplane.ErrUnknownTopic, name)
+		return adminapi.Explanation{}, fmt.Errorf("%w: %s", controlplane.ErrUnknownTopic, name)
 	}
 	topic := topics[0]
-	from, err := queryNumber(r, "from", 0, 0, len(topic.Logs)-1)
+	from, err := queryNumber(r, adminapi.ExplainParamFrom, 0, 0, len(topic.Logs)-1)
 	if err != nil {
-		return Explanation{}, err
+		return adminapi.Explanation{}, err
 	}
 	to := min(from+explainedPerPage, len(topic.Logs))
 	keepings, err := b.ControlPlane.Explain(r.Context(), topic, topic.Logs[from:to])
 	if err != nil {
-		return Explanation{}, err
+		return adminapi.Explanation{}, err
 	}
 
-	out := Explanation{Topic: name, Now: explainedTime(keepings[0].Now), Next: to % len(topic.Logs)}
+	out := adminapi.Explanation{Topic: name, Now: explainedTime(keepings[0].Now), Next: to % len(topic.Logs)}
 	for _, e := range topic.Layers.DescribeTopic() {
 		if strings.HasPrefix(e.Key, "retention.") {
-			out.Settings = append(out.Settings, ExplainedSetting{e.Key, e.Value, e.Source.String(), e.Chain[0].Prefix})
+			out.Settings = append(out.Settings, adminapi.ExplainedSetting{Key: e.Key, Value: e.Value, Source: e.Source.String(), Prefix: e.Chain[0].Prefix})
 		}
 	}
 	for i, k := range keepings {
@@ -102,16 +55,16 @@ func (b *backend) explainTopic(r *http.Request, _ none) (Explanation, error) {
 	return out, nil
 }
 
-func explainPartition(partition int, k controlplane.Keeping) ExplainedPartition {
-	p := ExplainedPartition{
-		Partition: partition, Start: k.Start, End: k.End, Bytes: k.Bytes, Delayed: k.Delayed, KeptBy: k.Keeper,
+func explainPartition(partition int, k controlplane.Keeping) adminapi.ExplainedPartition {
+	p := adminapi.ExplainedPartition{
+		Partition: partition, Start: k.Start, End: k.End, Bytes: k.Bytes, Delayed: k.Delayed, KeptBy: adminapi.KeptBy(k.Keeper),
 		AppendedAt: explainedTime(k.AppendedAt), ExpiresAt: explainedTime(k.ExpiresAt), GrowthBytes: k.Growth,
 	}
 	if k.Group != "" {
-		p.Reader = &SlowestReader{k.Group, k.GroupOffset}
+		p.Reader = &adminapi.SlowestReader{Group: k.Group, Offset: k.GroupOffset}
 	}
 	if k.Keeper == controlplane.KeptOverdue {
-		p.Overdue = &OverdueTrim{k.OverdueBy, k.OverdueRecords, k.OverdueBytes, explainedTime(k.TrimDueAt)}
+		p.Overdue = &adminapi.OverdueTrim{By: k.OverdueBy, Records: k.OverdueRecords, Bytes: k.OverdueBytes, DueAt: explainedTime(k.TrimDueAt)}
 	}
 	return p
 }
@@ -125,14 +78,14 @@ func explainedTime(ms int64) time.Time {
 }
 
 // explainStorage answers for a topic that does not exist too: it may have.
-func (b *backend) explainStorage(r *http.Request, _ none) (audit.Storage, error) {
+func (b *backend) explainStorage(r *http.Request, _ adminapi.Empty) (adminapi.TopicStorage, error) {
 	name := r.PathValue("topic")
 	if err := controlplane.CheckTopicName(name); err != nil {
-		return audit.Storage{}, err
+		return adminapi.TopicStorage{}, err
 	}
-	sample, err := queryNumber(r, "sample", 0, 1, audit.MaxSample)
+	sample, err := queryNumber(r, adminapi.StorageParamSample, 0, 1, adminapi.MaxSample)
 	if err != nil {
-		return audit.Storage{}, err
+		return adminapi.TopicStorage{}, err
 	}
 	return audit.Measure(r.Context(), audit.Survey{ControlPlane: b.ControlPlane, Store: b.Objects, Topic: name, Sample: sample})
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/testenv/released"
 )
 
@@ -46,7 +47,7 @@ func routeBodies() map[string]bodies {
 		"POST /v1/delayed/{topic}/{id}/reschedule": bodiesOf((*backend).rescheduleDelayed),
 		"GET /v1/explain/{topic}":                  bodiesOf((*backend).explainTopic),
 		"GET /v1/explain/{topic}/storage":          bodiesOf((*backend).explainStorage),
-		"POST /v1/check":                           {reflect.TypeFor[CheckRequest](), reflect.TypeFor[CheckEvent]()},
+		"POST /v1/check":                           {reflect.TypeFor[adminapi.CheckRequest](), reflect.TypeFor[adminapi.CheckEvent]()},
 		"GET /v1/users":                            bodiesOf((*backend).listUsers),
 		"PUT /v1/users/{name}":                     bodiesOf((*backend).setUser),
 		"DELETE /v1/users/{name}":                  bodiesOf((*backend).deleteUser),
@@ -54,7 +55,7 @@ func routeBodies() map[string]bodies {
 }
 
 func TestRoutesAreAsReleased(t *testing.T) {
-	lines := released.Fields("an error has ", reflect.TypeFor[Error]())
+	lines := released.Fields("an error has ", reflect.TypeFor[adminapi.Error]())
 	for _, route := range routes() {
 		if strings.HasPrefix(route.pattern, "GET /page/") {
 			continue // only the status page loads these

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/ebbstream/ebb/internal/adminapi"
 )
 
 const (
@@ -21,25 +23,7 @@ const (
 	surveyLife = time.Minute
 
 	defaultPageRows = 100
-	// MaxPageRows is the greatest limit of a [Ranking].
-	MaxPageRows = 1000
 )
-
-// Ranking is a page of a list with the greatest first. The query selects it with
-// filter (a part of the name, in any case), offset and limit.
-type Ranking[Row any] struct {
-	RankingPage
-	Rows []Row `json:"rows"`
-}
-
-// RankingPage places a page in its list.
-type RankingPage struct {
-	Total   int     `json:"total"`
-	Matched int     `json:"matched"`     // by the filter
-	Age     float64 `json:"age_seconds"` // of the oldest figure
-	// Counting means that there are no rows yet. Each request brings them closer.
-	Counting bool `json:"counting"`
-}
 
 // survey ranks all topics or all groups, in memory. No index could: a size or a
 // lag changes with each write. Requests do the reading as they pass, a bounded
@@ -67,22 +51,22 @@ func newSurvey[Row any](step func(context.Context, int64, int) ([]Row, int64, er
 }
 
 // page returns the rows that r's query selects.
-func (s *survey[Row]) page(r *http.Request) (rows []Row, page RankingPage, err error) {
-	offset, err := queryNumber(r, "offset", 0, 0, math.MaxInt32)
+func (s *survey[Row]) page(r *http.Request) (rows []Row, page adminapi.RankingPage, err error) {
+	offset, err := queryNumber(r, adminapi.RankingParamOffset, 0, 0, math.MaxInt32)
 	if err != nil {
 		return nil, page, err
 	}
-	limit, err := queryNumber(r, "limit", defaultPageRows, 0, MaxPageRows)
+	limit, err := queryNumber(r, adminapi.RankingParamLimit, defaultPageRows, 0, adminapi.MaxPageRows)
 	if err != nil {
 		return nil, page, err
 	}
 	all, err := s.latest(r.Context())
 	if all == nil {
-		return nil, RankingPage{Counting: true}, err
+		return nil, adminapi.RankingPage{Counting: true}, err
 	}
 
-	page = RankingPage{Total: len(all.rows), Age: inSeconds(time.Since(all.began))}
-	filter := strings.ToLower(r.URL.Query().Get("filter"))
+	page = adminapi.RankingPage{Total: len(all.rows), Age: inSeconds(time.Since(all.began))}
+	filter := strings.ToLower(r.URL.Query().Get(adminapi.RankingParamFilter))
 	for _, row := range all.rows {
 		if name, _ := s.rank(row); filter == "" || strings.Contains(strings.ToLower(name), filter) {
 			if page.Matched++; page.Matched > offset && len(rows) < limit {

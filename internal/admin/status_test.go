@@ -11,7 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/supervisor"
+	"github.com/ebbstream/ebb/internal/adminapi"
 )
 
 func TestSurveyTakesOneStepARequestAndRestsByItsCost(t *testing.T) {
@@ -26,7 +26,7 @@ func TestSurveyTakesOneStepARequestAndRestsByItsCost(t *testing.T) {
 			steps++
 			return names[after : after+1], (after + 1) % int64(len(names)), failure
 		}, func(name string) (string, int64) { return name, int64(len(name)) })
-		ask := func(query string, wantSteps int, want ...string) RankingPage {
+		ask := func(query string, wantSteps int, want ...string) adminapi.RankingPage {
 			t.Helper()
 			rows, page, err := s.page(httptest.NewRequest(http.MethodGet, "/?"+query, http.NoBody))
 			if !errors.Is(err, failure) || steps != wantSteps || !slices.Equal(rows, want) || page.Counting != (want == nil) {
@@ -63,15 +63,15 @@ func TestBadPageOfARankingIsRefused(t *testing.T) {
 }
 
 func TestVerdictGoesByTheWorstJob(t *testing.T) {
-	for states, want := range map[string]Verdict{
-		"ok off":           {LevelOK, "keeping up", ""},
-		"off off":          {LevelOK, "no jobs", "ask another whether housekeeping is keeping up"},
-		"ok paused":        {LevelWarning, "on hold", "b is paused"},
-		"paused saturated": {LevelWarning, "backlog", "a is paused, b is saturated"},
-		"failing lagging":  {LevelTrouble, "failing", "a is failing, b is lagging"},
+	for states, want := range map[string]adminapi.Verdict{
+		"ok off":           {Level: adminapi.LevelOK, Summary: "keeping up", Detail: ""},
+		"off off":          {Level: adminapi.LevelOK, Summary: "no jobs", Detail: "ask another whether housekeeping is keeping up"},
+		"ok paused":        {Level: adminapi.LevelWarning, Summary: "on hold", Detail: "b is paused"},
+		"paused saturated": {Level: adminapi.LevelWarning, Summary: "backlog", Detail: "a is paused, b is saturated"},
+		"failing lagging":  {Level: adminapi.LevelTrouble, Summary: "failing", Detail: "a is failing, b is lagging"},
 	} {
 		a, b, _ := strings.Cut(states, " ")
-		got := judge([]Job{{Name: "a", State: supervisor.State(a)}, {Name: "b", State: supervisor.State(b)}})
+		got := judge([]adminapi.Job{{Name: "a", State: a}, {Name: "b", State: b}})
 		if got.Level != want.Level || !strings.Contains(got.Summary, want.Summary) || got.Detail != want.Detail {
 			t.Errorf("%s: got %+v, want %+v", states, got, want)
 		}

@@ -3,6 +3,7 @@ package admin
 import (
 	"net/http"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/auth"
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
@@ -15,64 +16,40 @@ func userRoutes() []route {
 	}
 }
 
-// User is someone who can log in to the Kafka port.
-type User struct {
-	Name string            `json:"name"`
-	Role controlplane.Role `json:"role"`
-}
-
-// UserList answers GET /v1/users.
-type UserList struct {
-	Users []User `json:"users"`
-}
-
-// UserChange is the body of PUT /v1/users/{name}. What it leaves out stays as it
-// is. A new user needs a password, and is a client by default.
-type UserChange struct {
-	Password *string           `json:"password,omitempty"`
-	Role     controlplane.Role `json:"role,omitempty"`
-}
-
-// ChangedUser answers PUT /v1/users/{name}.
-type ChangedUser struct {
-	User
-	Created bool `json:"created"`
-}
-
-func (b *backend) listUsers(r *http.Request, _ none) (UserList, error) {
+func (b *backend) listUsers(r *http.Request, _ adminapi.Empty) (adminapi.UserList, error) {
 	list, err := b.ControlPlane.Users(r.Context(), 0)
-	users := make([]User, len(list.Users))
+	users := make([]adminapi.User, len(list.Users))
 	for i, user := range list.Users {
-		users[i] = User{user.Name, user.Role}
+		users[i] = adminapi.User{Name: user.Name, Role: string(user.Role)}
 	}
-	return UserList{users}, err
+	return adminapi.UserList{Users: users}, err
 }
 
-func (b *backend) setUser(r *http.Request, in UserChange) (ChangedUser, error) {
-	if in == (UserChange{}) {
-		return ChangedUser{}, refuse(http.StatusBadRequest, `nothing to set: give "password", "role" or both`)
+func (b *backend) setUser(r *http.Request, in adminapi.UserChange) (adminapi.ChangedUser, error) {
+	if in == (adminapi.UserChange{}) {
+		return adminapi.ChangedUser{}, refuse(http.StatusBadRequest, `nothing to set: give "password", "role" or both`)
 	}
-	change := controlplane.UserChange{Name: r.PathValue("name"), Role: in.Role}
+	change := controlplane.UserChange{Name: r.PathValue("name"), Role: controlplane.Role(in.Role)}
 	if in.Password != nil {
 		verifier, err := auth.NewVerifier(*in.Password)
 		if err != nil {
-			return ChangedUser{}, err
+			return adminapi.ChangedUser{}, err
 		}
 		change.Verifier = &verifier
 	}
 	role, created, err := b.ControlPlane.SetUser(r.Context(), change)
 	if err != nil {
-		return ChangedUser{}, err
+		return adminapi.ChangedUser{}, err
 	}
 	b.logger.Info("user set", "user", change.Name, "role", role, "created", created, "new_password", in.Password != nil, "remote", r.RemoteAddr)
-	return ChangedUser{User{change.Name, role}, created}, nil
+	return adminapi.ChangedUser{User: adminapi.User{Name: change.Name, Role: string(role)}, Created: created}, nil
 }
 
-func (b *backend) deleteUser(r *http.Request, _ none) (none, error) {
+func (b *backend) deleteUser(r *http.Request, _ adminapi.Empty) (adminapi.Empty, error) {
 	name := r.PathValue("name")
 	if err := b.ControlPlane.DeleteUser(r.Context(), name); err != nil {
-		return none{}, err
+		return adminapi.Empty{}, err
 	}
 	b.logger.Info("user deleted", "user", name, "remote", r.RemoteAddr)
-	return none{}, nil
+	return adminapi.Empty{}, nil
 }

@@ -3,13 +3,20 @@ package audit
 import (
 	"fmt"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
-// Kind is a kind of damage.
-type Kind string
+// The reports of [Check], which the admin API sends unchanged.
+type (
+	Kind     = adminapi.FindingKind
+	Finding  = adminapi.Finding
+	Offsets  = adminapi.OffsetRange
+	Progress = adminapi.CheckProgress
+	Summary  = adminapi.CheckSummary
+)
 
-// The kinds.
+// The kinds of damage.
 const (
 	Missing   Kind = "missing"    // the store lacks an object that has references
 	WrongSize Kind = "wrong-size" // it has the object in another size
@@ -22,56 +29,6 @@ const (
 	Counter   Kind = "counter"    // a running sum is not that of its rows
 )
 
-// Finding is one piece of damage. A damaged object gives one for each extent or
-// delayed record in it that consumers need, or a single one if there is none.
-type Finding struct {
-	Kind      Kind     `json:"kind"`
-	Object    string   `json:"object,omitempty"` // its key
-	Topic     string   `json:"topic,omitempty"`
-	Partition *int32   `json:"partition,omitempty"`
-	Offsets   *Offsets `json:"offsets,omitempty"`
-	DelayedID int64    `json:"delayed_id,omitempty"`
-	Queued    bool     `json:"queued,omitempty"` // for deletion, by this check
-	Detail    string   `json:"detail"`
-}
-
-// Offsets is a range with both ends included.
-type Offsets struct {
-	First int64 `json:"first"`
-	Last  int64 `json:"last"`
-}
-
-// Progress tells how far a check has come.
-type Progress struct {
-	Stage string `json:"stage"`
-	Done  int64  `json:"done"` // rows or objects, in this stage
-	// Round counts the windows of objects. Rounds is a forecast.
-	Round  int `json:"round"`
-	Rounds int `json:"rounds"`
-}
-
-// Summary tells what a check looked at.
-type Summary struct {
-	Findings map[Kind]int64 `json:"findings"`
-	Queued   int64          `json:"queued"` // unknown objects given to the cleaner
-
-	Partitions int64 `json:"partitions"`
-	Extents    int64 `json:"extents"`
-	Delayed    int64 `json:"delayed"`
-	Objects    int64 `json:"objects"`
-	Bytes      int64 `json:"bytes"` // of those objects
-	Deep       bool  `json:"deep"`
-
-	// Changing counts the objects whose references changed while they were counted.
-	// An error in their count that is smaller than the change can go unseen.
-	Changing int64 `json:"changing"`
-	// Foreign counts the keys that are not this cluster's. They are no findings.
-	Foreign     int64    `json:"foreign"`
-	ForeignKeys []string `json:"foreign_keys,omitempty"` // the first few
-	// Skipped names the running sums that were too large to recount.
-	Skipped []string `json:"skipped,omitempty"`
-}
-
 // about returns a finding on the records of r that can be read.
 func (c *checker) about(r controlplane.Reference, kind Kind, format string, args ...any) Finding {
 	f := Finding{Kind: kind, Topic: r.Topic, DelayedID: r.DelayedID, Detail: fmt.Sprintf(format, args...)}
@@ -82,7 +39,7 @@ func (c *checker) about(r controlplane.Reference, kind Kind, format string, args
 		f.Partition = &r.Partition
 	}
 	if r.DelayedID == 0 {
-		f.Offsets = &Offsets{r.FirstOffset, r.LastOffset}
+		f.Offsets = &Offsets{First: r.FirstOffset, Last: r.LastOffset}
 		if r.Readable() {
 			f.Offsets.First = max(r.FirstOffset, r.LogStart)
 		}

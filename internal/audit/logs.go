@@ -86,11 +86,11 @@ func (c *checker) expect(part *controlplane.LogPart, want, got place, what strin
 	f := Finding{Kind: Gap, Topic: part.Topic, Partition: &part.Partition}
 	switch {
 	case got.offset > want.offset:
-		f.Offsets, f.Detail = &Offsets{want.offset, got.offset - 1}, "no extent holds these offsets"
+		f.Offsets, f.Detail = &Offsets{First: want.offset, Last: got.offset - 1}, "no extent holds these offsets"
 	case got.offset < want.offset:
-		f.Offsets, f.Detail = &Offsets{got.offset, want.offset - 1}, fmt.Sprintf("these offsets are taken, yet %s at %d", what, got.offset)
+		f.Offsets, f.Detail = &Offsets{First: got.offset, Last: want.offset - 1}, fmt.Sprintf("these offsets are taken, yet %s at %d", what, got.offset)
 	case got.position != want.position:
-		f.Offsets, f.Detail = &Offsets{got.offset, got.offset}, fmt.Sprintf("%s at byte %d of the log, not at %d", what, got.position, want.position)
+		f.Offsets, f.Detail = &Offsets{First: got.offset, Last: got.offset}, fmt.Sprintf("%s at byte %d of the log, not at %d", what, got.position, want.position)
 	default:
 		return nil
 	}

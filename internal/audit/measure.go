@@ -9,15 +9,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/objectfile"
 	"github.com/ebbstream/ebb/objectstore"
-)
-
-// The footers that [Measure] reads by default, and at most.
-const (
-	DefaultSample = 1000
-	MaxSample     = 10_000
 )
 
 const (
@@ -25,38 +20,11 @@ const (
 	maxPinners    = 20
 )
 
-// Storage tells where a topic's dead bytes are: those of its batches that are in
-// the store and that no log needs.
-type Storage struct {
-	// Exact says that no figure is an estimate. If one is, the last five fields say why.
-	Exact bool `json:"exact"`
-
-	// PinnedBytes lie in objects in which other topics have records.
-	PinnedBytes   int64 `json:"pinned_bytes"`
-	PinnedObjects int64 `json:"pinned_objects"`
-	// PinnedBy names the topics that pin the most. Bytes that several pin count for each.
-	PinnedBy     []Pinner `json:"pinned_by"`
-	OtherPinners int      `json:"other_pinners"`
-	// OwnBytes lie in objects in which only this topic has records.
-	OwnBytes int64 `json:"own_bytes"`
-	// LeavingBytes lie in objects that wait for the purger or the cleaner.
-	LeavingBytes int64 `json:"leaving_bytes"`
-	// Seen counts the sampled objects with any batch of the topic, dead or not.
-	Seen int `json:"seen"`
-
-	Objects int64 `json:"objects"` // in the cluster
-	Covered int64 `json:"covered"` // the oldest of those, for which the figures stand
-	Sampled int   `json:"sampled"` // of those, whose footers were asked for
-
-	Unreadable  int `json:"unreadable"`   // sampled objects that are missing or damaged
-	PartialLogs int `json:"partial_logs"` // partitions whose extents or delayed records were too many to read
-}
-
-// Pinner is a topic that keeps another's dead bytes in the store.
-type Pinner struct {
-	Topic string `json:"topic"`
-	Bytes int64  `json:"bytes"`
-}
+// The report of [Measure], which the admin API sends unchanged.
+type (
+	Storage = adminapi.TopicStorage
+	Pinner  = adminapi.PinningTopic
+)
 
 // Survey describes a call of [Measure]. The first three fields are required.
 type Survey struct {
@@ -78,7 +46,7 @@ type Survey struct {
 // whose batches an object has from the footer, and takes away those that the logs
 // of those partitions still refer to.
 func Measure(ctx context.Context, s Survey) (Storage, error) {
-	s.Sample, s.objects = cmp.Or(s.Sample, DefaultSample), cmp.Or(s.objects, 10_000_000)
+	s.Sample, s.objects = cmp.Or(s.Sample, adminapi.DefaultSample), cmp.Or(s.objects, 10_000_000)
 	s.sections, s.logs, s.rows = cmp.Or(s.sections, 500_000), cmp.Or(s.logs, 10_000), cmp.Or(s.rows, 1_000_000)
 	m := &measure{Survey: s, result: Storage{PinnedBy: []Pinner{}}, logsSeen: map[controlplane.TopicPartition]*logUse{}}
 	sample, err := m.drawSample(ctx)
@@ -119,7 +87,7 @@ func (m *measure) drawSample(ctx context.Context) ([]controlplane.ObjectRow, err
 	var sample []controlplane.ObjectRow
 	run := controlplane.ObjectSample{Next: 1}
 	// The last condition guards against a total that is wrong.
-	for run.Next != 0 && m.result.Covered < m.objects && len(sample) <= 2*MaxSample {
+	for run.Next != 0 && m.result.Covered < m.objects && len(sample) <= 2*adminapi.MaxSample {
 		if run, err = m.ControlPlane.SampleObjects(ctx, run.Next, int(min(objectsPerRun, m.objects)), oneIn); err != nil {
 			return nil, err
 		}
@@ -227,7 +195,7 @@ func (m *measure) sum() {
 	r.PinnedBytes, r.PinnedObjects, r.OwnBytes, r.LeavingBytes = scale(r.PinnedBytes), scale(r.PinnedObjects), scale(r.OwnBytes), scale(r.LeavingBytes)
 	topics := slices.SortedFunc(maps.Keys(pinned), func(a, b string) int { return cmp.Or(cmp.Compare(pinned[b], pinned[a]), strings.Compare(a, b)) })
 	for _, topic := range topics[:min(len(topics), maxPinners)] {
-		r.PinnedBy = append(r.PinnedBy, Pinner{topic, scale(pinned[topic])})
+		r.PinnedBy = append(r.PinnedBy, Pinner{Topic: topic, Bytes: scale(pinned[topic])})
 	}
 	r.OtherPinners, r.Seen = len(topics)-len(r.PinnedBy), len(m.shared)
 	r.Exact = int64(r.Sampled) == r.Objects && r.Unreadable == 0 && r.PartialLogs == 0

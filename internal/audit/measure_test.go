@@ -36,7 +36,7 @@ func TestDeadBytesAreTracedToWhatPinsThem(t *testing.T) {
 		r.trim(clicks, 0, 11) // inside the last extent
 		r.trim(mail, 0, -1)
 		for range 2 { // the purge changes nothing
-			r.expectClicks(3*batchSize, batchSize, batchSize, Pinner{"audit", 3 * batchSize}, Pinner{"mail", batchSize})
+			r.expectClicks(3*batchSize, batchSize, batchSize, Pinner{Topic: "audit", Bytes: 3 * batchSize}, Pinner{Topic: "mail", Bytes: batchSize})
 			r.purge(100)
 		}
 		r.clean()
@@ -44,10 +44,10 @@ func TestDeadBytesAreTracedToWhatPinsThem(t *testing.T) {
 		r.ok(r.plane.DeleteTopic(t.Context(), clicks.ID))
 		r.purge(100)
 		r.clean()
-		r.expectClicks(4*batchSize, 0, 0, Pinner{"audit", 4 * batchSize}, Pinner{"mail", batchSize})
+		r.expectClicks(4*batchSize, 0, 0, Pinner{Topic: "audit", Bytes: 4 * batchSize}, Pinner{Topic: "mail", Bytes: batchSize})
 		r.write(to(r.topic("clicks", 1), 0), to(audit, 0))
 		r.trim(audit, 0, -1)
-		r.expectClicks(batchSize, 0, 3*batchSize, Pinner{"mail", batchSize})
+		r.expectClicks(batchSize, 0, 3*batchSize, Pinner{Topic: "mail", Bytes: batchSize})
 	})
 }
 

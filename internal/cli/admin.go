@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/units"
 )
 
@@ -42,9 +42,6 @@ type adminClient struct {
 	timeout time.Duration
 	con     *console
 }
-
-// none is the body of a request that has none, or an answer of no interest.
-type none struct{}
 
 func (f *adminFlags) adminClient(con *console) (*adminClient, error) {
 	return f.over(&f.linkFlags, con)
@@ -115,10 +112,10 @@ func callAdmin[Out, In any](ctx context.Context, c *adminClient, method, path st
 }
 
 // sendAdmin sends in as JSON, and returns the body of the answer. The caller escapes
-// what it puts in path, and closes the body. A refusal wraps an [*admin.Error].
+// what it puts in path, and closes the body. A refusal wraps an [*adminapi.Error].
 func sendAdmin[In any](ctx context.Context, c *adminClient, method, path string, in In) (_ io.ReadCloser, err error) {
 	var body []byte
-	if _, empty := any(in).(none); !empty {
+	if _, empty := any(in).(adminapi.Empty); !empty {
 		if body, err = json.Marshal(in); err != nil {
 			return nil, err
 		}
@@ -168,7 +165,7 @@ func (c *adminClient) explainSilence(err error) error {
 }
 
 func (c *adminClient) explainRefusal(status int, answer []byte) error {
-	refusal := new(admin.Error)
+	refusal := new(adminapi.Error)
 	ours := json.Unmarshal(answer, refusal) == nil && refusal.Status == status
 	switch {
 	case !ours && bytes.Contains(answer, []byte("HTTP request to an HTTPS server")): // the words of net/http

@@ -8,8 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/admin"
-	"github.com/ebbstream/ebb/internal/audit"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/units"
 )
 
@@ -35,11 +34,11 @@ func (cmd *checkCmd) Run(ctx context.Context, con *console) error {
 		return err
 	}
 	var (
-		shown    = map[audit.Kind]int{}
+		shown    = map[adminapi.FindingKind]int{}
 		stage    string
 		reported time.Time
 	)
-	for event, err := range c.check(ctx, admin.CheckRequest{Deep: cmd.Deep, DeleteUnknown: cmd.DeleteUnknown}) {
+	for event, err := range c.check(ctx, adminapi.CheckRequest{Deep: cmd.Deep, DeleteUnknown: cmd.DeleteUnknown}) {
 		switch p := event.Progress; {
 		case err != nil:
 		case event.Error != "":
@@ -63,7 +62,7 @@ func (cmd *checkCmd) Run(ctx context.Context, con *console) error {
 	return fmt.Errorf("the check did not finish: the broker at %s closed the connection", c.base)
 }
 
-func describeCheckProgress(p audit.Progress) string {
+func describeCheckProgress(p adminapi.CheckProgress) string {
 	text := fmt.Sprintf("%s: %d", p.Stage, p.Done)
 	if p.Rounds > 1 {
 		text = fmt.Sprintf("round %d of %d, %s", p.Round, p.Rounds, text)
@@ -71,7 +70,7 @@ func describeCheckProgress(p audit.Progress) string {
 	return text
 }
 
-func describeFinding(f audit.Finding) string {
+func describeFinding(f adminapi.Finding) string {
 	var where []string
 	if f.Partition != nil {
 		where = append(where, fmt.Sprintf("topic %s, partition %d", f.Topic, *f.Partition))
@@ -94,7 +93,7 @@ func describeFinding(f audit.Finding) string {
 	return fmt.Sprintf("%s: %s: %s", f.Kind, strings.Join(where, ", "), f.Detail)
 }
 
-func (cmd *checkCmd) conclude(con *console, last admin.CheckEvent) (err error) {
+func (cmd *checkCmd) conclude(con *console, last adminapi.CheckEvent) (err error) {
 	s := last.Summary
 	if cmd.JSON {
 		err = writeJSON(con.out, last)
@@ -118,7 +117,7 @@ func (cmd *checkCmd) conclude(con *console, last admin.CheckEvent) (err error) {
 	return fmt.Errorf("%s: %s%s\nWhat to do about each kind is in docs/troubleshooting.md", plural(total, "finding"), strings.Join(counts, ", "), advice)
 }
 
-func describeCheck(s *audit.Summary) string {
+func describeCheck(s *adminapi.CheckSummary) string {
 	verdict, depth := "", ""
 	if len(s.Findings) == 0 {
 		verdict = " No findings."

@@ -9,13 +9,13 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/adminapi"
 )
 
 // check yields the events of a check until the first error. The timeout bounds
 // each wait for the broker, not the whole.
-func (c *adminClient) check(ctx context.Context, in admin.CheckRequest) iter.Seq2[admin.CheckEvent, error] {
-	return func(yield func(admin.CheckEvent, error) bool) {
+func (c *adminClient) check(ctx context.Context, in adminapi.CheckRequest) iter.Seq2[adminapi.CheckEvent, error] {
+	return func(yield func(adminapi.CheckEvent, error) bool) {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		silence := time.AfterFunc(c.timeout, func() { cancel(context.DeadlineExceeded) })
@@ -23,14 +23,14 @@ func (c *adminClient) check(ctx context.Context, in admin.CheckRequest) iter.Seq
 
 		body, err := sendAdmin(ctx, c, http.MethodPost, "/v1/check", in)
 		if err != nil {
-			yield(admin.CheckEvent{}, err)
+			yield(adminapi.CheckEvent{}, err)
 			return
 		}
 		defer body.Close()
 		lines := bufio.NewScanner(body)
 		for lines.Scan() && lines.Err() == nil {
 			silence.Stop()
-			var event admin.CheckEvent
+			var event adminapi.CheckEvent
 			if err = json.Unmarshal(lines.Bytes(), &event); err != nil {
 				err = c.explainGarbage(err)
 			}
@@ -40,7 +40,7 @@ func (c *adminClient) check(ctx context.Context, in admin.CheckRequest) iter.Seq
 			silence.Reset(c.timeout)
 		}
 		if err := lines.Err(); err != nil {
-			yield(admin.CheckEvent{}, fmt.Errorf("the check did not finish: the broker at %s stopped answering: %w", c.base, err))
+			yield(adminapi.CheckEvent{}, fmt.Errorf("the check did not finish: the broker at %s stopped answering: %w", c.base, err))
 		}
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
@@ -55,7 +55,7 @@ func (s *configScope) path() (string, error) {
 
 // advise adds what to do about a topic that does not exist.
 func (s *configScope) advise(err error) error {
-	if refusal, ok := errors.AsType[*admin.Error](err); ok && refusal.Status == http.StatusNotFound && s.Topic != nil {
+	if refusal, ok := errors.AsType[*adminapi.Error](err); ok && refusal.Status == http.StatusNotFound && s.Topic != nil {
 		return fmt.Errorf("%w\nCreate it first, or use --prefix, which also covers topics that are created later", err)
 	}
 	return err
@@ -78,15 +78,15 @@ func (cmd *configGetCmd) Run(ctx context.Context, con *console, parent *configCm
 	if err != nil {
 		return err
 	}
-	query := url.Values{"key": cmd.Keys, "all": {strconv.FormatBool(cmd.All)}}
-	list, err := callAdmin[admin.SettingList](ctx, c, http.MethodGet, path+"?"+query.Encode(), none{})
+	query := url.Values{adminapi.SettingsParamKey: cmd.Keys, adminapi.SettingsParamAll: {strconv.FormatBool(cmd.All)}}
+	list, err := callAdmin[adminapi.SettingList](ctx, c, http.MethodGet, path+"?"+query.Encode(), adminapi.Empty{})
 	if err != nil {
 		return cmd.advise(err)
 	}
 	return parent.show(con, list.Settings)
 }
 
-func (parent *configCmd) show(con *console, settings []admin.Setting) error {
+func (parent *configCmd) show(con *console, settings []adminapi.Setting) error {
 	switch {
 	case parent.JSON:
 		return writeJSON(con.out, settings)
@@ -113,7 +113,7 @@ func (*configPrefixesCmd) Run(ctx context.Context, con *console, parent *configC
 	if err != nil {
 		return err
 	}
-	list, err := callAdmin[admin.PrefixList](ctx, c, http.MethodGet, "/v1/config/prefixes", none{})
+	list, err := callAdmin[adminapi.PrefixList](ctx, c, http.MethodGet, "/v1/config/prefixes", adminapi.Empty{})
 	switch {
 	case err != nil:
 		return err

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"unicode/utf8"
 
-	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/units"
 )
 
@@ -37,7 +37,7 @@ func (cmd *configSetCmd) Run(ctx context.Context, con *console, parent *configCm
 		}
 		values[setting.key] = plainValue(setting)
 	}
-	return cmd.send(ctx, con, parent, admin.SettingsChange{Set: values})
+	return cmd.send(ctx, con, parent, adminapi.SettingsChange{Set: values})
 }
 
 type configUnsetCmd struct {
@@ -48,10 +48,10 @@ type configUnsetCmd struct {
 
 // Run removes the values.
 func (cmd *configUnsetCmd) Run(ctx context.Context, con *console, parent *configCmd) error {
-	return cmd.send(ctx, con, parent, admin.SettingsChange{Unset: cmd.Keys})
+	return cmd.send(ctx, con, parent, adminapi.SettingsChange{Unset: cmd.Keys})
 }
 
-func (cmd *configChange) send(ctx context.Context, con *console, parent *configCmd, change admin.SettingsChange) error {
+func (cmd *configChange) send(ctx context.Context, con *console, parent *configCmd, change adminapi.SettingsChange) error {
 	path, err := cmd.path()
 	if err != nil {
 		return err
@@ -61,7 +61,7 @@ func (cmd *configChange) send(ctx context.Context, con *console, parent *configC
 		return err
 	}
 	change.DryRun = cmd.DryRun
-	changed, err := callAdmin[admin.ChangedSettings](ctx, c, http.MethodPatch, path, change)
+	changed, err := callAdmin[adminapi.ChangedSettings](ctx, c, http.MethodPatch, path, change)
 	switch {
 	case err != nil:
 		return cmd.advise(err)
@@ -73,7 +73,7 @@ func (cmd *configChange) send(ctx context.Context, con *console, parent *configC
 	return showLosses(con, changed.Losses)
 }
 
-func showLosses(con *console, losses []admin.TopicLoss) error {
+func showLosses(con *console, losses []adminapi.TopicLoss) error {
 	if len(losses) == 0 {
 		return con.printf("This would change no topic's retention. Nothing was changed.")
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/units"
 )
@@ -49,7 +49,7 @@ type delayedFilter struct {
 	Until     *dueTime `env:"-" selects:"" group:"Selection" placeholder:"TIME" help:"Only records due before this."`
 }
 
-func (f *delayedFilter) query() (q admin.DelayedQuery, err error) {
+func (f *delayedFilter) query() (q adminapi.DelayedQuery, err error) {
 	now := time.Now()
 	q.Partition = (*int32)(f.Partition)
 	if f.From != nil {

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
@@ -29,7 +29,7 @@ type delayedCancelCmd struct{ delayedTarget }
 
 // Run cancels the records.
 func (cmd *delayedCancelCmd) Run(ctx context.Context, con *console, parent *delayedCmd) error {
-	outcome, err := changeDelayed(ctx, con, parent, &cmd.delayedTarget, "cancel", none{})
+	outcome, err := changeDelayed(ctx, con, parent, &cmd.delayedTarget, "cancel", adminapi.Empty{})
 	switch {
 	case err != nil:
 		return err
@@ -46,9 +46,9 @@ type delayedRescheduleCmd struct {
 
 // Run reschedules the records.
 func (cmd *delayedRescheduleCmd) Run(ctx context.Context, con *console, parent *delayedCmd) error {
-	to := admin.DelayedTime{AfterMs: new((cmd.To.after + time.Millisecond - 1).Milliseconds())}
+	to := adminapi.DelayedTime{AfterMs: new((cmd.To.after + time.Millisecond - 1).Milliseconds())}
 	if !cmd.To.at.IsZero() {
-		to = admin.DelayedTime{At: new(cmd.To.at.UnixMilli())}
+		to = adminapi.DelayedTime{At: new(cmd.To.at.UnixMilli())}
 	}
 	if max(cmd.To.after, time.Until(cmd.To.at)) > controlplane.MaxDelay {
 		return usagef("--to: the time is more than a year (366 days) away; for example --to=30d")
@@ -80,7 +80,7 @@ func changeDelayed[In any](
 		return total, err
 	}
 	for more := true; more; more = query.After != "" {
-		page, err := callAdmin[admin.DelayedChange](ctx, c, http.MethodPost, path+"/"+verb+"?"+query.Encode(), body)
+		page, err := callAdmin[adminapi.DelayedChange](ctx, c, http.MethodPost, path+"/"+verb+"?"+query.Encode(), body)
 		if err != nil {
 			if total.Changed > 0 {
 				con.notef("This stopped after changing at least %s. Run it again for the rest.", plural(total.Changed, "record"))
@@ -93,7 +93,7 @@ func changeDelayed[In any](
 	return total, nil
 }
 
-func (t *delayedTarget) selection(verb string) (admin.DelayedQuery, error) {
+func (t *delayedTarget) selection(verb string) (adminapi.DelayedQuery, error) {
 	query, err := t.query()
 	switch query.All = t.All; {
 	case err != nil:

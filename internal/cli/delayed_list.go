@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"unicode/utf8"
 
-	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/adminapi"
 )
 
 // maxListedKey is how many bytes of a key a table shows.
@@ -44,9 +44,9 @@ func (cmd *delayedListCmd) Run(ctx context.Context, con *console, parent *delaye
 	query.After = cmd.After
 	for listed, first := 0, true; ; first = false {
 		if cmd.Limit > 0 {
-			query.Limit = min(int(cmd.Limit)-listed, admin.MaxDelayedPage)
+			query.Limit = min(int(cmd.Limit)-listed, adminapi.MaxDelayedPage)
 		}
-		page, err := callAdmin[admin.DelayedPage](ctx, c, http.MethodGet, path+"?"+query.Encode(), none{})
+		page, err := callAdmin[adminapi.DelayedPage](ctx, c, http.MethodGet, path+"?"+query.Encode(), adminapi.Empty{})
 		if err == nil && first {
 			err = list.begin(page.Pending)
 		}
@@ -66,7 +66,7 @@ func (cmd *delayedListCmd) Run(ctx context.Context, con *console, parent *delaye
 // delayedLister prints a list as it arrives.
 type delayedLister interface {
 	begin(pending int64) error
-	add(records []admin.DelayedEntry, first bool) error
+	add(records []adminapi.DelayedEntry, first bool) error
 	end(next string) error
 }
 
@@ -84,7 +84,7 @@ func (t delayedTable) begin(pending int64) error {
 }
 
 // add gives each page its heading, since each has its own widths.
-func (t delayedTable) add(records []admin.DelayedEntry, _ bool) error {
+func (t delayedTable) add(records []adminapi.DelayedEntry, _ bool) error {
 	rows := [][]string{{"ID", "PARTITION", "DUE", "KEY"}}
 	for _, r := range records {
 		key := bytesOrNull(r.Key)
@@ -127,7 +127,7 @@ func (d delayedDocument) begin(pending int64) error {
 	return err
 }
 
-func (d delayedDocument) add(records []admin.DelayedEntry, first bool) error {
+func (d delayedDocument) add(records []adminapi.DelayedEntry, first bool) error {
 	var text bytes.Buffer
 	for i, r := range records {
 		if i > 0 || !first {
@@ -161,7 +161,7 @@ type jsonDelayedEntry struct {
 	Damage     string  `json:"damage,omitempty"`
 }
 
-func newJSONDelayedEntry(r admin.DelayedEntry) jsonDelayedEntry {
+func newJSONDelayedEntry(r adminapi.DelayedEntry) jsonDelayedEntry {
 	entry := jsonDelayedEntry{ID: r.ID, Partition: r.Partition, DueAt: r.DueAt, ProducedAt: r.ProducedAt, Damage: r.Damage}
 	entry.Key, entry.KeyBase64 = textOrBinary(r.Key)
 	return entry

@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/http"
 
-	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/adminapi"
 )
 
 type delayedShowCmd struct {
@@ -22,7 +22,7 @@ func (cmd *delayedShowCmd) Run(ctx context.Context, con *console, parent *delaye
 	if err != nil {
 		return err
 	}
-	r, err := callAdmin[admin.DelayedRecord](ctx, c, http.MethodGet, path, none{})
+	r, err := callAdmin[adminapi.DelayedRecord](ctx, c, http.MethodGet, path, adminapi.Empty{})
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ type jsonDelayedRecord struct {
 	Headers     []jsonHeader `json:"headers"`
 }
 
-func newJSONDelayedRecord(r admin.DelayedRecord) jsonDelayedRecord {
+func newJSONDelayedRecord(r adminapi.DelayedRecord) jsonDelayedRecord {
 	record := jsonDelayedRecord{
 		jsonDelayedEntry: newJSONDelayedEntry(r.DelayedEntry), Timestamp: r.Timestamp, Headers: make([]jsonHeader, len(r.Headers)),
 	}

@@ -6,8 +6,7 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/ebbstream/ebb/internal/admin"
-	"github.com/ebbstream/ebb/internal/audit"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
@@ -21,9 +20,9 @@ type explainCmd struct {
 
 // explainedTopic is the two answers of the broker as one.
 type explainedTopic struct {
-	admin.Explanation
-	Exists  bool           `json:"exists"`
-	Storage *audit.Storage `json:"storage,omitempty"` // absent if the object store failed
+	adminapi.Explanation
+	Exists  bool                   `json:"exists"`
+	Storage *adminapi.TopicStorage `json:"storage,omitempty"` // absent if the object store failed
 }
 
 // Run prints what keeps each partition's oldest record, then where the dead bytes are.
@@ -31,8 +30,8 @@ func (cmd *explainCmd) Run(ctx context.Context, con *console) error {
 	if err := controlplane.CheckTopicName(cmd.Topic); err != nil {
 		return usageError{err}
 	}
-	if cmd.Sample > audit.MaxSample {
-		return usagef("--sample: \"%d\" is over the limit of %d; for example --sample=%d", cmd.Sample, audit.MaxSample, audit.DefaultSample)
+	if cmd.Sample > adminapi.MaxSample {
+		return usagef("--sample: \"%d\" is over the limit of %d; for example --sample=%d", cmd.Sample, adminapi.MaxSample, adminapi.DefaultSample)
 	}
 	c, err := cmd.adminClient(con)
 	if err != nil {
@@ -44,7 +43,8 @@ func (cmd *explainCmd) Run(ctx context.Context, con *console) error {
 	}
 
 	// The partitions are worth printing even if the object store is down.
-	storage, err := callAdmin[audit.Storage](ctx, c, http.MethodGet, fmt.Sprintf("/v1/explain/%s/storage?sample=%d", cmd.Topic, cmd.Sample), none{})
+	path := fmt.Sprintf("/v1/explain/%s/storage?%s=%d", cmd.Topic, adminapi.StorageParamSample, cmd.Sample)
+	storage, err := callAdmin[adminapi.TopicStorage](ctx, c, http.MethodGet, path, adminapi.Empty{})
 	switch {
 	case err != nil:
 		err = fmt.Errorf("measure the dead bytes: %w", err)
@@ -60,10 +60,11 @@ func (cmd *explainCmd) Run(ctx context.Context, con *console) error {
 }
 
 func (cmd *explainCmd) partitions(ctx context.Context, c *adminClient) (explainedTopic, error) {
-	all := admin.Explanation{Topic: cmd.Topic, Settings: []admin.ExplainedSetting{}, Partitions: []admin.ExplainedPartition{}}
+	all := adminapi.Explanation{Topic: cmd.Topic, Settings: []adminapi.ExplainedSetting{}, Partitions: []adminapi.ExplainedPartition{}}
 	for gone := (explainedTopic{Explanation: all}); ; {
-		page, err := callAdmin[admin.Explanation](ctx, c, http.MethodGet, fmt.Sprintf("/v1/explain/%s?from=%d", cmd.Topic, all.Next), none{})
-		if refusal, ok := errors.AsType[*admin.Error](err); ok && refusal.Status == http.StatusNotFound {
+		path := fmt.Sprintf("/v1/explain/%s?%s=%d", cmd.Topic, adminapi.ExplainParamFrom, all.Next)
+		page, err := callAdmin[adminapi.Explanation](ctx, c, http.MethodGet, path, adminapi.Empty{})
+		if refusal, ok := errors.AsType[*adminapi.Error](err); ok && refusal.Status == http.StatusNotFound {
 			return gone, nil
 		}
 		page.Partitions = append(all.Partitions, page.Partitions...)

@@ -6,9 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/admin"
-	"github.com/ebbstream/ebb/internal/audit"
-	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/units"
 )
 
@@ -35,7 +33,7 @@ func (t explainedTopic) partitionRows() [][]string {
 }
 
 func (t explainedTopic) settingRows() [][]string {
-	consumed := slices.ContainsFunc(t.Settings, func(s admin.ExplainedSetting) bool {
+	consumed := slices.ContainsFunc(t.Settings, func(s adminapi.ExplainedSetting) bool {
 		return s.Key == "retention.consumed.enable" && strings.EqualFold(s.Value, "true")
 	})
 	rows := [][]string{{"SETTING", "VALUE", "SOURCE"}}
@@ -47,20 +45,20 @@ func (t explainedTopic) settingRows() [][]string {
 	return rows
 }
 
-func describeKeeping(p admin.ExplainedPartition, now time.Time) string {
+func describeKeeping(p adminapi.ExplainedPartition, now time.Time) string {
 	var ends []string
 	switch {
-	case p.KeptBy == controlplane.KeptByNothing:
+	case p.KeptBy == adminapi.KeptByNothing:
 		return "none"
-	case p.KeptBy == controlplane.KeptForEver:
+	case p.KeptBy == adminapi.KeptForEver:
 		return "kept for ever"
 	case p.Overdue != nil:
 		return describeOverdue(*p.Overdue, now)
-	case p.KeptBy == controlplane.KeptByGroup && p.Reader == nil:
+	case p.KeptBy == adminapi.KeptByGroup && p.Reader == nil:
 		ends = append(ends, "a group reads it (none has committed an offset)")
-	case p.KeptBy == controlplane.KeptByGroup:
+	case p.KeptBy == adminapi.KeptByGroup:
 		ends = append(ends, fmt.Sprintf("group %s reads on from offset %d", p.Reader.Group, p.Reader.Offset))
-	case p.KeptBy == controlplane.KeptByReadBytes && p.Reader != nil:
+	case p.KeptBy == adminapi.KeptByReadBytes && p.Reader != nil:
 		ends = append(ends, fmt.Sprintf("group %s, at offset %d, is retention.consumed.keep.bytes past it", p.Reader.Group, p.Reader.Offset))
 	}
 	if !p.ExpiresAt.IsZero() {
@@ -72,7 +70,7 @@ func describeKeeping(p admin.ExplainedPartition, now time.Time) string {
 	return "kept until " + strings.Join(ends, ", or until ")
 }
 
-func describeOverdue(o admin.OverdueTrim, now time.Time) string {
+func describeOverdue(o adminapi.OverdueTrim, now time.Time) string {
 	text := fmt.Sprintf("waits for retention to trim %s (%s) by the %s rule", plural(o.Records, "record"), units.FormatSize(o.Bytes), o.By)
 	if o.DueAt.IsZero() {
 		return text
@@ -98,7 +96,7 @@ func describeWait(d time.Duration) string {
 }
 
 // deadByteRows have one cell each, so that they do not line up with the tables.
-func deadByteRows(s audit.Storage) (rows [][]string) {
+func deadByteRows(s adminapi.TopicStorage) (rows [][]string) {
 	line := func(format string, args ...any) { rows = append(rows, []string{fmt.Sprintf(format, args...)}) }
 	about := "about "
 	if s.Exact {
@@ -142,7 +140,7 @@ func deadByteRows(s audit.Storage) (rows [][]string) {
 	return rows
 }
 
-func describeAbsence(s audit.Storage) string {
+func describeAbsence(s adminapi.TopicStorage) string {
 	if s.Exact {
 		return "the store holds nothing of it"
 	}

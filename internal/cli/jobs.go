@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/units"
 )
 
@@ -41,7 +41,7 @@ func (*jobsListCmd) Run(ctx context.Context, con *console, parent *jobsCmd) erro
 	if err != nil {
 		return err
 	}
-	list, err := callAdmin[admin.JobList](ctx, c, http.MethodGet, "/v1/jobs", none{})
+	list, err := callAdmin[adminapi.JobList](ctx, c, http.MethodGet, "/v1/jobs", adminapi.Empty{})
 	switch {
 	case err != nil:
 		return err
@@ -52,7 +52,7 @@ func (*jobsListCmd) Run(ctx context.Context, con *console, parent *jobsCmd) erro
 }
 
 // jobRows has a last column without a heading for what a state leaves unsaid.
-func jobRows(jobs []admin.Job) [][]string {
+func jobRows(jobs []adminapi.Job) [][]string {
 	rows := [][]string{{"JOB", "STATE", "LAG", "SATURATED", "INTERVAL", "BUDGET"}}
 	for _, job := range jobs {
 		lag, saturated := absent, absent
@@ -62,7 +62,7 @@ func jobRows(jobs []admin.Job) [][]string {
 		if job.Cycles > 0 {
 			saturated = fmt.Sprintf("%d of %d", job.SaturatedCycles, job.Cycles)
 		}
-		row := []string{job.Name, string(job.State), lag, saturated, jobSetting(job.Interval), jobSetting(job.Budget)}
+		row := []string{job.Name, job.State, lag, saturated, jobSetting(job.Interval), jobSetting(job.Budget)}
 		switch {
 		case job.Pause != nil:
 			row = append(row, strings.TrimSuffix("since "+job.Pause.Since.Local().Format(time.RFC3339)+": "+job.Pause.Reason, ": "))
@@ -88,7 +88,7 @@ type jobsPauseCmd struct {
 
 // Run pauses the job.
 func (cmd *jobsPauseCmd) Run(ctx context.Context, con *console, parent *jobsCmd) error {
-	return changeJob(ctx, con, parent, cmd.jobArgument, "pause", admin.PauseRequest{Reason: cmd.Reason},
+	return changeJob(ctx, con, parent, cmd.jobArgument, "pause", adminapi.PauseRequest{Reason: cmd.Reason},
 		"Job %s is paused on every broker, and stays so until it is resumed.")
 }
 
@@ -96,7 +96,7 @@ type jobsResumeCmd struct{ jobArgument }
 
 // Run resumes the job.
 func (cmd *jobsResumeCmd) Run(ctx context.Context, con *console, parent *jobsCmd) error {
-	return changeJob(ctx, con, parent, cmd.jobArgument, "resume", none{}, "Job %s is resumed on every broker.")
+	return changeJob(ctx, con, parent, cmd.jobArgument, "resume", adminapi.Empty{}, "Job %s is resumed on every broker.")
 }
 
 func changeJob[In any](ctx context.Context, con *console, parent *jobsCmd, job jobArgument, action string, in In, done string) error {
@@ -108,7 +108,7 @@ func changeJob[In any](ctx context.Context, con *console, parent *jobsCmd, job j
 	if err != nil {
 		return err
 	}
-	changed, err := callAdmin[admin.Job](ctx, c, http.MethodPost, path, in)
+	changed, err := callAdmin[adminapi.Job](ctx, c, http.MethodPost, path, in)
 	switch {
 	case err != nil:
 		return err

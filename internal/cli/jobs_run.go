@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/units"
 )
 
@@ -29,7 +29,7 @@ func (cmd *jobsRunCmd) Run(ctx context.Context, con *console, parent *jobsCmd) e
 		return err
 	}
 	total, err := cmd.repeat(ctx, c, path)
-	if refusal, ok := errors.AsType[*admin.Error](err); ok && refusal.Status == http.StatusConflict {
+	if refusal, ok := errors.AsType[*adminapi.Error](err); ok && refusal.Status == http.StatusConflict {
 		err = fmt.Errorf("%w\nUse `%s jobs resume %s`, or add --force", err, con.program, cmd.Job)
 	}
 	switch {
@@ -42,11 +42,11 @@ func (cmd *jobsRunCmd) Run(ctx context.Context, con *console, parent *jobsCmd) e
 }
 
 // repeat adds up as many requests as the run takes.
-func (cmd *jobsRunCmd) repeat(ctx context.Context, c *adminClient, path string) (total admin.JobRun, err error) {
+func (cmd *jobsRunCmd) repeat(ctx context.Context, c *adminClient, path string) (total adminapi.JobRun, err error) {
 	deadline := time.Now().Add(time.Duration(cmd.For))
 	for {
-		limit := max(min(time.Until(deadline), c.timeout/2, admin.MaxRunSeconds*time.Second), time.Millisecond)
-		run, err := callAdmin[admin.JobRun](ctx, c, http.MethodPost, path, admin.RunRequest{Seconds: limit.Seconds(), Force: cmd.Force})
+		limit := max(min(time.Until(deadline), c.timeout/2, adminapi.MaxRunSeconds*time.Second), time.Millisecond)
+		run, err := callAdmin[adminapi.JobRun](ctx, c, http.MethodPost, path, adminapi.RunRequest{Seconds: limit.Seconds(), Force: cmd.Force})
 		if err != nil {
 			return total, err
 		}
@@ -67,7 +67,7 @@ func (cmd *jobsRunCmd) repeat(ctx context.Context, c *adminClient, path string) 
 	}
 }
 
-func describeRun(run admin.JobRun) string {
+func describeRun(run adminapi.JobRun) string {
 	switch run.Name {
 	case "retention":
 		return fmt.Sprintf("Trimmed %s from %s.", units.FormatSize(run.Bytes), plural(run.Partitions, "partition"))
@@ -82,7 +82,7 @@ func describeRun(run admin.JobRun) string {
 }
 
 // describeWaiting returns a further line, or nothing.
-func describeWaiting(w *admin.WaitingObjects) string {
+func describeWaiting(w *adminapi.WaitingObjects) string {
 	if w == nil || w.Objects == 0 {
 		return ""
 	}

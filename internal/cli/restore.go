@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/audit"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/restore"
 	"github.com/ebbstream/ebb/internal/storage"
@@ -60,7 +60,7 @@ func (cmd *restoreCmd) Run(ctx context.Context, con *console) error {
 	reported := time.Now()
 	return cmd.restore(ctx, con, restore.Config{
 		ControlPlane: plane, Store: objects, Alone: at.Embedded(),
-		Progress: func(p audit.Progress) {
+		Progress: func(p adminapi.CheckProgress) {
 			if time.Since(reported) >= checkProgressGap {
 				reported = time.Now()
 				con.notef("%s", describeCheckProgress(p))

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/units"
 )
 
@@ -23,15 +23,15 @@ type statusCmd struct {
 
 // statusReport has no lists while the control plane is unavailable.
 type statusReport struct {
-	admin.Status
-	Topics admin.Ranking[admin.TopicStatus] `json:"topics,omitzero"`
-	Groups admin.Ranking[admin.GroupStatus] `json:"groups,omitzero"`
+	adminapi.Status
+	Topics adminapi.Ranking[adminapi.TopicStatus] `json:"topics,omitzero"`
+	Groups adminapi.Ranking[adminapi.GroupStatus] `json:"groups,omitzero"`
 }
 
 // Run prints the status. A backlog or a pause is no failure, but trouble is.
 func (cmd *statusCmd) Run(ctx context.Context, con *console) error {
-	if cmd.Top > admin.MaxPageRows {
-		return usagef("--top: %d is more than %d; for example --top=20", cmd.Top, admin.MaxPageRows)
+	if cmd.Top > adminapi.MaxPageRows {
+		return usagef("--top: %d is more than %d; for example --top=20", cmd.Top, adminapi.MaxPageRows)
 	}
 	c, err := cmd.adminClient(con)
 	if err != nil {
@@ -46,27 +46,28 @@ func (cmd *statusCmd) Run(ctx context.Context, con *console) error {
 	default:
 		err = report.print(con)
 	}
-	if err == nil && report.Verdict.Level == admin.LevelTrouble {
+	if err == nil && report.Verdict.Level == adminapi.LevelTrouble {
 		err = errors.New(strings.ToLower(report.Verdict.Summary))
 	}
 	return err
 }
 
 func (cmd *statusCmd) gather(ctx context.Context, c *adminClient) (r statusReport, err error) {
-	if r.Status, err = callAdmin[admin.Status](ctx, c, http.MethodGet, "/v1/status", none{}); err != nil || r.Storage == nil {
+	if r.Status, err = callAdmin[adminapi.Status](ctx, c, http.MethodGet, "/v1/status", adminapi.Empty{}); err != nil || r.Storage == nil {
 		return r, err
 	}
-	if r.Topics, err = readRanking[admin.TopicStatus](ctx, c, "topics", cmd.Top); err != nil {
+	if r.Topics, err = readRanking[adminapi.TopicStatus](ctx, c, "topics", cmd.Top); err != nil {
 		return r, err
 	}
-	r.Groups, err = readRanking[admin.GroupStatus](ctx, c, "groups", cmd.Top)
+	r.Groups, err = readRanking[adminapi.GroupStatus](ctx, c, "groups", cmd.Top)
 	return r, err
 }
 
 // readRanking asks until the broker has counted, which it does a step for each request.
-func readRanking[Row any](ctx context.Context, c *adminClient, list string, rows count) (admin.Ranking[Row], error) {
+func readRanking[Row any](ctx context.Context, c *adminClient, list string, rows count) (adminapi.Ranking[Row], error) {
+	path := fmt.Sprintf("/v1/status/%s?%s=%d", list, adminapi.RankingParamLimit, rows)
 	for {
-		ranking, err := callAdmin[admin.Ranking[Row]](ctx, c, http.MethodGet, fmt.Sprintf("/v1/status/%s?limit=%d", list, rows), none{})
+		ranking, err := callAdmin[adminapi.Ranking[Row]](ctx, c, http.MethodGet, path, adminapi.Empty{})
 		if err != nil || !ranking.Counting {
 			return ranking, err
 		}
@@ -93,7 +94,7 @@ func (r statusReport) print(con *console) error {
 	return con.table(rows)
 }
 
-func storageRows(s *admin.StoredBytes) [][]string {
+func storageRows(s *adminapi.StoredBytes) [][]string {
 	if s == nil {
 		return nil
 	}

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"os"
 
-	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/auth"
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
@@ -41,7 +41,7 @@ func (*userListCmd) Run(ctx context.Context, con *console, parent *userCmd) erro
 	if err != nil {
 		return err
 	}
-	list, err := callAdmin[admin.UserList](ctx, c, http.MethodGet, "/v1/users", none{})
+	list, err := callAdmin[adminapi.UserList](ctx, c, http.MethodGet, "/v1/users", adminapi.Empty{})
 	switch {
 	case err != nil:
 		return err
@@ -53,7 +53,7 @@ func (*userListCmd) Run(ctx context.Context, con *console, parent *userCmd) erro
 	}
 	rows := [][]string{{"USER", "ROLE"}}
 	for _, user := range list.Users {
-		rows = append(rows, []string{user.Name, string(user.Role)})
+		rows = append(rows, []string{user.Name, user.Role})
 	}
 	return con.table(rows)
 }
@@ -79,7 +79,7 @@ func (cmd *userSetCmd) Run(ctx context.Context, con *console, parent *userCmd) e
 	if err != nil {
 		return err
 	}
-	user, err := callAdmin[admin.ChangedUser](ctx, c, http.MethodPut, path, change)
+	user, err := callAdmin[adminapi.ChangedUser](ctx, c, http.MethodPut, path, change)
 	switch {
 	case err != nil:
 		return err
@@ -94,9 +94,9 @@ func (cmd *userSetCmd) Run(ctx context.Context, con *console, parent *userCmd) e
 	}
 }
 
-func (cmd *userSetCmd) change(ctx context.Context, con *console) (change admin.UserChange, err error) {
+func (cmd *userSetCmd) change(ctx context.Context, con *console) (change adminapi.UserChange, err error) {
 	if cmd.Role != nil {
-		change.Role = controlplane.Role(*cmd.Role)
+		change.Role = *cmd.Role
 	}
 	if cmd.KeepPassword {
 		if cmd.Role == nil || cmd.PasswordFile != "" {
@@ -155,8 +155,8 @@ func (cmd *userDeleteCmd) Run(ctx context.Context, con *console, parent *userCmd
 	if err != nil {
 		return err
 	}
-	_, err = callAdmin[none](ctx, c, http.MethodDelete, path, none{})
-	switch refusal, refused := errors.AsType[*admin.Error](err); {
+	_, err = callAdmin[adminapi.Empty](ctx, c, http.MethodDelete, path, adminapi.Empty{})
+	switch refusal, refused := errors.AsType[*adminapi.Error](err); {
 	case refused && refusal.Status == http.StatusNotFound:
 		return fmt.Errorf("%w\nTo see the users: %s user list", err, con.program)
 	case err != nil:

@@ -1,0 +1,69 @@
+package adminapi
+
+import "time"
+
+// Status answers GET /v1/status, even while the control plane is unavailable.
+type Status struct {
+	Broker  int32   `json:"broker"` // the one that answers
+	Verdict Verdict `json:"verdict"`
+	Jobs    []Job   `json:"jobs"`
+	// ForcedShutdown is when a broker of the cluster last exceeded its shutdown grace.
+	ForcedShutdown time.Time `json:"forced_shutdown,omitzero"`
+
+	// These are absent without the control plane.
+	Brokers []LiveBroker `json:"brokers,omitempty"`
+	Storage *StoredBytes `json:"storage,omitempty"`
+}
+
+// Verdict says in a line whether housekeeping keeps up.
+type Verdict struct {
+	Level   Level  `json:"level"`
+	Summary string `json:"summary"`
+	Detail  string `json:"detail,omitempty"`
+}
+
+// Level is how much attention a broker needs.
+type Level string
+
+// The levels, from the least attention to the most.
+const (
+	LevelOK      Level = "ok"
+	LevelWarning Level = "warning"
+	LevelTrouble Level = "trouble"
+)
+
+// LiveBroker is a member of the cluster.
+type LiveBroker struct {
+	ID      int32  `json:"id"`
+	Address string `json:"address"`
+	Zone    string `json:"zone,omitempty"`
+}
+
+// StoredBytes splits the committed objects by why they are still there.
+type StoredBytes struct {
+	Objects int64 `json:"objects"`
+	Bytes   int64 `json:"bytes"`
+	Live    int64 `json:"live_bytes"`   // records that the index refers to
+	Pinned  int64 `json:"pinned_bytes"` // the rest of their objects: dead records, and framing
+	Dead    int64 `json:"dead_bytes"`   // objects that await deletion
+	Delayed int64 `json:"delayed_records"`
+}
+
+// Timeline answers GET /v1/status/cycles.
+type Timeline struct {
+	Workers int        `json:"workers"`
+	Window  float64    `json:"window_seconds"`
+	Cycles  []JobCycle `json:"cycles"` // by their start
+}
+
+// JobCycle is a cycle that runs or has recently ended on this broker.
+type JobCycle struct {
+	Job       string  `json:"job"`
+	Worker    int     `json:"worker"`      // from 0
+	Ago       float64 `json:"ago_seconds"` // since its start, so that the client's clock does not matter
+	Took      float64 `json:"took_seconds"`
+	Items     int     `json:"items,omitempty"`
+	Running   bool    `json:"running,omitempty"`
+	Saturated bool    `json:"saturated,omitempty"`
+	Failed    bool    `json:"failed,omitempty"`
+}
