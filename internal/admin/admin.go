@@ -37,11 +37,11 @@ type Config struct {
 	Hosts []string
 }
 
-// Backend is the parts of a started broker that the API works on. They stay the
-// caller's to close.
+// Backend is the parts of a started broker that the API works on. The caller
+// closes them.
 type Backend struct {
 	ControlPlane *controlplane.Store
-	// Catalog is the Kafka server's too. Invalidate it after changing a topic or a policy.
+	// Catalog is shared with the Kafka server. Invalidate it after changing a topic or a policy.
 	Catalog *catalog.Catalog
 	Objects objectstore.Store
 	Reader  *reader.Reader
@@ -52,13 +52,13 @@ type Backend struct {
 	Self func() controlplane.Broker
 }
 
-// Server is an HTTP server. It answers probes from the first, since a start can
-// take long, and the API with 503 until [Server.Attach].
+// Server is an HTTP server. It answers probes from the start, since a broker can
+// take long to start, and the API with 503 until [Server.Attach].
 type Server struct {
 	*http.Server
 	config  Config
 	backend atomic.Pointer[backend]
-	busy    chan struct{} // a token for each API request in progress
+	busy    chan struct{} // a semaphore for the API requests in progress
 }
 
 // backend is the receiver of the API's handlers.
@@ -67,8 +67,8 @@ type backend struct {
 	logger *slog.Logger
 	ready  func() error
 
-	topicSurvey *survey[controlplane.TopicSize]
-	groupSurvey *survey[controlplane.GroupLag]
+	topicRanker *ranker[controlplane.TopicSize]
+	groupRanker *ranker[controlplane.GroupLag]
 }
 
 // NewServer returns a server that is ready to serve.
@@ -78,7 +78,7 @@ func NewServer(config Config) *Server {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(config.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 16}))
 	mux.Handle("GET /healthz", probe(func() error { return nil }))
 	mux.Handle("GET /readyz", probe(config.Ready))
-	mux.Handle("/", s.guard(s.api(routes())))
+	mux.Handle("/", s.checkAccess(s.api(routes())))
 	s.Server = &http.Server{
 		Handler:        mux,
 		ReadTimeout:    10 * time.Second,
@@ -91,11 +91,11 @@ func NewServer(config Config) *Server {
 	return s
 }
 
-// Attach opens the API.
+// Attach enables the API, once the broker has started.
 func (s *Server) Attach(b Backend) {
 	s.backend.Store(&backend{
 		Backend: b, logger: s.config.Logger, ready: s.config.Ready,
-		topicSurvey: surveyTopics(b.ControlPlane), groupSurvey: surveyGroups(b.ControlPlane),
+		topicRanker: newTopicRanker(b.ControlPlane), groupRanker: newGroupRanker(b.ControlPlane),
 	})
 }
 
@@ -105,7 +105,7 @@ func (b *backend) checkWritable() error {
 		return nil
 	}
 	if err := b.Writable(); err != nil {
-		return refuse(http.StatusConflict, "%v", err)
+		return statusErrorf(http.StatusConflict, "%v", err)
 	}
 	return nil
 }
@@ -116,6 +116,6 @@ func probe(check func() error) http.HandlerFunc {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
-		_, _ = fmt.Fprintln(w, "ok") // the prober has left if this fails
+		_, _ = fmt.Fprintln(w, "ok") // the client has disconnected if this fails
 	}
 }

@@ -24,7 +24,7 @@ const (
 	maxRequests = 32
 )
 
-// routes lists all that is served behind the token.
+// routes lists every route that [Server.checkAccess] protects.
 func routes() []route {
 	return slices.Concat(
 		statusRoutes(),
@@ -77,7 +77,7 @@ func (s *Server) api(routes []route) http.Handler {
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, pattern := mux.Handler(r); pattern == "" {
-			writeError(w, unrouted(mux, w, r))
+			writeError(w, noRouteError(mux, w, r))
 			return
 		}
 		mux.ServeHTTP(w, r)
@@ -90,7 +90,7 @@ func (s *Server) run(route route, w http.ResponseWriter, r *http.Request) (err e
 	}
 	b := s.backend.Load()
 	if b == nil {
-		return refuse(http.StatusServiceUnavailable, "the broker is starting: try again")
+		return statusErrorf(http.StatusServiceUnavailable, "the broker is starting: try again")
 	}
 	if route.changes() {
 		if err := b.checkWritable(); err != nil {
@@ -101,12 +101,12 @@ func (s *Server) run(route route, w http.ResponseWriter, r *http.Request) (err e
 	case s.busy <- struct{}{}:
 		defer func() { <-s.busy }()
 	default:
-		return refuse(http.StatusServiceUnavailable, "%d admin requests are in progress already: try again", maxRequests)
+		return statusErrorf(http.StatusServiceUnavailable, "%d admin requests are in progress already: try again", maxRequests)
 	}
 	defer func() {
 		if cause := recover(); cause != nil {
 			b.logger.Error("panic in an admin request", "route", route.pattern, "panic", fmt.Sprint(cause), "stack", string(debug.Stack()))
-			err = refuse(http.StatusInternalServerError, "internal error: see the broker's log")
+			err = statusErrorf(http.StatusInternalServerError, "internal error: see the broker's log")
 		}
 	}()
 	ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
@@ -123,14 +123,14 @@ func checkQuery(route route, r *http.Request) error {
 	narrowing := []string{"dryrun", "validateonly", "topic", "prefix", "partition", "key"}
 	for name := range r.URL.Query() {
 		if slices.Contains(narrowing, strings.NewReplacer("_", "", "-", "").Replace(strings.ToLower(name))) {
-			return refuse(http.StatusBadRequest, "unknown parameter %.40q: %s takes no query, so nothing was changed", name, route.pattern)
+			return statusErrorf(http.StatusBadRequest, "unknown parameter %.40q: %s takes no query, so nothing was changed", name, route.pattern)
 		}
 	}
 	return nil
 }
 
-// unrouted tells a wrong method from a wrong path.
-func unrouted(mux *http.ServeMux, w http.ResponseWriter, r *http.Request) error {
+// noRouteError returns 405 for a wrong method, and 404 for a wrong path.
+func noRouteError(mux *http.ServeMux, w http.ResponseWriter, r *http.Request) error {
 	var allowed []string
 	other := r.Clone(r.Context())
 	for _, other.Method = range []string{http.MethodGet, http.MethodPut, http.MethodPost, http.MethodPatch, http.MethodDelete} {
@@ -139,27 +139,27 @@ func unrouted(mux *http.ServeMux, w http.ResponseWriter, r *http.Request) error 
 		}
 	}
 	if len(allowed) == 0 {
-		return refuse(http.StatusNotFound, "there is nothing at %.200q", r.URL.Path)
+		return statusErrorf(http.StatusNotFound, "there is nothing at %.200q", r.URL.Path)
 	}
 	w.Header().Set("Allow", strings.Join(allowed, ", "))
-	return refuse(http.StatusMethodNotAllowed, "%.200q takes %s, not %.20s", r.URL.Path, strings.Join(allowed, " or "), r.Method)
+	return statusErrorf(http.StatusMethodNotAllowed, "%.200q takes %s, not %.20s", r.URL.Path, strings.Join(allowed, " or "), r.Method)
 }
 
-// readJSON takes an empty body for {}. Its errors quote no value, which may be a secret.
+// readJSON treats an empty body as {}. Its errors quote no value, which may be a secret.
 func readJSON[T any](body io.Reader, into *T) error {
 	data, err := io.ReadAll(body)
 	switch {
 	case errors.As(err, new(*http.MaxBytesError)):
-		return refuse(http.StatusRequestEntityTooLarge, "the body is over the limit of %d bytes", maxBody)
+		return statusErrorf(http.StatusRequestEntityTooLarge, "the body is over the limit of %d bytes", maxBody)
 	case err != nil:
-		return refuse(http.StatusBadRequest, "read the body: %v", err)
+		return statusErrorf(http.StatusBadRequest, "read the body: %v", err)
 	case len(data) == 0:
 		return nil
-	case !utf8.Valid(data): // the decoder would change it without a word
-		return refuse(http.StatusBadRequest, "the body is not UTF-8")
+	case !utf8.Valid(data): // the decoder would silently replace the invalid bytes
+		return statusErrorf(http.StatusBadRequest, "the body is not UTF-8")
 	}
 	if bad, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok {
-		return refuse(http.StatusBadRequest, "the body is not one JSON value: see byte %d", bad.Offset)
+		return statusErrorf(http.StatusBadRequest, "the body is not one JSON value: see byte %d", bad.Offset)
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
@@ -167,12 +167,12 @@ func readJSON[T any](body io.Reader, into *T) error {
 	if bad, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		got, _, _ := strings.Cut(bad.Value, " ")
 		if bad.Field == "" {
-			return refuse(http.StatusBadRequest, "the body is a JSON %s, but must be an object", got)
+			return statusErrorf(http.StatusBadRequest, "the body is a JSON %s, but must be an object", got)
 		}
-		return refuse(http.StatusBadRequest, "the field %.200q can't take this JSON %s: its type is %s", bad.Field, got, bad.Type.Kind())
+		return statusErrorf(http.StatusBadRequest, "the field %.200q can't take this JSON %s: its type is %s", bad.Field, got, bad.Type.Kind())
 	}
 	if err != nil {
-		return refuse(http.StatusBadRequest, "bad body: %.200s", strings.TrimPrefix(err.Error(), "json: "))
+		return statusErrorf(http.StatusBadRequest, "bad body: %.200s", strings.TrimPrefix(err.Error(), "json: "))
 	}
 	return nil
 }
@@ -180,10 +180,10 @@ func readJSON[T any](body io.Reader, into *T) error {
 func writeJSON[T any](w http.ResponseWriter, status int, value T) error {
 	data, err := json.Marshal(value)
 	if err != nil {
-		return refuse(http.StatusInternalServerError, "encode the answer: %v", err)
+		return statusErrorf(http.StatusInternalServerError, "encode the answer: %v", err)
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_, _ = w.Write(append(data, '\n')) // the client has left if this fails
+	_, _ = w.Write(append(data, '\n')) // the client has disconnected if this fails
 	return nil
 }

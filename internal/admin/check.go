@@ -16,8 +16,8 @@ import (
 const (
 	checkRoute = "POST /v1/check"
 
-	// checkHeartbeat is the longest silence of a check. Writing is also how the
-	// broker learns that the client has left.
+	// checkHeartbeat is the interval between progress events. A write is also how the
+	// broker learns that the client has disconnected.
 	checkHeartbeat    = 500 * time.Millisecond
 	checkWriteTimeout = time.Minute
 )
@@ -33,7 +33,7 @@ func checkRoutes() []route {
 			return err
 		}
 		if running.Swap(true) {
-			return refuse(http.StatusConflict, "this broker is running a check already: wait for its end, or ask another broker")
+			return statusErrorf(http.StatusConflict, "this broker is running a check already: wait for its end, or ask another broker")
 		}
 		defer running.Store(false)
 		b.streamCheck(w, r, in)
@@ -42,7 +42,7 @@ func checkRoutes() []route {
 }
 
 // streamCheck runs for as long as its client listens, past the timeout of a
-// request: a listing of the store can't be taken up again where it stopped.
+// request: a listing of the store can't be resumed.
 func (b *backend) streamCheck(w http.ResponseWriter, r *http.Request, in adminapi.CheckRequest) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 	defer cancel()
@@ -54,11 +54,11 @@ func (b *backend) streamCheck(w http.ResponseWriter, r *http.Request, in adminap
 
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	stream := &checkStream{w: w, cancel: cancel}
-	var heart sync.WaitGroup
-	beating, stop := context.WithCancel(ctx)
-	defer heart.Wait()
+	var heartbeats sync.WaitGroup
+	heartbeatCtx, stop := context.WithCancel(ctx)
+	defer heartbeats.Wait()
 	defer stop()
-	heart.Go(func() { stream.beat(beating) })
+	heartbeats.Go(func() { stream.sendHeartbeats(heartbeatCtx) })
 
 	summary, err := audit.Check(ctx, audit.Config{
 		ControlPlane: b.ControlPlane, Store: b.Objects, Deep: in.Deep, DeleteUnknown: in.DeleteUnknown,
@@ -71,24 +71,24 @@ func (b *backend) streamCheck(w http.ResponseWriter, r *http.Request, in adminap
 		},
 	})
 	stop()
-	heart.Wait()
+	heartbeats.Wait()
 	last := adminapi.CheckEvent{Summary: &summary}
 	if err != nil {
 		last = adminapi.CheckEvent{Error: err.Error()}
 	}
-	_ = stream.send(last) // the client has left if this fails
+	_ = stream.send(last) // the client has disconnected if this fails
 }
 
 // checkStream writes events. It is safe for concurrent use.
 type checkStream struct {
-	cancel   context.CancelFunc // called when the client has left
+	cancel   context.CancelFunc // called when the client has disconnected
 	progress atomic.Pointer[adminapi.CheckProgress]
 
 	mu sync.Mutex
 	w  http.ResponseWriter
 }
 
-func (s *checkStream) beat(ctx context.Context) {
+func (s *checkStream) sendHeartbeats(ctx context.Context) {
 	ticker := time.NewTicker(checkHeartbeat)
 	defer ticker.Stop()
 	for {

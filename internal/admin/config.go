@@ -32,7 +32,7 @@ func (b *backend) getSettings(r *http.Request, _ adminapi.Empty) (adminapi.Setti
 	query := r.URL.Query()
 	all, err := strconv.ParseBool(query.Get(adminapi.SettingsParamAll))
 	if err != nil && query.Has(adminapi.SettingsParamAll) {
-		return adminapi.SettingList{}, refuse(http.StatusBadRequest, "all is %.100q, want true or false", query.Get(adminapi.SettingsParamAll))
+		return adminapi.SettingList{}, statusErrorf(http.StatusBadRequest, "all is %.100q, want true or false", query.Get(adminapi.SettingsParamAll))
 	}
 	scope, err := b.readConfigScope(r)
 	if err != nil {
@@ -55,10 +55,10 @@ type configScope struct {
 	at     settings.Source
 	name   string // empty for the cluster
 	policy controlplane.Policy
-	layers settings.Layers // one snapshot of all that bears on it
+	layers settings.Layers // one snapshot of every layer that applies to it
 }
 
-// readConfigScope passes the catalog by, so that it sees every acknowledged change.
+// readConfigScope bypasses the catalog, so that it sees every acknowledged change.
 func (b *backend) readConfigScope(r *http.Request) (configScope, error) {
 	if topic := r.PathValue("topic"); topic != "" {
 		return b.readTopicScope(r.Context(), topic)
@@ -83,7 +83,7 @@ func (b *backend) readTopicScope(ctx context.Context, name string) (configScope,
 		return configScope{}, err
 	}
 	if len(topics) == 0 {
-		return configScope{}, refuse(http.StatusNotFound, "topic %q does not exist", name)
+		return configScope{}, statusErrorf(http.StatusNotFound, "topic %q does not exist", name)
 	}
 	return configScope{settings.Topic, name, controlplane.Policy{Topic: topics[0].ID}, topics[0].Layers}, nil
 }

@@ -30,7 +30,7 @@ func (b *backend) changeSettings(r *http.Request, in adminapi.SettingsChange) (a
 	}
 
 	err = b.ControlPlane.Configure(r.Context(), scope.policy, update)
-	b.Catalog.Invalidate() // a commit whose reply was lost may have landed
+	b.Catalog.Invalidate() // a commit whose reply was lost may have been applied
 	if err != nil {
 		return adminapi.ChangedSettings{}, err
 	}
@@ -46,14 +46,14 @@ func (b *backend) changeSettings(r *http.Request, in adminapi.SettingsChange) (a
 func settingsUpdate(in adminapi.SettingsChange, scope configScope) (update controlplane.Update, names []string, err error) {
 	keys := slices.Concat(slices.Sorted(maps.Keys(in.Set)), in.Unset)
 	if len(keys) == 0 {
-		return update, nil, refuse(http.StatusBadRequest, `nothing to change: give "set", "unset" or both`)
+		return update, nil, statusErrorf(http.StatusBadRequest, `nothing to change: give "set", "unset" or both`)
 	}
 	if names, err = scope.storedNames(keys); err != nil {
 		return update, nil, err
 	}
 	for i, key := range keys {
 		if slices.Contains(names[:i], names[i]) {
-			return update, nil, refuse(http.StatusBadRequest, "%s is named twice", names[i])
+			return update, nil, statusErrorf(http.StatusBadRequest, "%s is named twice", names[i])
 		}
 		change := settings.Change{Key: key, Op: settings.Delete}
 		if i < len(in.Set) {

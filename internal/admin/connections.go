@@ -12,19 +12,19 @@ import (
 const maxConnections = 1024
 
 // connections bounds a server's open connections. It makes room by closing the one
-// that has waited longest for a request: refusing the newcomer instead would let
+// that has waited longest for a request: refusing the new one instead would let
 // leaked connections fail a liveness probe.
 type connections struct {
 	limit int
 
 	mu     sync.Mutex
 	open   map[net.Conn]connection
-	events uint64 // a clock without ties
+	events uint64 // counts state changes, to order them
 }
 
 type connection struct {
 	serving bool
-	since   uint64 // the event that began this state
+	since   uint64 // the value of events when this state began
 }
 
 func newConnections(limit int) *connections {
@@ -49,9 +49,9 @@ func (c *connections) track(conn net.Conn, state http.ConnState) {
 	}
 }
 
-// evict closes the newcomer only if all the others are being served.
-func (c *connections) evict(newcomer net.Conn) {
-	oldest := newcomer
+// evict closes the incoming connection only if all the others are being served.
+func (c *connections) evict(incoming net.Conn) {
+	oldest := incoming
 	for conn, state := range c.open {
 		if !state.serving && state.since < c.open[oldest].since {
 			oldest = conn

@@ -99,7 +99,7 @@ func TestAProbeTakesThePlaceOfTheConnectionThatHasWaitedLongest(t *testing.T) {
 	})
 }
 
-func TestANewcomerIsClosedOnlyWhileAllConnectionsAreBusy(t *testing.T) {
+func TestANewConnectionIsClosedOnlyWhileAllConnectionsAreBusy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})
 		server := serveOnPipes(t, func() error { <-release; return nil })

@@ -36,7 +36,7 @@ func (b *backend) listDelayed(r *http.Request, _ adminapi.Empty) (adminapi.Delay
 	if err != nil {
 		return adminapi.DelayedPage{}, err
 	}
-	records, next, err := b.ControlPlane.ListDelayed(ctx, s.filter, s.walk.after, s.limit)
+	records, next, err := b.ControlPlane.ListDelayed(ctx, s.filter, s.token.after, s.limit)
 	if err != nil {
 		return adminapi.DelayedPage{}, err
 	}
@@ -47,7 +47,7 @@ func (b *backend) listDelayed(r *http.Request, _ adminapi.Empty) (adminapi.Delay
 	if covered < len(records) {
 		next = new(records[covered-1].Cursor())
 	}
-	page := adminapi.DelayedPage{Records: entries, Next: s.walk.resumeAt(next)}
+	page := adminapi.DelayedPage{Records: entries, Next: s.token.encode(next)}
 	for log, count := range counts {
 		if s.filter.Log == 0 || s.filter.Log == log {
 			page.Pending += count
@@ -56,8 +56,8 @@ func (b *backend) listDelayed(r *http.Request, _ adminapi.Empty) (adminapi.Delay
 	return page, nil
 }
 
-// readEntries adds their keys to as many of the records as a page has room for,
-// and at least to one. covered tells how many that were.
+// readEntries reads the keys of as many records as fit in a page, and of at least one.
+// covered is how many of records it has dealt with.
 func (b *backend) readEntries(
 	ctx context.Context, s delayedSelection, records []controlplane.DelayedRecord,
 ) (entries []adminapi.DelayedEntry, covered int, err error) {
@@ -74,11 +74,11 @@ func (b *backend) readEntries(
 	}
 	entries = make([]adminapi.DelayedEntry, 0, len(records))
 	for keys := 0; covered < len(records) && keys < maxDelayedKeyBytes; covered++ {
-		entry := s.open(records[covered], batches[covered]).DelayedEntry
+		entry := s.decode(records[covered], batches[covered]).DelayedEntry
 		if entry.Damage != "" {
-			if waits, err := b.stillWaits(ctx, s, entry.ID); err != nil {
+			if pending, err := b.isPending(ctx, s, entry.ID); err != nil {
 				return nil, 0, err
-			} else if !waits {
+			} else if !pending {
 				continue
 			}
 		}
@@ -87,8 +87,9 @@ func (b *backend) readEntries(
 	return entries, covered, nil
 }
 
-// stillWaits tells damage from an object that was deleted along with its record.
-func (b *backend) stillWaits(ctx context.Context, s delayedSelection, id int64) (bool, error) {
+// isPending reports whether a record is still delayed. If not, its object may have been
+// deleted since the listing, which is not damage.
+func (b *backend) isPending(ctx context.Context, s delayedSelection, id int64) (bool, error) {
 	found, _, err := b.ControlPlane.ListDelayed(ctx, controlplane.DelayedFilter{Topic: s.topic.ID, ID: id}, controlplane.DelayedCursor{}, 1)
 	return len(found) > 0, err
 }
@@ -99,32 +100,32 @@ func (b *backend) showDelayed(r *http.Request, _ adminapi.Empty) (adminapi.Delay
 	if err != nil {
 		return adminapi.DelayedRecord{}, err
 	}
-	records, _, err := b.ControlPlane.ListDelayed(ctx, s.filter, s.walk.after, 1)
+	records, _, err := b.ControlPlane.ListDelayed(ctx, s.filter, s.token.after, 1)
 	if err != nil {
 		return adminapi.DelayedRecord{}, err
 	}
 	if len(records) == 0 {
-		return adminapi.DelayedRecord{}, s.notWaiting()
+		return adminapi.DelayedRecord{}, s.notPendingError()
 	}
 	batches, err := b.Reader.ReadDelayed(ctx, records)
 	if err != nil {
 		return adminapi.DelayedRecord{}, err
 	}
-	record := s.open(records[0], batches[0])
+	record := s.decode(records[0], batches[0])
 	if record.Damage == "" {
 		return record, nil
 	}
-	switch waits, err := b.stillWaits(ctx, s, record.ID); {
+	switch pending, err := b.isPending(ctx, s, record.ID); {
 	case err != nil:
 		return adminapi.DelayedRecord{}, err
-	case !waits:
-		return adminapi.DelayedRecord{}, s.notWaiting()
+	case !pending:
+		return adminapi.DelayedRecord{}, s.notPendingError()
 	}
-	return adminapi.DelayedRecord{}, refuse(http.StatusInternalServerError, "record %d can't be read: %s", record.ID, record.Damage)
+	return adminapi.DelayedRecord{}, statusErrorf(http.StatusInternalServerError, "record %d can't be read: %s", record.ID, record.Damage)
 }
 
-// open copies a record out of its batch.
-func (s delayedSelection) open(row controlplane.DelayedRecord, stored reader.DelayedBatch) adminapi.DelayedRecord {
+// decode copies a record out of its batch.
+func (s delayedSelection) decode(row controlplane.DelayedRecord, stored reader.DelayedBatch) adminapi.DelayedRecord {
 	record := adminapi.DelayedRecord{Headers: []adminapi.DelayedHeader{}, DelayedEntry: adminapi.DelayedEntry{
 		ID: row.ID, Partition: int32(slices.Index(s.topic.Logs, row.Log)), DueAt: row.DueAt, ProducedAt: row.ProducedAt,
 	}}

@@ -14,7 +14,7 @@ func (b *backend) cancelDelayed(r *http.Request, _ adminapi.Empty) (adminapi.Del
 	if err != nil {
 		return adminapi.DelayedChange{}, err
 	}
-	records, next, err := b.ControlPlane.ListDelayed(r.Context(), s.filter, s.walk.after, s.limit)
+	records, next, err := b.ControlPlane.ListDelayed(r.Context(), s.filter, s.token.after, s.limit)
 	if err != nil {
 		return adminapi.DelayedChange{}, err
 	}
@@ -26,17 +26,17 @@ func (b *backend) cancelDelayed(r *http.Request, _ adminapi.Empty) (adminapi.Del
 }
 
 // rescheduleDelayed can move records ahead of its own cursor. The series ends, and
-// counts each record once, because they all land on one instant, which it passes over.
+// counts each record once, because they all get the same due time, which it skips.
 func (b *backend) rescheduleDelayed(r *http.Request, in adminapi.DelayedTime) (adminapi.DelayedChange, error) {
 	s, err := b.selectForChange(r)
 	if err != nil {
 		return adminapi.DelayedChange{}, err
 	}
-	at, err := newDueTime(in, s.walk.began)
+	at, err := newDueTime(in, s.token.began)
 	if err != nil {
 		return adminapi.DelayedChange{}, err
 	}
-	records, next, err := b.ControlPlane.ListDelayed(r.Context(), s.filter, s.walk.after, s.limit)
+	records, next, err := b.ControlPlane.ListDelayed(r.Context(), s.filter, s.token.after, s.limit)
 	if err != nil {
 		return adminapi.DelayedChange{}, err
 	}
@@ -60,16 +60,16 @@ func newDueTime(t adminapi.DelayedTime, now int64) (int64, error) {
 	var wait int64
 	switch {
 	case (t.At == nil) == (t.AfterMs == nil):
-		return 0, refuse(http.StatusBadRequest, `give either "at" or "after_ms"`)
+		return 0, statusErrorf(http.StatusBadRequest, `give either "at" or "after_ms"`)
 	case t.At != nil && 1e9 <= *t.At && *t.At < 1e10:
-		return 0, refuse(http.StatusBadRequest, `"at" has ten digits, like a time in seconds: give Unix milliseconds`)
+		return 0, statusErrorf(http.StatusBadRequest, `"at" has ten digits, like a time in seconds: give Unix milliseconds`)
 	case t.At != nil:
 		wait = max(*t.At, now) - now
 	default:
 		wait = max(*t.AfterMs, 0)
 	}
 	if wait > controlplane.MaxDelay.Milliseconds() {
-		return 0, refuse(http.StatusBadRequest, "the new time is more than a year (366 days) away")
+		return 0, statusErrorf(http.StatusBadRequest, "the new time is more than a year (366 days) away")
 	}
 	return now + wait, nil
 }
@@ -79,18 +79,18 @@ func (b *backend) selectForChange(r *http.Request) (delayedSelection, error) {
 	if err != nil {
 		return s, err
 	}
-	if s.unasked {
-		return s, refuse(http.StatusBadRequest,
+	if s.implicitAll {
+		return s, statusErrorf(http.StatusBadRequest,
 			"this would change every delayed record of topic %q: pick some by partition, key, from or until, or add all=true", s.topic.Name)
 	}
 	if err := s.query.CheckUnits(); err != nil {
-		return s, refuse(http.StatusBadRequest, "%v", err)
+		return s, statusErrorf(http.StatusBadRequest, "%v", err)
 	}
 	now, err := b.ControlPlane.DeliveryClock(r.Context())
-	if s.walk.began == 0 || s.walk.began > now {
-		s.walk.began = now
+	if s.token.began == 0 || s.token.began > now {
+		s.token.began = now
 	}
-	s.filter.ProducedBy = s.walk.began
+	s.filter.ProducedBy = s.token.began
 	return s, err
 }
 
@@ -99,7 +99,7 @@ func (s delayedSelection) apply(
 	ctx context.Context, records []controlplane.DelayedRecord, next *controlplane.DelayedCursor,
 	change func(context.Context, []controlplane.DelayedRecord) (int, error),
 ) (adminapi.DelayedChange, error) {
-	result := adminapi.DelayedChange{Next: s.walk.resumeAt(next)}
+	result := adminapi.DelayedChange{Next: s.token.encode(next)}
 	if len(records) > 0 {
 		changed, err := change(ctx, records)
 		if err != nil {
@@ -108,7 +108,7 @@ func (s delayedSelection) apply(
 		result.Changed, result.Missed = changed, len(records)-changed
 	}
 	if s.filter.ID != 0 && result.Changed == 0 {
-		return adminapi.DelayedChange{}, s.notWaiting()
+		return adminapi.DelayedChange{}, s.notPendingError()
 	}
 	return result, nil
 }

@@ -14,16 +14,16 @@ import (
 )
 
 // parseDelayedQuery refuses whatever it does not understand, and an empty value:
-// to pass over either would widen a cancel.
+// to ignore either would widen a cancel.
 func parseDelayedQuery(raw string) (q adminapi.DelayedQuery, err error) {
 	values, err := url.ParseQuery(raw)
 	if err != nil {
-		return q, refuse(http.StatusBadRequest, "bad query: %.200s", err)
+		return q, statusErrorf(http.StatusBadRequest, "bad query: %.200s", err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		value := values.Get(name)
 		if len(values[name]) > 1 || value == "" {
-			return q, refuse(http.StatusBadRequest, "the parameter %.40q takes one value, which can't be empty", name)
+			return q, statusErrorf(http.StatusBadRequest, "the parameter %.40q takes one value, which can't be empty", name)
 		}
 		var n int64
 		switch name {
@@ -38,7 +38,7 @@ func parseDelayedQuery(raw string) (q adminapi.DelayedQuery, err error) {
 			q.Until, err = parseNumber(name, value, 1, math.MaxInt64)
 		case adminapi.DelayedParamAll:
 			if q.All = value == "true"; !q.All {
-				err = refuse(http.StatusBadRequest, "all is %.40q: write all=true, or leave it out", value)
+				err = statusErrorf(http.StatusBadRequest, "all is %.40q: write all=true, or leave it out", value)
 			}
 		case adminapi.DelayedParamAfter:
 			q.After = value
@@ -46,41 +46,42 @@ func parseDelayedQuery(raw string) (q adminapi.DelayedQuery, err error) {
 			n, err = parseNumber(name, value, 1, adminapi.MaxDelayedPage)
 			q.Limit = int(n)
 		default:
-			err = refuse(http.StatusBadRequest, "unknown parameter %.40q: there are partition, key, from, until, all, after and limit", name)
+			err = statusErrorf(http.StatusBadRequest, "unknown parameter %.40q: there are partition, key, from, until, all, after and limit", name)
 		}
 		if err != nil {
 			return q, err
 		}
 	}
 	if q.Until != 0 && q.From >= q.Until {
-		return q, refuse(http.StatusBadRequest, "from must be before until, which is excluded")
+		return q, statusErrorf(http.StatusBadRequest, "from must be before until, which is excluded")
 	}
 	return q, nil
 }
 
-// delayedWalk is what one request of a series hands to the next, through the client.
-type delayedWalk struct {
+// pageToken is the state of a paged list or change. The client gets it as "next", and
+// sends it back as "after".
+type pageToken struct {
 	after controlplane.DelayedCursor
 	began int64 // when the first request of a change was served; 0 before that
 }
 
-// resumeAt returns an answer's "next".
-func (w delayedWalk) resumeAt(next *controlplane.DelayedCursor) string {
+// encode returns the "next" of a response, which is empty after the last page.
+func (t pageToken) encode(next *controlplane.DelayedCursor) string {
 	if next == nil {
 		return ""
 	}
-	return fmt.Sprintf("%d.%d.%d", next.DueAt, next.ID, w.began)
+	return fmt.Sprintf("%d.%d.%d", next.DueAt, next.ID, t.began)
 }
 
-func parseDelayedWalk(text string) (w delayedWalk, err error) {
+func parsePageToken(text string) (t pageToken, err error) {
 	if text == "" {
-		return w, nil
+		return t, nil
 	}
-	_, err = fmt.Sscanf(text, "%d.%d.%d", &w.after.DueAt, &w.after.ID, &w.began)
-	if err != nil || w.resumeAt(&w.after) != text || min(w.after.DueAt, w.after.ID, w.began) < 0 {
-		return w, refuse(http.StatusBadRequest, `after is %.80q: want the "next" of an earlier answer`, text)
+	_, err = fmt.Sscanf(text, "%d.%d.%d", &t.after.DueAt, &t.after.ID, &t.began)
+	if err != nil || t.encode(&t.after) != text || min(t.after.DueAt, t.after.ID, t.began) < 0 {
+		return t, statusErrorf(http.StatusBadRequest, `after is %.80q: want the "next" of an earlier answer`, text)
 	}
-	return w, nil
+	return t, nil
 }
 
 // delayedSelection is the records that a request is about.
@@ -88,10 +89,10 @@ type delayedSelection struct {
 	query  adminapi.DelayedQuery
 	topic  controlplane.Topic
 	filter controlplane.DelayedFilter
-	walk   delayedWalk
+	token  pageToken
 	limit  int
-	// unasked is set if that is the whole topic, and the request does not say "all".
-	unasked bool
+	// implicitAll is set if the request selects the whole topic without all=true.
+	implicitAll bool
 }
 
 func (b *backend) selectDelayed(r *http.Request) (s delayedSelection, err error) {
@@ -102,12 +103,12 @@ func (b *backend) selectDelayed(r *http.Request) (s delayedSelection, err error)
 	s = delayedSelection{query: q, limit: cmp.Or(q.Limit, adminapi.MaxDelayedPage), filter: controlplane.DelayedFilter{From: q.From, Until: q.Until}}
 	switch id := r.PathValue("id"); {
 	case id != "" && r.URL.RawQuery != "":
-		err = refuse(http.StatusBadRequest, "a request for one record takes no query")
+		err = statusErrorf(http.StatusBadRequest, "a request for one record takes no query")
 	case id != "":
 		s.filter.ID, err = parseNumber("the id", id, 1, math.MaxInt64)
 	default:
-		s.unasked = !q.All && !q.Narrows()
-		s.walk, err = parseDelayedWalk(q.After)
+		s.implicitAll = !q.All && !q.Narrows()
+		s.token, err = parsePageToken(q.After)
 	}
 	if err != nil {
 		return s, err
@@ -131,13 +132,13 @@ func (b *backend) selectDelayed(r *http.Request) (s delayedSelection, err error)
 	s.topic, s.filter.Topic = topics[0], topics[0].ID
 	if p := q.Partition; p != nil {
 		if int(*p) >= len(s.topic.Logs) {
-			return s, refuse(http.StatusNotFound, "topic %q has no partition %d: its last is %d", name, *p, len(s.topic.Logs)-1)
+			return s, statusErrorf(http.StatusNotFound, "topic %q has no partition %d: its last is %d", name, *p, len(s.topic.Logs)-1)
 		}
 		s.filter.Log = s.topic.Logs[*p]
 	}
 	return s, nil
 }
 
-func (s delayedSelection) notWaiting() error {
-	return refuse(http.StatusNotFound, "no record %d waits in topic %q: it was delivered or cancelled first, or was never there", s.filter.ID, s.topic.Name)
+func (s delayedSelection) notPendingError() error {
+	return statusErrorf(http.StatusNotFound, "no record %d waits in topic %q: it was delivered or cancelled first, or was never there", s.filter.ID, s.topic.Name)
 }

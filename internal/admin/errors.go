@@ -12,18 +12,18 @@ import (
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
-// refuse returns an error whose status a handler chose itself.
-func refuse(status int, format string, args ...any) error {
+// statusErrorf returns an error with an explicit HTTP status.
+func statusErrorf(status int, format string, args ...any) error {
 	return &adminapi.Error{Status: status, Message: fmt.Sprintf(format, args...)}
 }
 
 func writeError(w http.ResponseWriter, err error) {
-	answer := explain(err)
+	answer := toAPIError(err)
 	_ = writeJSON(w, answer.Status, answer) // a number and a string always encode
 }
 
-// explain takes an error that it does not know for a store's outage.
-func explain(err error) *adminapi.Error {
+// toAPIError maps an error to its HTTP status. An unknown error counts as a storage outage.
+func toAPIError(err error) *adminapi.Error {
 	if own, ok := errors.AsType[*adminapi.Error](err); ok {
 		return own
 	}

@@ -38,18 +38,18 @@ func (b *backend) explainTopic(r *http.Request, _ adminapi.Empty) (adminapi.Expl
 		return adminapi.Explanation{}, err
 	}
 	to := min(from+explainedPerPage, len(topic.Logs))
-	keepings, err := b.ControlPlane.Explain(r.Context(), topic, topic.Logs[from:to])
+	explained, err := b.ControlPlane.Explain(r.Context(), topic, topic.Logs[from:to])
 	if err != nil {
 		return adminapi.Explanation{}, err
 	}
 
-	out := adminapi.Explanation{Topic: name, Now: explainedTime(keepings[0].Now), Next: to % len(topic.Logs)}
+	out := adminapi.Explanation{Topic: name, Now: explainedTime(explained[0].Now), Next: to % len(topic.Logs)}
 	for _, e := range topic.Layers.DescribeTopic() {
 		if strings.HasPrefix(e.Key, "retention.") {
 			out.Settings = append(out.Settings, adminapi.ExplainedSetting{Key: e.Key, Value: e.Value, Source: e.Source.String(), Prefix: e.Chain[0].Prefix})
 		}
 	}
-	for i, k := range keepings {
+	for i, k := range explained {
 		out.Partitions = append(out.Partitions, explainPartition(from+i, k))
 	}
 	return out, nil
@@ -69,7 +69,7 @@ func explainPartition(partition int, k controlplane.Keeping) adminapi.ExplainedP
 	return p
 }
 
-// explainedTime takes 0 for no time, and stops at the last one that JSON can hold.
+// explainedTime maps 0 to the zero time, and clamps to the last day that JSON can hold.
 func explainedTime(ms int64) time.Time {
 	if ms == 0 {
 		return time.Time{}
@@ -77,7 +77,8 @@ func explainedTime(ms int64) time.Time {
 	return time.UnixMilli(min(ms, time.Date(9999, 12, 31, 0, 0, 0, 0, time.UTC).UnixMilli())).UTC()
 }
 
-// explainStorage answers for a topic that does not exist too: it may have.
+// explainStorage also answers for an unknown topic: a deleted one can still have bytes
+// in the store.
 func (b *backend) explainStorage(r *http.Request, _ adminapi.Empty) (adminapi.TopicStorage, error) {
 	name := r.PathValue("topic")
 	if err := controlplane.CheckTopicName(name); err != nil {

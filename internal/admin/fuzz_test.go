@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-// A parameter that is passed over would widen a cancel.
+// A parameter that is ignored would widen a cancel.
 func FuzzDelayedQueryLosesNoParameter(f *testing.F) {
 	for _, seed := range []string{
 		"", "partition=0&key=a%00b&from=1&until=2&all=true&after=1.2.3&limit=1000", "from=0", "key=", "key=a&key=b", "key=a;all=true", "after=1.2.%2B3",
@@ -28,8 +28,8 @@ func FuzzDelayedQueryLosesNoParameter(f *testing.F) {
 		if err != nil || !reflect.DeepEqual(again, q) || !slices.Equal(names(raw), names(q.Encode())) {
 			t.Fatalf("%q is taken for %q, which gives %+v, %v", raw, q.Encode(), again, err)
 		}
-		if walk, err := parseDelayedWalk(q.After); err == nil && q.After != "" && walk.resumeAt(&walk.after) != q.After {
-			t.Fatalf("%q is taken for %+v", q.After, walk)
+		if token, err := parsePageToken(q.After); err == nil && q.After != "" && token.encode(&token.after) != q.After {
+			t.Fatalf("%q is taken for %+v", q.After, token)
 		}
 	})
 }

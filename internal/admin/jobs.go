@@ -66,12 +66,12 @@ func (b *backend) changedJob(r *http.Request, change string, err error) (adminap
 	if report, err := b.Jobs.Job(name); err == nil {
 		return newJob(report), nil
 	}
-	return adminapi.Job{Name: name, State: string(supervisor.Off)}, nil // it was known here by its pause alone
+	return adminapi.Job{Name: name, State: string(supervisor.Off)}, nil // this broker knew the job only from its pause
 }
 
 func (b *backend) runJob(r *http.Request, in adminapi.RunRequest) (adminapi.JobRun, error) {
 	if in.Seconds < 0 || in.Seconds > adminapi.MaxRunSeconds {
-		return adminapi.JobRun{}, refuse(http.StatusBadRequest,
+		return adminapi.JobRun{}, statusErrorf(http.StatusBadRequest,
 			`"seconds" is %v, but must be from 0 to %d: ask again for a longer run`, in.Seconds, adminapi.MaxRunSeconds)
 	}
 	name, limit := r.PathValue("name"), time.Duration(cmp.Or(in.Seconds, adminapi.MaxRunSeconds)*float64(time.Second))
@@ -88,7 +88,7 @@ func (b *backend) runJob(r *http.Request, in adminapi.RunRequest) (adminapi.JobR
 		}
 	}
 	if run.Done = err == nil && !ran.More; err != nil {
-		run.Error = err.Error() // in an answer, since what was freed before it is freed
+		run.Error = err.Error() // with status 200, so that the client also gets the counts so far
 	}
 	return run, nil
 }
@@ -96,15 +96,15 @@ func (b *backend) runJob(r *http.Request, in adminapi.RunRequest) (adminapi.JobR
 func jobError(err error) error {
 	switch {
 	case errors.Is(err, scheduler.ErrUnknownJob):
-		return refuse(http.StatusNotFound, "%v", err)
+		return statusErrorf(http.StatusNotFound, "%v", err)
 	case errors.Is(err, controlplane.ErrInvalidReason):
-		return refuse(http.StatusBadRequest, "%v", err)
+		return statusErrorf(http.StatusBadRequest, "%v", err)
 	case errors.Is(err, supervisor.ErrPaused):
-		return refuse(http.StatusConflict, "%v: resume it, or force the run", err)
+		return statusErrorf(http.StatusConflict, "%v: resume it, or force the run", err)
 	case errors.Is(err, supervisor.ErrElsewhere):
-		return refuse(http.StatusUnprocessableEntity, "%v", err)
+		return statusErrorf(http.StatusUnprocessableEntity, "%v", err)
 	case errors.Is(err, scheduler.ErrStopped):
-		return refuse(http.StatusServiceUnavailable, "the broker is shutting down")
+		return statusErrorf(http.StatusServiceUnavailable, "the broker is shutting down")
 	}
 	return err
 }

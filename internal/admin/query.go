@@ -19,7 +19,7 @@ func queryNumber(r *http.Request, name string, absent, least, most int) (int, er
 func parseNumber(name, text string, least, most int64) (int64, error) {
 	n, err := strconv.ParseInt(text, 10, 64)
 	if err != nil || n < least || n > most {
-		return 0, refuse(http.StatusBadRequest, "%s is %.40q: want a whole number from %d to %d", name, text, least, most)
+		return 0, statusErrorf(http.StatusBadRequest, "%s is %.40q: want a whole number from %d to %d", name, text, least, most)
 	}
 	return n, nil
 }

@@ -13,7 +13,8 @@ import (
 	"github.com/ebbstream/ebb/internal/supervisor"
 )
 
-// statusTimeout is how long a status waits for the control plane before it goes without.
+// statusTimeout is how long a status waits for the control plane before it
+// answers without that data.
 const statusTimeout = 5 * time.Second
 
 func statusRoutes() []route {
@@ -36,7 +37,7 @@ func (b *backend) status(r *http.Request, _ adminapi.Empty) (adminapi.Status, er
 	} else if err := b.ready(); err != nil {
 		status.Verdict = adminapi.Verdict{Level: adminapi.LevelTrouble, Summary: "This broker is not ready", Detail: err.Error()}
 	} else {
-		status.Verdict = judge(status.Jobs)
+		status.Verdict = jobsVerdict(status.Jobs)
 	}
 	return status, nil
 }
@@ -61,8 +62,8 @@ func (b *backend) readCluster(ctx context.Context, into *adminapi.Status) error 
 	return nil
 }
 
-// judge goes by the worst state of any job.
-func judge(jobs []adminapi.Job) adminapi.Verdict {
+// jobsVerdict derives the verdict from the worst state of any job.
+func jobsVerdict(jobs []adminapi.Job) adminapi.Verdict {
 	var (
 		states []supervisor.State
 		notes  []string

@@ -10,19 +10,19 @@ import (
 	"github.com/ebbstream/ebb/internal/groups"
 )
 
-func surveyTopics(plane *controlplane.Store) *survey[controlplane.TopicSize] {
-	return newSurvey(plane.TopicSizes, func(t controlplane.TopicSize) (string, int64) { return t.Name, t.Bytes })
+func newTopicRanker(plane *controlplane.Store) *ranker[controlplane.TopicSize] {
+	return newRanker(plane.TopicSizes, func(t controlplane.TopicSize) (string, int64) { return t.Name, t.Bytes })
 }
 
-func surveyGroups(plane *controlplane.Store) *survey[controlplane.GroupLag] {
+func newGroupRanker(plane *controlplane.Store) *ranker[controlplane.GroupLag] {
 	step := func(ctx context.Context, after int64, limit int) ([]controlplane.GroupLag, int64, error) {
 		return plane.GroupLags(ctx, after, limit, groups.SubscribedTopics)
 	}
-	return newSurvey(step, func(g controlplane.GroupLag) (string, int64) { return g.Name, g.Lag })
+	return newRanker(step, func(g controlplane.GroupLag) (string, int64) { return g.Name, g.Lag })
 }
 
 func (b *backend) largestTopics(r *http.Request, _ adminapi.Empty) (adminapi.Ranking[adminapi.TopicStatus], error) {
-	sizes, page, err := b.topicSurvey.page(r)
+	sizes, page, err := b.topicRanker.page(r)
 	if err != nil {
 		return adminapi.Ranking[adminapi.TopicStatus]{}, err
 	}
@@ -42,7 +42,7 @@ func (b *backend) largestTopics(r *http.Request, _ adminapi.Empty) (adminapi.Ran
 }
 
 func (b *backend) slowestGroups(r *http.Request, _ adminapi.Empty) (adminapi.Ranking[adminapi.GroupStatus], error) {
-	lags, page, err := b.groupSurvey.page(r)
+	lags, page, err := b.groupRanker.page(r)
 	rows := make([]adminapi.GroupStatus, len(lags))
 	for i, lag := range lags {
 		rows[i] = adminapi.GroupStatus(lag)

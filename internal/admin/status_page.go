@@ -10,11 +10,11 @@ var pageFiles embed.FS
 
 // pagePolicy lets the page load its own files and read its own broker, and no
 // more. Trusted types with no policy make the browser refuse to parse any string
-// as markup, so a name stays text even if a script slips.
+// as markup, so a name stays text even if a script has a bug.
 const pagePolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// pageRoutes names each file's type, which would otherwise depend on the machine's tables.
+// pageRoutes names each file's type, which would otherwise depend on the machine's MIME tables.
 func pageRoutes() []route {
 	const script = "text/javascript; charset=utf-8"
 	routes := []route{{"GET /{$}", servePageFile("page/index.html", "text/html; charset=utf-8")}}
@@ -40,7 +40,7 @@ func servePageFile(name, contentType string) func(*backend, http.ResponseWriter,
 		w.Header().Set("Content-Type", contentType)
 		w.Header().Set("Content-Security-Policy", pagePolicy)
 		w.Header().Set("Cross-Origin-Resource-Policy", "same-origin")
-		_, _ = w.Write(content) // the client has left if this fails
+		_, _ = w.Write(content) // the client has disconnected if this fails
 		return nil
 	}
 }

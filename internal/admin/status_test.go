@@ -14,14 +14,14 @@ import (
 	"github.com/ebbstream/ebb/internal/adminapi"
 )
 
-func TestSurveyTakesOneStepARequestAndRestsByItsCost(t *testing.T) {
+func TestARankerScansOneStepPerRequestAndDelaysTheNextScanByItsCost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var (
 			names   = []string{"Bb", "a", "cbc"}
 			steps   int
 			failure error
 		)
-		s := newSurvey(func(_ context.Context, after int64, _ int) ([]string, int64, error) {
+		s := newRanker(func(_ context.Context, after int64, _ int) ([]string, int64, error) {
 			time.Sleep(100 * time.Millisecond)
 			steps++
 			return names[after : after+1], (after + 1) % int64(len(names)), failure
@@ -46,11 +46,11 @@ func TestSurveyTakesOneStepARequestAndRestsByItsCost(t *testing.T) {
 		}
 
 		names[0] = "longest"
-		time.Sleep(surveyRest * 300 * time.Millisecond)
+		time.Sleep(rescanDelayFactor * 300 * time.Millisecond)
 		ask("limit=1", 5, "cbc")
 		ask("limit=1", 6, "cbc")
 		ask("limit=1", 7, "longest")
-		time.Sleep(surveyLife + time.Second)
+		time.Sleep(scanIdleTTL + time.Second)
 		ask("", 8)
 	})
 }
@@ -71,7 +71,7 @@ func TestVerdictGoesByTheWorstJob(t *testing.T) {
 		"failing lagging":  {Level: adminapi.LevelTrouble, Summary: "failing", Detail: "a is failing, b is lagging"},
 	} {
 		a, b, _ := strings.Cut(states, " ")
-		got := judge([]adminapi.Job{{Name: "a", State: a}, {Name: "b", State: b}})
+		got := jobsVerdict([]adminapi.Job{{Name: "a", State: a}, {Name: "b", State: b}})
 		if got.Level != want.Level || !strings.Contains(got.Summary, want.Summary) || got.Detail != want.Detail {
 			t.Errorf("%s: got %+v, want %+v", states, got, want)
 		}

@@ -27,7 +27,7 @@ func (b *backend) listUsers(r *http.Request, _ adminapi.Empty) (adminapi.UserLis
 
 func (b *backend) setUser(r *http.Request, in adminapi.UserChange) (adminapi.ChangedUser, error) {
 	if in == (adminapi.UserChange{}) {
-		return adminapi.ChangedUser{}, refuse(http.StatusBadRequest, `nothing to set: give "password", "role" or both`)
+		return adminapi.ChangedUser{}, statusErrorf(http.StatusBadRequest, `nothing to set: give "password", "role" or both`)
 	}
 	change := controlplane.UserChange{Name: r.PathValue("name"), Role: controlplane.Role(in.Role)}
 	if in.Password != nil {

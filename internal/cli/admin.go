@@ -18,14 +18,14 @@ import (
 )
 
 const (
-	defaultHTTP    = "127.0.0.1:9644"
-	maxAdminAnswer = 64 << 20
+	defaultHTTP           = "127.0.0.1:9644"
+	maxAdminResponseBytes = 64 << 20
 )
 
 // adminFlags say how a command reaches a broker's admin API.
 type adminFlags struct {
 	adminEndpoint
-	linkFlags
+	connectionFlags
 }
 
 // adminEndpoint is what a command adds to [clientFlags] if it needs both ports.
@@ -44,12 +44,12 @@ type adminClient struct {
 }
 
 func (f *adminFlags) adminClient(con *console) (*adminClient, error) {
-	return f.over(&f.linkFlags, con)
+	return f.newClient(&f.connectionFlags, con)
 }
 
-// over returns a client with the timeout and the TLS settings of link.
-func (e *adminEndpoint) over(link *linkFlags, con *console) (*adminClient, error) {
-	secure, err := link.tlsConfig()
+// newClient returns a client with the timeout and the TLS settings of conn.
+func (e *adminEndpoint) newClient(conn *connectionFlags, con *console) (*adminClient, error) {
+	secure, err := conn.tlsConfig()
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func (e *adminEndpoint) over(link *linkFlags, con *console) (*adminClient, error
 		return nil, usagef("--admin-token: a token has only printable ASCII characters and no space")
 	}
 	return &adminClient{
-		base: base, token: token, timeout: time.Duration(link.Timeout), con: con,
+		base: base, token: token, timeout: time.Duration(conn.Timeout), con: con,
 		http: &http.Client{
 			Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: secure, DisableKeepAlives: true},
 			// A redirect would take a password to wherever it points.
@@ -101,18 +101,18 @@ func callAdmin[Out, In any](ctx context.Context, c *adminClient, method, path st
 		return out, err
 	}
 	defer body.Close()
-	answer, err := io.ReadAll(io.LimitReader(body, maxAdminAnswer))
+	answer, err := io.ReadAll(io.LimitReader(body, maxAdminResponseBytes))
 	if err != nil {
-		return out, c.explainSilence(err)
+		return out, c.transportError(err)
 	}
 	if err := json.Unmarshal(answer, &out); err != nil {
-		return out, c.explainGarbage(err)
+		return out, c.decodeError(err)
 	}
 	return out, nil
 }
 
 // sendAdmin sends in as JSON, and returns the body of the answer. The caller escapes
-// what it puts in path, and closes the body. A refusal wraps an [*adminapi.Error].
+// what it puts in path, and closes the body. An API error wraps an [*adminapi.Error].
 func sendAdmin[In any](ctx context.Context, c *adminClient, method, path string, in In) (_ io.ReadCloser, err error) {
 	var body []byte
 	if _, empty := any(in).(adminapi.Empty); !empty {
@@ -122,7 +122,7 @@ func sendAdmin[In any](ctx context.Context, c *adminClient, method, path string,
 	}
 	request, err := http.NewRequestWithContext(ctx, method, c.base+path, bytes.NewReader(body))
 	if err != nil {
-		return nil, c.explainSilence(err)
+		return nil, c.transportError(err)
 	}
 	if body != nil {
 		request.Header.Set("Content-Type", "application/json")
@@ -132,21 +132,21 @@ func sendAdmin[In any](ctx context.Context, c *adminClient, method, path string,
 	}
 	response, err := c.http.Do(request)
 	if err != nil {
-		return nil, c.explainSilence(err)
+		return nil, c.transportError(err)
 	}
 	if response.StatusCode == http.StatusOK {
 		return response.Body, nil
 	}
 	defer response.Body.Close()
-	answer, _ := io.ReadAll(io.LimitReader(response.Body, maxAdminAnswer)) // the status says enough without it
-	return nil, c.explainRefusal(response.StatusCode, answer)
+	answer, _ := io.ReadAll(io.LimitReader(response.Body, maxAdminResponseBytes)) // the status says enough without it
+	return nil, c.responseError(response.StatusCode, answer)
 }
 
-func (c *adminClient) explainGarbage(err error) error {
+func (c *adminClient) decodeError(err error) error {
 	return fmt.Errorf("read the answer of %s: %w\nCheck that --admin is a broker's --http address", c.base, err)
 }
 
-func (c *adminClient) explainSilence(err error) error {
+func (c *adminClient) transportError(err error) error {
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		err = failed.Err
 	}
@@ -164,16 +164,16 @@ func (c *adminClient) explainSilence(err error) error {
 	return fmt.Errorf("no admin API answers at %s: %w\n%s", c.base, err, advice)
 }
 
-func (c *adminClient) explainRefusal(status int, answer []byte) error {
-	refusal := new(adminapi.Error)
-	ours := json.Unmarshal(answer, refusal) == nil && refusal.Status == status
+func (c *adminClient) responseError(status int, answer []byte) error {
+	apiErr := new(adminapi.Error)
+	fromEbb := json.Unmarshal(answer, apiErr) == nil && apiErr.Status == status
 	switch {
-	case !ours && bytes.Contains(answer, []byte("HTTP request to an HTTPS server")): // the words of net/http
+	case !fromEbb && bytes.Contains(answer, []byte("HTTP request to an HTTPS server")): // net/http's message
 		return fmt.Errorf("the broker at %s uses TLS\nAdd --tls or --tls-ca FILE, and write https:// in --admin", c.base)
-	case !ours:
+	case !fromEbb:
 		return fmt.Errorf("%s answered %d %s\nCheck that --admin is a broker's --http address", c.base, status, http.StatusText(status))
 	case status == http.StatusUnauthorized:
-		return fmt.Errorf("%w\nPut the token that the broker was started with in %s_ADMIN_TOKEN or --admin-token", refusal, envPrefix)
+		return fmt.Errorf("%w\nPut the token that the broker was started with in %s_ADMIN_TOKEN or --admin-token", apiErr, envPrefix)
 	}
-	return refusal
+	return apiErr
 }

@@ -14,8 +14,8 @@ import (
 
 const (
 	// findingsPerKind keeps a lost bucket from flooding a terminal.
-	findingsPerKind  = 100
-	checkProgressGap = 5 * time.Second
+	findingsPerKind       = 100
+	checkProgressInterval = 5 * time.Second
 )
 
 type checkCmd struct {
@@ -44,8 +44,8 @@ func (cmd *checkCmd) Run(ctx context.Context, con *console) error {
 		case event.Error != "":
 			err = fmt.Errorf("the check did not finish: %s", event.Error)
 		case event.Summary != nil:
-			return cmd.conclude(con, event)
-		case p != nil && (p.Stage != stage || time.Since(reported) >= checkProgressGap):
+			return cmd.printSummary(con, event)
+		case p != nil && (p.Stage != stage || time.Since(reported) >= checkProgressInterval):
 			stage, reported = p.Stage, time.Now()
 			con.notef("%s", describeCheckProgress(*p))
 		case event.Finding == nil:
@@ -93,7 +93,7 @@ func describeFinding(f adminapi.Finding) string {
 	return fmt.Sprintf("%s: %s: %s", f.Kind, strings.Join(where, ", "), f.Detail)
 }
 
-func (cmd *checkCmd) conclude(con *console, last adminapi.CheckEvent) (err error) {
+func (cmd *checkCmd) printSummary(con *console, last adminapi.CheckEvent) (err error) {
 	s := last.Summary
 	if cmd.JSON {
 		err = writeJSON(con.out, last)

@@ -18,8 +18,8 @@ func (c *adminClient) check(ctx context.Context, in adminapi.CheckRequest) iter.
 	return func(yield func(adminapi.CheckEvent, error) bool) {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
-		silence := time.AfterFunc(c.timeout, func() { cancel(context.DeadlineExceeded) })
-		defer silence.Stop()
+		idleTimer := time.AfterFunc(c.timeout, func() { cancel(context.DeadlineExceeded) })
+		defer idleTimer.Stop()
 
 		body, err := sendAdmin(ctx, c, http.MethodPost, "/v1/check", in)
 		if err != nil {
@@ -29,15 +29,15 @@ func (c *adminClient) check(ctx context.Context, in adminapi.CheckRequest) iter.
 		defer body.Close()
 		lines := bufio.NewScanner(body)
 		for lines.Scan() && lines.Err() == nil {
-			silence.Stop()
+			idleTimer.Stop()
 			var event adminapi.CheckEvent
 			if err = json.Unmarshal(lines.Bytes(), &event); err != nil {
-				err = c.explainGarbage(err)
+				err = c.decodeError(err)
 			}
 			if !yield(event, err) || err != nil {
 				return
 			}
-			silence.Reset(c.timeout)
+			idleTimer.Reset(c.timeout)
 		}
 		if err := lines.Err(); err != nil {
 			yield(adminapi.CheckEvent{}, fmt.Errorf("the check did not finish: the broker at %s stopped answering: %w", c.base, err))

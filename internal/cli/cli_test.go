@@ -74,7 +74,7 @@ func TestARefusedSettingIsExplainedWithFlagsAndNotFields(t *testing.T) {
 	}
 }
 
-func TestExplicitZeroGapIsNotTheDefault(t *testing.T) {
+func TestAnExplicitZeroDurationIsNotTheDefault(t *testing.T) {
 	t.Setenv("EBB_CLEANER_GRACE", "0s")
 	grammar, _, err := parse(t, "serve", "--flush-interval=0", "--retention-interval", "0")
 	if err != nil {

@@ -18,18 +18,18 @@ import (
 
 const (
 	defaultBroker = "127.0.0.1:9092"
-	// firstAnswerTimeout is short because silence at the first contact is more
-	// often a wrong address than a slow broker.
-	firstAnswerTimeout = 10 * time.Second
-	// crashPatience outlasts a broker's lease.
-	crashPatience = 10 * time.Second
-	redialPause   = 500 * time.Millisecond
+	// pingTimeout is short because no answer to the first request more often
+	// means a wrong address than a slow broker.
+	pingTimeout = 10 * time.Second
+	// redialTimeout is longer than the lease of a crashed broker.
+	redialTimeout = 10 * time.Second
+	redialBackoff = 500 * time.Millisecond
 )
 
 // clientFlags say how a command reaches the cluster.
 type clientFlags struct {
 	Brokers []address `short:"b" default:"${default_broker}" placeholder:"HOST:PORT" group:"Connection" help:"Kafka addresses to try first (default: ${default})."`
-	linkFlags
+	connectionFlags
 	saslFlags
 }
 
@@ -45,7 +45,7 @@ type client struct {
 
 // connect fails at once if no broker answers, where a Kafka client would retry.
 func (f *clientFlags) connect(ctx context.Context, con *console, options ...kgo.Opt) (*client, error) {
-	c := &client{con: con, timeout: time.Duration(f.Timeout), security: f.securityWords()}
+	c := &client{con: con, timeout: time.Duration(f.Timeout), security: f.securityArgs()}
 	for _, seed := range f.Brokers {
 		c.seeds = append(c.seeds, string(seed))
 	}
@@ -67,11 +67,11 @@ func (f *clientFlags) connect(ctx context.Context, con *console, options ...kgo.
 	}
 	c.kafka, c.admin = kafka, kadm.NewClient(kafka)
 
-	ping, cancel := context.WithTimeout(ctx, min(c.timeout, firstAnswerTimeout))
+	ping, cancel := context.WithTimeout(ctx, min(c.timeout, pingTimeout))
 	defer cancel()
 	if err := kafka.Ping(ping); err != nil {
 		kafka.Close()
-		return nil, f.explainFirstContact(con, strings.Join(c.seeds, ", "), err)
+		return nil, f.connectError(con, strings.Join(c.seeds, ", "), err)
 	}
 	return c, nil
 }
@@ -87,18 +87,18 @@ func (f *clientFlags) do(ctx context.Context, con *console, exchange func(contex
 	defer c.close()
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
-	return c.advise(exchange(ctx, c))
+	return c.withAdvice(exchange(ctx, c))
 }
 
-// advise adds what to do to an error that came after the first contact.
-func (c *client) advise(err error) error {
+// withAdvice adds what to do to an error that came after connecting.
+func (c *client) withAdvice(err error) error {
 	if isDialError(err) {
 		return fmt.Errorf("%w\nCheck that the broker still runs, and that its --advertise address can be reached from here", err)
 	}
 	if advice, ok := certificateAdvice(err); ok {
 		return fmt.Errorf("%w\n%s", err, advice)
 	}
-	if isDenial(err) {
+	if isAuthorizationError(err) {
 		return fmt.Errorf("%w\nLog in as a user with the admin role, which `%s user list` shows", err, c.con.program)
 	}
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, kgo.ErrRecordTimeout) {
@@ -113,8 +113,8 @@ func isDialError(err error) bool {
 	return ok && failed.Op == "dial"
 }
 
-// pause reports whether ctx outlived the wait.
-func pause(ctx context.Context, wait time.Duration) bool {
+// sleep waits, and returns false if ctx ends first.
+func sleep(ctx context.Context, wait time.Duration) bool {
 	select {
 	case <-time.After(wait):
 		return true
@@ -123,16 +123,16 @@ func pause(ctx context.Context, wait time.Duration) bool {
 	}
 }
 
-// refusal is an error code from a broker, in the broker's words.
-type refusal struct {
+// brokerError is an error code from a broker, with a message for the user.
+type brokerError struct {
 	code    error
 	message string
 }
 
-func (r refusal) Error() string { return r.message }
-func (r refusal) Unwrap() error { return r.code }
+func (e brokerError) Error() string { return e.message }
+func (e brokerError) Unwrap() error { return e.code }
 
-// topicError words the error, if any, that a broker gave for a topic.
+// topicError adds a message to the error, if any, that a broker gave for a topic.
 func (c *client) topicError(topic string, code error, message string) error {
 	switch {
 	case errors.Is(code, kerr.UnknownTopicOrPartition), errors.Is(code, kerr.UnknownTopicID):
@@ -144,5 +144,5 @@ func (c *client) topicError(topic string, code error, message string) error {
 	case code == nil || message == "":
 		return code
 	}
-	return refusal{code, message}
+	return brokerError{code, message}
 }

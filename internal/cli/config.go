@@ -53,9 +53,9 @@ func (s *configScope) path() (string, error) {
 	return "", usagef("give exactly one of --topic NAME, --prefix TEXT and --cluster")
 }
 
-// advise adds what to do about a topic that does not exist.
-func (s *configScope) advise(err error) error {
-	if refusal, ok := errors.AsType[*adminapi.Error](err); ok && refusal.Status == http.StatusNotFound && s.Topic != nil {
+// withAdvice adds what to do about a topic that does not exist.
+func (s *configScope) withAdvice(err error) error {
+	if apiErr, ok := errors.AsType[*adminapi.Error](err); ok && apiErr.Status == http.StatusNotFound && s.Topic != nil {
 		return fmt.Errorf("%w\nCreate it first, or use --prefix, which also covers topics that are created later", err)
 	}
 	return err
@@ -81,7 +81,7 @@ func (cmd *configGetCmd) Run(ctx context.Context, con *console, parent *configCm
 	query := url.Values{adminapi.SettingsParamKey: cmd.Keys, adminapi.SettingsParamAll: {strconv.FormatBool(cmd.All)}}
 	list, err := callAdmin[adminapi.SettingList](ctx, c, http.MethodGet, path+"?"+query.Encode(), adminapi.Empty{})
 	if err != nil {
-		return cmd.advise(err)
+		return cmd.withAdvice(err)
 	}
 	return parent.show(con, list.Settings)
 }

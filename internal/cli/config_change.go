@@ -32,7 +32,7 @@ func (cmd *configSetCmd) Run(ctx context.Context, con *console, parent *configCm
 			return usagef("%w; for example retention.ms=7d", err)
 		case twice:
 			return usagef("%q is named twice", setting.key)
-		case !utf8.ValidString(text): // JSON would change it without a word
+		case !utf8.ValidString(text): // JSON would silently replace the invalid bytes
 			return usagef("%q is not UTF-8", text)
 		}
 		values[setting.key] = plainValue(setting)
@@ -64,7 +64,7 @@ func (cmd *configChange) send(ctx context.Context, con *console, parent *configC
 	changed, err := callAdmin[adminapi.ChangedSettings](ctx, c, http.MethodPatch, path, change)
 	switch {
 	case err != nil:
-		return cmd.advise(err)
+		return cmd.withAdvice(err)
 	case !cmd.DryRun:
 		return parent.show(con, changed.Settings)
 	case parent.JSON:

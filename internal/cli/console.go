@@ -15,7 +15,7 @@ import (
 	"github.com/mattn/go-isatty"
 )
 
-// console is where a command meets its user. Results go to out and everything
+// console is a command's standard streams. Results go to out and everything
 // else to err, so that a pipe carries only data.
 type console struct {
 	in                io.Reader
@@ -40,9 +40,9 @@ func (c *console) printf(format string, args ...any) error {
 	return err
 }
 
-// notef writes a remark, and ends its line.
+// notef writes a message to standard error, and ends its line.
 func (c *console) notef(format string, args ...any) {
-	_, _ = io.WriteString(c.err, escapeLines(fmt.Sprintf(format, args...))) // there is nowhere left to complain
+	_, _ = io.WriteString(c.err, escapeLines(fmt.Sprintf(format, args...))) // a failure can't be reported anywhere
 }
 
 // table writes rows in aligned columns.
@@ -80,7 +80,7 @@ func writeJSON(w io.Writer, value any) error {
 	}
 	line := make([]byte, 0, encoded.Len())
 	for _, r := range encoded.String() {
-		if r != '\n' && steersTerminal(r) {
+		if r != '\n' && isTerminalControl(r) {
 			line = fmt.Appendf(line, `\u%04x`, r)
 		} else {
 			line = utf8.AppendRune(line, r)
@@ -90,9 +90,9 @@ func writeJSON(w io.Writer, value any) error {
 	return err
 }
 
-// steersTerminal reports whether r could move the cursor, start a command or
+// isTerminalControl reports whether r could move the cursor, start a command or
 // reorder the text around it.
-func steersTerminal(r rune) bool {
+func isTerminalControl(r rune) bool {
 	return r != '\t' && unicode.IsControl(r) || r >= utf8.RuneSelf && unicode.Is(unicode.Bidi_Control, r)
 }
 
@@ -101,7 +101,7 @@ func steersTerminal(r rune) bool {
 func appendEscaped(dst, text []byte) []byte {
 	for len(text) > 0 {
 		r, n := utf8.DecodeRune(text)
-		if steersTerminal(r) || r == utf8.RuneError && n == 1 {
+		if isTerminalControl(r) || r == utf8.RuneError && n == 1 {
 			quoted := strconv.QuoteToASCII(string(text[:n]))
 			dst = append(dst, quoted[1:len(quoted)-1]...)
 		} else {

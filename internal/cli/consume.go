@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// reviewInterval is how often a consumer checks what fetches don't tell it.
-	reviewInterval = time.Second
-	// refetchPause follows a fetch that gave only errors which may pass.
-	refetchPause = 250 * time.Millisecond
+	// offsetCheckInterval is how often a consumer checks what fetches don't tell it.
+	offsetCheckInterval = time.Second
+	// refetchBackoff follows a fetch that gave only retriable errors.
+	refetchBackoff = 250 * time.Millisecond
 )
 
 type consumeCmd struct {
@@ -42,7 +42,7 @@ func (cmd *consumeCmd) Run(ctx context.Context, con *console) error {
 	}
 	// Kafka counts CORRUPT_MESSAGE as retriable, so the client would retry it for ever in silence.
 	c, err := cmd.connect(ctx, con,
-		kgo.FetchMaxWait(reviewInterval), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()), kgo.KeepRetryableFetchErrors())
+		kgo.FetchMaxWait(offsetCheckInterval), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()), kgo.KeepRetryableFetchErrors())
 	if err != nil {
 		return err
 	}
@@ -55,19 +55,19 @@ func (cmd *consumeCmd) Run(ctx context.Context, con *console) error {
 	if err == nil && r.printed == 0 && con.outIsTTY {
 		con.notef("No records. To wait for some, add --follow.")
 	}
-	return c.advise(err)
+	return c.withAdvice(err)
 }
 
 // consumer is one run of the consume command.
 type consumer struct {
-	flags   *consumeCmd
-	client  *client
-	printer *recordPrinter
-	member  *groupMember // nil without --group
-	next    offsets      // of each partition that is not finished
-	ends    offsets      // as they were at the start; unless following, where to stop
-	printed int64
-	cutOff  bool // the user has been told that the cluster does not answer
+	flags        *consumeCmd
+	client       *client
+	printer      *recordPrinter
+	member       *groupMember // nil without --group
+	next         offsets      // of each partition that is not finished
+	ends         offsets      // as they were at the start; unless following, where to stop
+	printed      int64
+	disconnected bool // the user has been told that the cluster does not answer
 }
 
 func (r *consumer) run(ctx context.Context) error {
@@ -78,10 +78,10 @@ func (r *consumer) run(ctx context.Context) error {
 		defer r.member.leave()
 	}
 	for {
-		if err := r.readFor(ctx, reviewInterval); err != nil || r.done() {
+		if err := r.readFor(ctx, offsetCheckInterval); err != nil || r.done() {
 			return err
 		}
-		if err := r.review(ctx); err != nil {
+		if err := r.checkOffsets(ctx); err != nil {
 			return err
 		}
 	}
@@ -138,7 +138,7 @@ func (r *consumer) readFor(ctx context.Context, span time.Duration) error {
 	for !r.done() && poll.Err() == nil {
 		fetches := r.poll(poll)
 		for records := fetches.RecordIter(); !records.Done() && !r.done(); {
-			if err := r.take(records.Next()); err != nil {
+			if err := r.printRecord(records.Next()); err != nil {
 				return err
 			}
 		}
@@ -150,23 +150,23 @@ func (r *consumer) readFor(ctx context.Context, span time.Duration) error {
 		}
 		failures := fetches.Errors()
 		for _, failed := range failures {
-			if err := r.judge(failed); err != nil {
+			if err := r.handleFetchError(failed); err != nil {
 				return err
 			}
 		}
 		if len(failures) > 0 && fetches.Empty() {
-			pause(poll, refetchPause)
+			sleep(poll, refetchBackoff)
 		}
 	}
 	return ctx.Err()
 }
 
-// judge returns nil for an error of a poll after which reading can go on.
-func (r *consumer) judge(failed kgo.FetchError) error {
+// handleFetchError returns nil for an error of a poll after which reading can go on.
+func (r *consumer) handleFetchError(failed kgo.FetchError) error {
 	next, reading := r.next[failed.Partition]
 	loss, cut := errors.AsType[*kgo.ErrDataLoss](failed.Err)
 	switch err := failed.Err; {
-	case isRefusalToJoin(err):
+	case isFatalJoinError(err):
 		return fmt.Errorf("join group %q: %w", r.flags.Group, r.client.groupError(r.flags.Group, err))
 	case failed.Topic == "" || r.done(): // an error without a topic is the end of the poll
 		return nil
@@ -197,10 +197,10 @@ func (r *consumer) poll(ctx context.Context) kgo.Fetches {
 	if r.member == nil {
 		return r.client.kafka.PollFetches(ctx)
 	}
-	fetches, share := r.member.poll(ctx)
-	if share != nil {
+	fetches, partitions := r.member.poll(ctx)
+	if partitions != nil {
 		clear(r.next)
-		for partition, offset := range share {
+		for partition, offset := range partitions {
 			r.member.kafka.ResumeFetchPartitions(map[string][]int32{r.flags.Topic: {partition}})
 			r.advance(partition, offset)
 		}
@@ -221,7 +221,7 @@ func (r *consumer) commit(ctx context.Context) error {
 	return err
 }
 
-func (r *consumer) take(record *kgo.Record) error {
+func (r *consumer) printRecord(record *kgo.Record) error {
 	r.skipTo(record.Partition, record.Offset)
 	if _, reading := r.next[record.Partition]; !reading {
 		return nil
@@ -253,19 +253,19 @@ func (r *consumer) advance(partition int32, offset int64) {
 	}
 }
 
-// review notices the things that look like silence to a fetch: the awaited
+// checkOffsets detects what a fetch can't tell from an idle topic: the next
 // records were deleted, the topic was, it gained partitions, or the cluster is down.
-func (r *consumer) review(ctx context.Context) error {
+func (r *consumer) checkOffsets(ctx context.Context) error {
 	bounded, cancel := context.WithTimeout(ctx, r.client.timeout)
 	defer cancel()
 	starts, err := r.client.listOffsets(bounded, r.flags.Topic, r.client.admin.ListStartOffsets)
 	if err != nil && (!r.flags.Follow || ctx.Err() != nil || errors.Is(err, kerr.UnknownTopicOrPartition)) {
 		return err
 	}
-	if err != nil && !r.cutOff {
+	if err != nil && !r.disconnected {
 		r.client.con.notef("Waiting for the cluster: %v", err)
 	}
-	r.cutOff = err != nil
+	r.disconnected = err != nil
 	for partition, start := range starts {
 		if _, reading := r.next[partition]; !reading && r.flags.Follow && len(r.flags.Partition) == 0 && r.member == nil {
 			r.add(partition, start)

@@ -85,7 +85,7 @@ type dueTime struct {
 	after time.Duration
 }
 
-// UnmarshalText takes a bare number for Unix milliseconds only if it has the length
+// UnmarshalText reads a bare number as Unix milliseconds only if it has the length
 // of one: 5000 is more likely a duration that lacks its unit than a day in 1970.
 func (t *dueTime) UnmarshalText(data []byte) error {
 	const leastUnixMilli = 1e12

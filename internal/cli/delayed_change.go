@@ -36,7 +36,7 @@ func (cmd *delayedCancelCmd) Run(ctx context.Context, con *console, parent *dela
 	case parent.JSON:
 		return writeJSON(con.out, outcome)
 	}
-	return con.printf("Cancelled %s.%s", cmd.subject(outcome), outcome.losses())
+	return con.printf("Cancelled %s.%s", cmd.subject(outcome), outcome.missedNote())
 }
 
 type delayedRescheduleCmd struct {
@@ -60,7 +60,7 @@ func (cmd *delayedRescheduleCmd) Run(ctx context.Context, con *console, parent *
 	case parent.JSON:
 		return writeJSON(con.out, outcome)
 	}
-	return con.printf("Rescheduled %s to %s.%s", cmd.subject(outcome), formatDueTime(outcome.DueAt), outcome.losses())
+	return con.printf("Rescheduled %s to %s.%s", cmd.subject(outcome), formatDueTime(outcome.DueAt), outcome.missedNote())
 }
 
 // changeDelayed repeats a request, which changes one page, until none is left.
@@ -103,7 +103,7 @@ func (t *delayedTarget) selection(verb string) (adminapi.DelayedQuery, error) {
 	case t.ID == nil && !t.All && !query.Narrows():
 		return query, usagef("say what to %s: an id, some of --partition, --key, --from and --until, or --all for the whole topic", verb)
 	}
-	if err := query.CheckUnits(); err != nil { // a broker of release 1 would not
+	if err := query.CheckUnits(); err != nil { // a broker of release 1 does not check this
 		return query, usageError{err}
 	}
 	return query, nil
@@ -116,8 +116,8 @@ func (t *delayedTarget) subject(outcome delayedOutcome) string {
 	return plural(outcome.Changed, "record")
 }
 
-// losses is a sentence to append, if delivery won any race.
-func (o delayedOutcome) losses() string {
+// missedNote is a sentence to append, if any record was delivered or cancelled first.
+func (o delayedOutcome) missedNote() string {
 	if o.Missed == 0 {
 		return ""
 	}

@@ -119,7 +119,7 @@ func bytesOrNull(field []byte) string {
 }
 
 // delayedDocument writes one JSON object, with a record on each line. A list that
-// fails halfway leaves it open, so that no script takes it for whole.
+// fails halfway leaves the JSON unclosed, so that no script takes it as complete.
 type delayedDocument struct{ out io.Writer }
 
 func (d delayedDocument) begin(pending int64) error {

@@ -30,7 +30,7 @@ func usagef(format string, args ...any) error {
 	return usageError{fmt.Errorf(format, args...)}
 }
 
-// parseError points from a command line that was not understood to its help.
+// parseError adds a pointer to the command's help to an error of the parser.
 func parseError(con *console, err error) error {
 	help := con.program
 	if failed, ok := errors.AsType[*kong.ParseError](err); ok && failed.Context != nil && failed.Context.Selected() != nil {
@@ -61,7 +61,7 @@ func report(con *console, err error) int {
 }
 
 // isClosedOutput reports whether all that went wrong is that the reader of the output
-// has left, as head does. A connection's EPIPE is no [fs.PathError].
+// has closed the pipe, as head does. A socket's EPIPE is not an [fs.PathError].
 func isClosedOutput(err error) bool {
 	if joined, ok := err.(interface{ Unwrap() []error }); ok {
 		return !slices.ContainsFunc(joined.Unwrap(), func(err error) bool { return !isClosedOutput(err) })

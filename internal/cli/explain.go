@@ -18,7 +18,7 @@ type explainCmd struct {
 	adminFlags
 }
 
-// explainedTopic is the two answers of the broker as one.
+// explainedTopic combines the responses of the two explain routes.
 type explainedTopic struct {
 	adminapi.Explanation
 	Exists  bool                   `json:"exists"`
@@ -64,7 +64,7 @@ func (cmd *explainCmd) partitions(ctx context.Context, c *adminClient) (explaine
 	for gone := (explainedTopic{Explanation: all}); ; {
 		path := fmt.Sprintf("/v1/explain/%s?%s=%d", cmd.Topic, adminapi.ExplainParamFrom, all.Next)
 		page, err := callAdmin[adminapi.Explanation](ctx, c, http.MethodGet, path, adminapi.Empty{})
-		if refusal, ok := errors.AsType[*adminapi.Error](err); ok && refusal.Status == http.StatusNotFound {
+		if apiErr, ok := errors.AsType[*adminapi.Error](err); ok && apiErr.Status == http.StatusNotFound {
 			return gone, nil
 		}
 		page.Partitions = append(all.Partitions, page.Partitions...)

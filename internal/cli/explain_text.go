@@ -26,7 +26,7 @@ func (t explainedTopic) partitionRows() [][]string {
 	for _, p := range t.Partitions {
 		rows = append(rows, []string{
 			formatInt(p.Partition), formatInt(p.Start), formatInt(p.End), units.FormatSize(p.Bytes), formatInt(p.Delayed),
-			string(p.KeptBy), describeKeeping(p, t.Now),
+			string(p.KeptBy), describeOldestRecord(p, t.Now),
 		})
 	}
 	return rows
@@ -45,7 +45,7 @@ func (t explainedTopic) settingRows() [][]string {
 	return rows
 }
 
-func describeKeeping(p adminapi.ExplainedPartition, now time.Time) string {
+func describeOldestRecord(p adminapi.ExplainedPartition, now time.Time) string {
 	var ends []string
 	switch {
 	case p.KeptBy == adminapi.KeptByNothing:

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
-type groupCommand struct {
+type groupCmd struct {
 	List     groupListCmd     `cmd:"" help:"List groups with their lag."`
 	Describe groupDescribeCmd `cmd:"" help:"Show a group's members, and its offset and lag in each partition."`
 	Reset    groupResetCmd    `cmd:"" help:"Move the offsets of a group that has no members."`
@@ -18,15 +18,15 @@ type groupCommand struct {
 	clientFlags
 }
 
-// groupError words the error, if any, that a broker gave for a group.
+// groupError adds a message to the error, if any, that a broker gave for a group.
 func (c *client) groupError(group string, code error) error {
 	switch {
 	case errors.Is(code, kerr.GroupIDNotFound):
-		return refusal{code, fmt.Sprintf("group %q does not exist\nTo see those that do: %s", group, c.suggest("group", "list"))}
+		return brokerError{code, fmt.Sprintf("group %q does not exist\nTo see those that do: %s", group, c.suggest("group", "list"))}
 	case errors.Is(code, kerr.NonEmptyGroup):
-		return refusal{code, fmt.Sprintf("group %q has members: stop its consumers first\nTo see them: %s", group, c.suggest("group", "describe", group))}
+		return brokerError{code, fmt.Sprintf("group %q has members: stop its consumers first\nTo see them: %s", group, c.suggest("group", "describe", group))}
 	case errors.Is(code, kerr.InvalidGroupID):
-		return refusal{code, fmt.Sprintf("%q is not a group name: use up to 1024 bytes of UTF-8", group)}
+		return brokerError{code, fmt.Sprintf("%q is not a group name: use up to 1024 bytes of UTF-8", group)}
 	}
 	return code
 }
@@ -37,7 +37,7 @@ type groupDeleteCmd struct {
 }
 
 // Run deletes each group that it can.
-func (cmd *groupDeleteCmd) Run(ctx context.Context, con *console, parent *groupCommand) error {
+func (cmd *groupDeleteCmd) Run(ctx context.Context, con *console, parent *groupCmd) error {
 	confirm := func(group, result, detail string) error {
 		if parent.JSON {
 			return writeJSON(con.out, map[string]string{"name": group, "result": result})

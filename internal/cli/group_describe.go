@@ -82,7 +82,7 @@ func describeGroup(g kadm.DescribedGroupLag) (groupDescription, error) {
 	return d, nil
 }
 
-// committedOffset is nil for Kafka's way to say that there is none.
+// committedOffset returns nil for a negative offset, which means that none is committed.
 func committedOffset(offset int64) *int64 {
 	if offset < 0 {
 		return nil
@@ -100,7 +100,7 @@ func formatOffset(offset *int64) string {
 type groupListCmd struct{}
 
 // Run lists the groups of all brokers by name.
-func (*groupListCmd) Run(ctx context.Context, con *console, parent *groupCommand) error {
+func (*groupListCmd) Run(ctx context.Context, con *console, parent *groupCmd) error {
 	return parent.do(ctx, con, func(ctx context.Context, c *client) error {
 		groups, err := c.summarizeGroups(ctx)
 		if err != nil {
@@ -123,7 +123,7 @@ func (*groupListCmd) Run(ctx context.Context, con *console, parent *groupCommand
 
 func (c *client) summarizeGroups(ctx context.Context) ([]groupSummary, error) {
 	groups := []groupSummary{}
-	// Left to list them itself, Lag would pass over a broker that fails.
+	// Given no groups, Lag would list them itself, and ignore a broker that fails.
 	listed, err := c.admin.ListGroups(ctx)
 	if err != nil || len(listed) == 0 {
 		return groups, err
@@ -149,7 +149,7 @@ type groupDescribeCmd struct {
 }
 
 // Run prints the group, then its members, then its partitions.
-func (cmd *groupDescribeCmd) Run(ctx context.Context, con *console, parent *groupCommand) error {
+func (cmd *groupDescribeCmd) Run(ctx context.Context, con *console, parent *groupCmd) error {
 	return parent.do(ctx, con, func(ctx context.Context, c *client) error {
 		lags, err := c.admin.Lag(ctx, cmd.Group)
 		if err != nil {

@@ -13,43 +13,44 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// memberSession is short because a command that is killed holds its partitions
+// sessionTimeout is short because a command that is killed holds its partitions
 // for that long.
-const memberSession = 15 * time.Second
+const sessionTimeout = 15 * time.Second
 
-// groupMember is a consumer's place in a group. No rebalance comes between a poll
+// groupMember is a consumer's membership of a group. No rebalance comes between a poll
 // and the commit that follows it, so the next owner repeats no printed record.
 type groupMember struct {
 	kafka        *kgo.Client
 	client       *client
 	group, topic string
 	from         offsets // where to begin without a committed offset
-	// commitsFrom has those offsets committed before anything is printed. Otherwise a
-	// second run with --from=end would skip what was written since the first.
+	// commitsFrom means that those offsets are committed before anything is printed.
+	// Otherwise a second run with --from=end would skip what was written since
+	// the first.
 	commitsFrom bool
-	session     *kgo.Client // kafka, for the callbacks, which can run before that is set
+	session     *kgo.Client // the same as kafka, for callbacks that run before that field is set
 
-	news     chan assignment       // holds the latest, until a poll takes it
-	assigned bool                  // as of the last poll
-	printed  map[int32]*kgo.Record // the last of each partition, until it is committed
+	assignments chan assignment       // holds the latest, until a poll takes it
+	assigned    bool                  // as of the last poll
+	printed     map[int32]*kgo.Record // the last of each partition, until it is committed
 }
 
 // assignment is a member's partitions with the offset at which each begins.
 type assignment struct {
-	share   offsets
-	settled bool // false while the group rebalances
+	partitions offsets
+	stable     bool // false while the group rebalances
 }
 
 func (m *groupMember) join(ctx context.Context) error {
-	m.news, m.printed = make(chan assignment, 1), map[int32]*kgo.Record{}
+	m.assignments, m.printed = make(chan assignment, 1), map[int32]*kgo.Record{}
 	if m.commitsFrom {
 		m.commitBeforeJoining(ctx)
 	}
-	revoked := func(context.Context, *kgo.Client, map[string][]int32) { m.announce(assignment{share: offsets{}}) }
+	revoked := func(context.Context, *kgo.Client, map[string][]int32) { m.publish(assignment{partitions: offsets{}}) }
 	var err error
 	m.kafka, err = kgo.NewClient(slices.Concat(m.client.kafka.Opts(), []kgo.Opt{
 		kgo.ConsumerGroup(m.group), kgo.ConsumeTopics(m.topic), kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(),
-		kgo.SessionTimeout(memberSession), kgo.HeartbeatInterval(time.Second),
+		kgo.SessionTimeout(sessionTimeout), kgo.HeartbeatInterval(time.Second),
 		// All of them, to fit in with any group. With an eager one among them, each
 		// rebalance replaces the whole assignment.
 		kgo.Balancers(kgo.RangeBalancer(), kgo.RoundRobinBalancer(), kgo.StickyBalancer(), kgo.CooperativeStickyBalancer()),
@@ -80,31 +81,32 @@ func (m *groupMember) commitBeforeJoining(ctx context.Context) {
 	}
 }
 
-// announce replaces the news. The client runs one callback at a time.
-func (m *groupMember) announce(a assignment) {
+// publish replaces any assignment that no poll has taken yet. The client runs
+// one callback at a time.
+func (m *groupMember) publish(a assignment) {
 	select {
-	case <-m.news:
+	case <-m.assignments:
 	default:
 	}
-	m.news <- a
+	m.assignments <- a
 }
 
-// onAssigned covers an empty share, for which no offsets are fetched.
+// onAssigned covers an empty assignment, for which no offsets are fetched.
 func (m *groupMember) onAssigned(_ context.Context, session *kgo.Client, partitions map[string][]int32) {
 	m.session = session
 	if len(partitions[m.topic]) == 0 {
 		m.client.con.notef("The other members of group %q have all partitions.", m.group)
-		m.announce(assignment{offsets{}, true})
+		m.publish(assignment{offsets{}, true})
 	}
 }
 
 // onOffsets fills in the offsets that the group lacks. After an error the client joins again.
 func (m *groupMember) onOffsets(ctx context.Context, committed map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
-	share := offsets{}
+	partitions := offsets{}
 	var skipped []*kgo.Record // the last of each partition that begins at m.from
 	for partition, offset := range committed[m.topic] {
-		if share[partition] = offset.EpochOffset().Offset; share[partition] < 0 {
-			share[partition] = m.from[partition]
+		if partitions[partition] = offset.EpochOffset().Offset; partitions[partition] < 0 {
+			partitions[partition] = m.from[partition]
 			committed[m.topic][partition] = kgo.NewOffset().At(m.from[partition])
 			skipped = append(skipped, &kgo.Record{Topic: m.topic, Partition: partition, Offset: m.from[partition] - 1, LeaderEpoch: -1})
 		}
@@ -115,17 +117,17 @@ func (m *groupMember) onOffsets(ctx context.Context, committed map[string]map[in
 			return nil, err
 		}
 	}
-	m.announce(assignment{share, true})
+	m.publish(assignment{partitions, true})
 	return committed, nil
 }
 
-// poll waits for records. If the member's share has changed, it returns that too.
+// poll waits for records. If the member's assignment has changed, it returns that too.
 func (m *groupMember) poll(ctx context.Context) (kgo.Fetches, offsets) {
 	fetches := m.kafka.PollFetches(ctx)
 	select {
-	case a := <-m.news:
-		m.assigned = a.settled
-		return fetches, a.share
+	case a := <-m.assignments:
+		m.assigned = a.stable
+		return fetches, a.partitions
 	default:
 		return fetches, nil
 	}
@@ -153,9 +155,9 @@ func (m *groupMember) commitAfter(ctx context.Context, kafka *kgo.Client, record
 
 func (m *groupMember) leave() { m.kafka.CloseAllowingRebalance() }
 
-// isRefusalToJoin reports whether a poll's error is one that joining again won't mend.
-func isRefusalToJoin(err error) bool {
+// isFatalJoinError reports whether a poll's error is one that joining again won't fix.
+func isFatalJoinError(err error) bool {
 	return slices.ContainsFunc([]error{
 		kerr.InvalidGroupID, kerr.InconsistentGroupProtocol, kerr.GroupMaxSizeReached, kerr.GroupAuthorizationFailed,
-	}, func(refusal error) bool { return errors.Is(err, refusal) })
+	}, func(fatal error) bool { return errors.Is(err, fatal) })
 }

@@ -29,7 +29,7 @@ type movedOffset struct {
 }
 
 // Run moves all of the offsets in one commit. That creates a group that does not exist.
-func (cmd *groupResetCmd) Run(ctx context.Context, con *console, parent *groupCommand) error {
+func (cmd *groupResetCmd) Run(ctx context.Context, con *console, parent *groupCmd) error {
 	return parent.do(ctx, con, func(ctx context.Context, c *client) error {
 		moves, err := cmd.plan(ctx, c)
 		if err == nil && !cmd.DryRun {

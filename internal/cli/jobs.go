@@ -51,13 +51,13 @@ func (*jobsListCmd) Run(ctx context.Context, con *console, parent *jobsCmd) erro
 	return con.table(jobRows(list.Jobs))
 }
 
-// jobRows has a last column without a heading for what a state leaves unsaid.
+// jobRows has a last column without a heading for the pause or the error.
 func jobRows(jobs []adminapi.Job) [][]string {
 	rows := [][]string{{"JOB", "STATE", "LAG", "SATURATED", "INTERVAL", "BUDGET"}}
 	for _, job := range jobs {
 		lag, saturated := absent, absent
 		if job.Lag != nil {
-			lag = roughSeconds(*job.Lag)
+			lag = formatRoundedSeconds(*job.Lag)
 		}
 		if job.Cycles > 0 {
 			saturated = fmt.Sprintf("%d of %d", job.SaturatedCycles, job.Cycles)

@@ -29,7 +29,7 @@ func (cmd *jobsRunCmd) Run(ctx context.Context, con *console, parent *jobsCmd) e
 		return err
 	}
 	total, err := cmd.repeat(ctx, c, path)
-	if refusal, ok := errors.AsType[*adminapi.Error](err); ok && refusal.Status == http.StatusConflict {
+	if apiErr, ok := errors.AsType[*adminapi.Error](err); ok && apiErr.Status == http.StatusConflict {
 		err = fmt.Errorf("%w\nUse `%s jobs resume %s`, or add --force", err, con.program, cmd.Job)
 	}
 	switch {
@@ -91,7 +91,7 @@ func describeWaiting(w *adminapi.WaitingObjects) string {
 		what = "at least " + what
 	}
 	if w.Grace > 0 {
-		return fmt.Sprintf("\nWaiting out --cleaner-grace, for up to %s more: %s.", roughSeconds(math.Ceil(w.Grace)), what)
+		return fmt.Sprintf("\nWaiting out --cleaner-grace, for up to %s more: %s.", formatRoundedSeconds(math.Ceil(w.Grace)), what)
 	}
 	return fmt.Sprintf("\nReady for the cleaner: %s.", what)
 }

@@ -17,14 +17,14 @@ const lineBufferBytes = 64 << 10
 var (
 	errLineTooLong = errors.New("line too long")
 
-	errBareReturns = errors.New("the lines end with carriage returns alone, and would all become one record\n" +
+	errCROnly = errors.New("the lines end with carriage returns alone, and would all become one record\n" +
 		`Pipe the text through tr '\r' '\n', or add --raw to write it as it is`)
-	errUnmarkedUTF16 = errors.New("this looks like UTF-16 without a byte order mark\n" +
+	errUTF16WithoutBOM = errors.New("this looks like UTF-16 without a byte order mark\n" +
 		"Pipe the text through iconv -f UTF-16LE -t UTF-8 (or -f UTF-16BE), or add --raw to write it as it is")
 )
 
-// lineReader splits text into lines. Unlike a [bufio.Scanner], it never passes
-// off what it had when a read failed as a whole line.
+// lineReader splits text into lines. Unlike a [bufio.Scanner], it never returns
+// a partial line after a read error.
 type lineReader struct {
 	in    *bufio.Reader
 	limit int  // bytes in a line, without its ending
@@ -52,8 +52,8 @@ func newLineReader(r io.Reader, limit int, raw bool) (*lineReader, error) {
 	return &lineReader{in: in, limit: limit, raw: raw}, nil
 }
 
-// decoderFor goes by the first four bytes, since one mark of UTF-32 begins with
-// one of UTF-16.
+// decoderFor looks at four bytes, since the byte order mark of UTF-32LE begins with
+// that of UTF-16LE.
 func decoderFor(start string) transform.Transformer {
 	if start == "\xFF\xFE\x00\x00" || start == "\x00\x00\xFE\xFF" {
 		return utf32.UTF32(utf32.LittleEndian, utf32.ExpectBOM).NewDecoder()
@@ -76,9 +76,9 @@ func (l *lineReader) next() ([]byte, error) {
 	l.begun = true
 	switch {
 	case first && !l.raw && looksLikeUTF16(line):
-		return nil, errUnmarkedUTF16
+		return nil, errUTF16WithoutBOM
 	case first && !l.raw && !ended && bytes.ContainsRune(line, '\r'):
-		return nil, errBareReturns
+		return nil, errCROnly
 	case len(line) > l.limit:
 		return nil, errLineTooLong
 	}
@@ -115,9 +115,9 @@ func looksLikeUTF16(line []byte) bool {
 	return 2*max(little, big) > len(line)/2
 }
 
-// interruptible returns a reader of r that fails as soon as ctx ends, which the
-// caller must see to. A read of a terminal can't be cancelled, so nobody waits
-// for the goroutine: it ends with that read or with the process.
+// interruptible returns a reader of r that fails as soon as ctx ends. The caller
+// must end ctx. A read of a terminal can't be cancelled, so nobody waits for the
+// goroutine: it ends with that read or with the process.
 func interruptible(ctx context.Context, r io.Reader) io.Reader {
 	out, in := io.Pipe()
 	context.AfterFunc(ctx, func() { in.CloseWithError(context.Cause(ctx)) })

@@ -20,7 +20,7 @@ import (
 // maxPasswordInput is more than any password, so a wrong file is refused, not cut.
 const maxPasswordInput = 4 << 10
 
-// readPassword takes all of in, less a byte order mark, the line ending and blank
+// readPassword reads all of in, and drops a byte order mark, the line ending and blank
 // lines after that. It keeps spaces, which a password may have.
 func readPassword(in io.Reader) (string, error) {
 	data, err := io.ReadAll(transform.NewReader(io.LimitReader(in, maxPasswordInput), unicode.BOMOverride(transform.Nop)))
@@ -34,7 +34,7 @@ func readPassword(in io.Reader) (string, error) {
 	return strings.TrimRight(password, "\r\n"), err
 }
 
-// passwordAdvice names what looks like a slip in a password, without quoting it.
+// passwordAdvice names a likely mistake in a password, without quoting it.
 func passwordAdvice(password string) (advice string, ok bool) {
 	if err := auth.CheckPassword(password); err != nil {
 		return fmt.Sprintf("No user of Ebb can have the password that was given (%v)", err), true
@@ -62,7 +62,7 @@ func promptPassword(ctx context.Context, con *console, prompt string) (string, e
 	if err != nil {
 		return "", fmt.Errorf("ask for a password: %w", err)
 	}
-	defer term.Restore(terminal, before) //nolint:errcheck // Nothing else could mend the terminal.
+	defer term.Restore(terminal, before) //nolint:errcheck // Nothing else could restore the terminal.
 
 	editor := term.NewTerminal(struct {
 		io.Reader
@@ -82,6 +82,6 @@ func promptPassword(ctx context.Context, con *console, prompt string) (string, e
 		}
 	case <-ctx.Done():
 	}
-	_, _ = io.WriteString(con.err, "\r\n") // only for looks
+	_, _ = io.WriteString(con.err, "\r\n") // only ends the prompt line
 	return "", errInterrupted
 }

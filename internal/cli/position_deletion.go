@@ -37,7 +37,7 @@ func (c *client) locateForGroup(ctx context.Context, topic string, p position, s
 
 // locateForDeletion is locate for an offset before which records are deleted. A timestamp
 // is the producer's, and may be missing or far older than the record's arrival, so a time
-// is also held against when records were appended.
+// is also compared with the records' append times.
 func (c *client) locateForDeletion(ctx context.Context, topic string, p position, starts, ends offsets) (offsets, error) {
 	if p.kind != atTime {
 		return c.locate(ctx, topic, p, starts, ends)
@@ -81,7 +81,7 @@ func (c *client) locateForDeletion(ctx context.Context, topic string, p position
 	return targets, nil
 }
 
-// appendTimeQuery says which records count from their append. For an age, all do. A date
+// appendTimeQuery says which records are judged by append time. For an age, all are. A date
 // can pick records of a backfill by their timestamps, but not those without one, nor
 // delayed ones, whose timestamps precede their delivery.
 func (c *client) appendTimeQuery(ctx context.Context, topic string, p position) (appendtime.Query, error) {

@@ -16,9 +16,9 @@ import (
 const (
 	// The range of batch limits that the Kafka client can work with.
 	minBatchBytes, maxBatchBytes = 512, 64 << 20
-	// Upper bounds of the framing around a lone record, and around each header.
+	// Upper bounds of the framing around a single record, and around each header.
 	batchFramingBytes, headerFramingBytes = 100, 10
-	// standardInput stands for it in a list of files.
+	// standardInput is the file name that means standard input.
 	standardInput = "-"
 )
 
@@ -60,7 +60,7 @@ func (p *produceCmd) Run(ctx context.Context, con *console) error {
 
 	written, err := newProducer(p, c, batchBytes).run(ctx)
 	con.notef("Wrote %s to %s.", plural(written, "record"), p.Topic)
-	return c.advise(err)
+	return c.withAdvice(err)
 }
 
 // checkFiles finds a mistyped name or an unreadable file before anything is written.

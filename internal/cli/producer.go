@@ -30,7 +30,7 @@ type producer struct {
 	// The client's callbacks, which run one at a time, own these until the flush.
 	written  int64
 	failure  error // of the earliest line that failed
-	failedAt int64 // that line's place among all lines
+	failedAt int64 // that line's position among all lines
 }
 
 func newProducer(flags *produceCmd, c *client, batchBytes int) *producer {
@@ -52,7 +52,7 @@ func newProducer(flags *produceCmd, c *client, batchBytes int) *producer {
 }
 
 // run returns how many records the cluster acknowledged. When ctx ends it stops
-// reading, but still sees through what it has read.
+// reading, but still sends what it has read.
 func (p *producer) run(ctx context.Context) (written int64, err error) {
 	ctx, p.stopReading = context.WithCancel(ctx)
 	defer p.stopReading()
@@ -99,16 +99,16 @@ func (p *producer) sendLines(ctx context.Context, source string, in io.Reader) e
 		}
 		p.warnUnlessUTF8(record, source, number)
 		p.lines++
-		place := p.lines
+		ordinal := p.lines
 		p.client.kafka.Produce(sending, record, func(_ *kgo.Record, err error) {
 			if err == nil {
 				p.written++
-			} else if p.failure == nil || place < p.failedAt {
+			} else if p.failure == nil || ordinal < p.failedAt {
 				if errors.Is(err, kerr.PolicyViolation) { // the client drops the broker's own words
 					err = errors.New("the broker is read-only")
 				}
 				p.failure = fmt.Errorf("%s, line %d: not acknowledged: %w", source, number, p.client.topicError(p.flags.Topic, err, ""))
-				p.failedAt = place
+				p.failedAt = ordinal
 				p.stopReading()
 			}
 		})

@@ -20,7 +20,7 @@ func TestCommandsAreAsReleased(t *testing.T) {
 	}
 	var lines []string
 	for _, command := range append(parser.Model.Leaves(false), parser.Model.Node) {
-		lines = append(lines, commandPromises(command)...)
+		lines = append(lines, commandLines(command)...)
 	}
 	for command, printed := range printedTypes() {
 		lines = append(lines, released.Fields("ebb "+command+" --json prints ", printed)...)
@@ -50,8 +50,8 @@ func printedTypes() map[string]reflect.Type {
 	}
 }
 
-// commandPromises counts inherited flags as a command's own, as its user does.
-func commandPromises(command *kong.Node) []string {
+// commandLines counts inherited flags as a command's own, as its user does.
+func commandLines(command *kong.Node) []string {
 	name := command.FullPath()
 	lines := []string{name}
 	// What a caller must give shares a line, so that one more of it is a break.
@@ -60,7 +60,7 @@ func commandPromises(command *kong.Node) []string {
 		lines = append(lines, name+" is the default of "+command.Parent.FullPath())
 	}
 	for i, argument := range command.Positional {
-		lines = append(lines, valuePromises(fmt.Sprintf("%s argument %d", name, i+1), argument)...)
+		lines = append(lines, valueLines(fmt.Sprintf("%s argument %d", name, i+1), argument)...)
 		if argument.Required {
 			needs += fmt.Sprintf(" argument %d", i+1)
 		}
@@ -71,7 +71,7 @@ func commandPromises(command *kong.Node) []string {
 				continue // listed once, for ebb itself
 			}
 			subject := name + " --" + flag.Name
-			lines = append(lines, valuePromises(subject, flag.Value)...)
+			lines = append(lines, valueLines(subject, flag.Value)...)
 			if flag.Required {
 				needs += " --" + flag.Name
 			}
@@ -91,7 +91,7 @@ func commandPromises(command *kong.Node) []string {
 	return append(lines, needs)
 }
 
-func valuePromises(subject string, value *kong.Value) []string {
+func valueLines(subject string, value *kong.Value) []string {
 	line := subject + " takes a value"
 	switch {
 	case value.IsBool():

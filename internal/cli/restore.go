@@ -16,7 +16,7 @@ import (
 
 type restoreCmd struct {
 	DryRun bool `help:"Only report what is missing and what is unknown."`
-	// A variable that was left set must not give records up.
+	// A variable that was left set must not discard records.
 	DiscardIntact bool `env:"-" help:"Move starts past intact records even if the database is not behind the store, so that the cleaner is not what deleted the missing ones."`
 	jsonFlag
 
@@ -61,7 +61,7 @@ func (cmd *restoreCmd) Run(ctx context.Context, con *console) error {
 	return cmd.restore(ctx, con, restore.Config{
 		ControlPlane: plane, Store: objects, Alone: at.Embedded(),
 		Progress: func(p adminapi.CheckProgress) {
-			if time.Since(reported) >= checkProgressGap {
+			if time.Since(reported) >= checkProgressInterval {
 				reported = time.Now()
 				con.notef("%s", describeCheckProgress(p))
 			}
@@ -73,7 +73,7 @@ func (cmd *restoreCmd) Run(ctx context.Context, con *console) error {
 }
 
 // restore reports before it changes anything: a second run can't tell what the
-// first gave up.
+// first discarded.
 func (cmd *restoreCmd) restore(ctx context.Context, con *console, config restore.Config) error {
 	plan, err := restore.Survey(ctx, config)
 	if err != nil {

@@ -11,11 +11,11 @@ import (
 )
 
 func printRestoreReport(con *console, r restore.Report) error {
-	standing := "is behind its object store"
+	relation := "is behind its object store"
 	if !r.Behind {
-		standing = "is not behind its store's marker: it is in use, or a recent copy"
+		relation = "is not behind its store's marker: it is in use, or a recent copy"
 	}
-	if err := con.printf("The database of cluster %s %s.", r.Cluster, standing); err != nil {
+	if err := con.printf("The database of cluster %s %s.", r.Cluster, relation); err != nil {
 		return err
 	}
 	if err := printMissing(con, r.Missing); err != nil {

@@ -18,7 +18,7 @@ import (
 
 const saslPasswordVariable = envPrefix + "_SASL_PASSWORD"
 
-// saslFlags say who a command is to the cluster. No flag takes the password
+// saslFlags say how a command logs in. No flag takes the password
 // itself, since other users of a machine can read a command line.
 type saslFlags struct {
 	SASLUser         string `name:"sasl-user" placeholder:"NAME" group:"Connection" help:"Log in as this user. The password comes from --sasl-password-file, EBB_SASL_PASSWORD or a prompt."`
@@ -76,18 +76,18 @@ func (f *saslFlags) findPassword(ctx context.Context, con *console) (password st
 	return password, err
 }
 
-// securityWords repeats the TLS and SASL flags, for a command that the user is to type.
-func (f *clientFlags) securityWords() []string {
-	return slices.Concat(f.words(), repeatFlag("sasl-user", f.SASLUser), repeatFlag("sasl-password-file", f.SASLPasswordFile))
+// securityArgs repeats the TLS and SASL flags, for a command that the user is to type.
+func (f *clientFlags) securityArgs() []string {
+	return slices.Concat(f.tlsArgs(), repeatFlag("sasl-user", f.SASLUser), repeatFlag("sasl-password-file", f.SASLPasswordFile))
 }
 
-// explainFirstContact says what to do about a failure to get a first answer.
-func (f *clientFlags) explainFirstContact(con *console, seeds string, err error) error {
+// connectError says what to do about a failure of the first request.
+func (f *clientFlags) connectError(con *console, seeds string, err error) error {
 	if advice, ok := certificateAdvice(err); ok {
 		return fmt.Errorf("can't trust the broker at %s: %w\n%s", seeds, err, advice)
 	}
 	secure := f.TLS || f.TLSCA != ""
-	hungUp := errors.Is(err, io.EOF) || errors.As(err, new(*kgo.ErrFirstReadEOF))
+	closedByBroker := errors.Is(err, io.EOF) || errors.As(err, new(*kgo.ErrFirstReadEOF))
 	advice := fmt.Sprintf("Start one with `%s serve`, or name yours with --brokers HOST:PORT", con.program)
 	switch {
 	case errors.Is(err, kerr.SaslAuthenticationFailed):
@@ -98,7 +98,7 @@ func (f *clientFlags) explainFirstContact(con *console, seeds string, err error)
 		return fmt.Errorf("the broker at %s refused the user name or the password\n%s", seeds, advice)
 	case errors.Is(err, kerr.IllegalSaslState):
 		return fmt.Errorf("the broker at %s takes no logins\nLeave out --sasl-user, or start the broker with --auth", seeds)
-	case !hungUp:
+	case !closedByBroker:
 	case !secure && f.SASLUser == "":
 		advice = "If the broker has --auth, add --sasl-user NAME. If it has TLS, add --tls or --tls-ca FILE"
 	case !secure:
@@ -111,7 +111,7 @@ func (f *clientFlags) explainFirstContact(con *console, seeds string, err error)
 	return fmt.Errorf("no Kafka broker answers at %s: %w\n%s", seeds, err, advice)
 }
 
-func isDenial(err error) bool {
+func isAuthorizationError(err error) bool {
 	return errors.Is(err, kerr.TopicAuthorizationFailed) || errors.Is(err, kerr.GroupAuthorizationFailed) ||
 		errors.Is(err, kerr.ClusterAuthorizationFailed)
 }

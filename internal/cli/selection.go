@@ -8,10 +8,10 @@ import (
 	"github.com/alecthomas/kong"
 )
 
-// maxTypos is how far a variable can be from the one that it is taken to be meant as.
+// maxTypos is the largest edit distance at which a variable counts as a misspelling.
 const maxTypos = 2
 
-// checkSelection refuses the slips of a script that would widen a change. It goes by two tags
+// checkSelection refuses mistakes in a script that would widen a change. It reads two tags
 // of a flag:
 //
 //   - selects: the flag picks what is changed. A second value can't replace the first, and an

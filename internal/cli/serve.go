@@ -30,29 +30,29 @@ type serveCmd struct {
 	AdminToken     string `group:"Security" config:"AdminToken" placeholder:"TOKEN" help:"Secret of 16 or more characters that the admin API asks for. Prefer the variable: others can read a command line."`
 	AllowAnonymous bool   `group:"Security" config:"AllowAnonymous" help:"Listen beyond loopback even without --auth or --admin-token."`
 
-	DataDir        string   `group:"Storage" config:"DataDir" default:"./ebb-data" help:"Home of the embedded stores; one broker at a time."`
-	ControlPlane   string   `group:"Storage" config:"ControlPlane" placeholder:"URL" help:"postgres://..., which needs --object-store too (default: SQLite in the data directory)."`
-	ObjectStore    string   `group:"Storage" config:"ObjectStore" placeholder:"URL" help:"file:///path or s3://bucket/prefix?endpoint=URL&region=R&path-style=true (default: objects/ in the data directory)."`
-	ReadOnly       bool     `group:"Storage" config:"ReadOnly" help:"Serve a copy of a cluster's database: write nothing to the object store, run no job, and refuse produces and changes."`
-	FlushInterval  *gap     `group:"Storage" config:"FlushInterval" example:"250ms" placeholder:"DURATION" help:"Least gap between uploads; 0 for none (default: 250ms on S3, 5ms on a directory)."`
-	BufferSize     size     `group:"Storage" config:"BufferBytes" default:"64MiB" help:"Memory for records that wait for upload and commit."`
-	CacheSize      size     `group:"Storage" config:"CacheBytes" default:"256MiB" help:"Memory for the read cache."`
-	UploadTTL      duration `group:"Storage" config:"UploadTTL" default:"15m" help:"Age at which an uncommitted object is an orphan."`
-	ProducerExpiry duration `group:"Storage" config:"ProducerExpiry" default:"24h" help:"Idle time after which a producer's state goes."`
+	DataDir        string          `group:"Storage" config:"DataDir" default:"./ebb-data" help:"Home of the embedded stores; one broker at a time."`
+	ControlPlane   string          `group:"Storage" config:"ControlPlane" placeholder:"URL" help:"postgres://..., which needs --object-store too (default: SQLite in the data directory)."`
+	ObjectStore    string          `group:"Storage" config:"ObjectStore" placeholder:"URL" help:"file:///path or s3://bucket/prefix?endpoint=URL&region=R&path-style=true (default: objects/ in the data directory)."`
+	ReadOnly       bool            `group:"Storage" config:"ReadOnly" help:"Serve a copy of a cluster's database: write nothing to the object store, run no job, and refuse produces and changes."`
+	FlushInterval  *durationOrZero `group:"Storage" config:"FlushInterval" example:"250ms" placeholder:"DURATION" help:"Least gap between uploads; 0 for none (default: 250ms on S3, 5ms on a directory)."`
+	BufferSize     size            `group:"Storage" config:"BufferBytes" default:"64MiB" help:"Memory for records that wait for upload and commit."`
+	CacheSize      size            `group:"Storage" config:"CacheBytes" default:"256MiB" help:"Memory for the read cache."`
+	UploadTTL      duration        `group:"Storage" config:"UploadTTL" default:"15m" help:"Age at which an uncommitted object is an orphan."`
+	ProducerExpiry duration        `group:"Storage" config:"ProducerExpiry" default:"24h" help:"Idle time after which a producer's state goes."`
 
-	GroupInitialDelay gap      `group:"Consumer groups" config:"GroupInitialDelay" default:"500ms" help:"How long an empty group waits for more members before its first rebalance; 0 for not at all."`
-	OffsetsExpiry     duration `group:"Consumer groups" config:"OffsetsExpiry" default:"7d" help:"How long the offsets of an empty group are kept."`
+	GroupInitialDelay durationOrZero `group:"Consumer groups" config:"GroupInitialDelay" default:"500ms" help:"How long an empty group waits for more members before its first rebalance; 0 for not at all."`
+	OffsetsExpiry     duration       `group:"Consumer groups" config:"OffsetsExpiry" default:"7d" help:"How long the offsets of an empty group are kept."`
 
-	Jobs                   []string      `group:"Jobs" config:"Jobs" placeholder:"NAME" help:"Jobs that this broker runs, or none (default: all)."`
-	JobInterval            []jobDuration `group:"Jobs" config:"JobIntervals" placeholder:"[JOB=]DURATION" help:"Time between a job's ticks (default: retention=500ms,cleaner=1s,sweeper=1s,delivery=250ms)."`
-	JobBudget              []jobDuration `group:"Jobs" config:"JobBudgets" placeholder:"[JOB=]DURATION" help:"How long one cycle of a job may work, up to 10s (default: retention=400ms,cleaner=800ms,sweeper=500ms,delivery=200ms)."`
-	JobWorkers             count         `group:"Jobs" config:"JobWorkers" default:"2" help:"How many jobs can run at once."`
-	ShutdownGrace          duration      `group:"Jobs" config:"ShutdownGrace" default:"10s" help:"How long a shutdown waits before it cancels what still runs."`
-	RetentionInterval      gap           `group:"Jobs" config:"RetentionInterval" default:"30s" help:"Least gap between two trims of one partition; 0 for none."`
-	RetentionMaxPartitions count         `group:"Jobs" config:"RetentionMaxPartitions" default:"1000" help:"Most partitions trimmed in one cycle."`
-	CleanerGrace           gap           `group:"Jobs" config:"CleanerGrace" default:"1m" help:"How long an unreferenced object stays, for reads in flight; 0 for not at all."`
-	CleanerMaxObjects      count         `group:"Jobs" config:"CleanerMaxObjects" default:"20000" help:"Most objects deleted in one cycle."`
-	SweeperBatchSize       count         `group:"Jobs" config:"SweeperBatchSize" default:"5000" help:"Most expired rows deleted in one transaction."`
+	Jobs                   []string       `group:"Jobs" config:"Jobs" placeholder:"NAME" help:"Jobs that this broker runs, or none (default: all)."`
+	JobInterval            []jobDuration  `group:"Jobs" config:"JobIntervals" placeholder:"[JOB=]DURATION" help:"Time between a job's ticks (default: retention=500ms,cleaner=1s,sweeper=1s,delivery=250ms)."`
+	JobBudget              []jobDuration  `group:"Jobs" config:"JobBudgets" placeholder:"[JOB=]DURATION" help:"How long one cycle of a job may work, up to 10s (default: retention=400ms,cleaner=800ms,sweeper=500ms,delivery=200ms)."`
+	JobWorkers             count          `group:"Jobs" config:"JobWorkers" default:"2" help:"How many jobs can run at once."`
+	ShutdownGrace          duration       `group:"Jobs" config:"ShutdownGrace" default:"10s" help:"How long a shutdown waits before it cancels what still runs."`
+	RetentionInterval      durationOrZero `group:"Jobs" config:"RetentionInterval" default:"30s" help:"Least gap between two trims of one partition; 0 for none."`
+	RetentionMaxPartitions count          `group:"Jobs" config:"RetentionMaxPartitions" default:"1000" help:"Most partitions trimmed in one cycle."`
+	CleanerGrace           durationOrZero `group:"Jobs" config:"CleanerGrace" default:"1m" help:"How long an unreferenced object stays, for reads in flight; 0 for not at all."`
+	CleanerMaxObjects      count          `group:"Jobs" config:"CleanerMaxObjects" default:"20000" help:"Most objects deleted in one cycle."`
+	SweeperBatchSize       count          `group:"Jobs" config:"SweeperBatchSize" default:"5000" help:"Most expired rows deleted in one transaction."`
 
 	LogFormat string `group:"Logging" enum:"text,json" default:"text" help:"Format of the log on standard error: ${enum}."`
 	LogLevel  string `group:"Logging" enum:"debug,info,warn,error" default:"info" help:"Least level logged: ${enum}."`
@@ -69,7 +69,7 @@ func (s *serveCmd) Run(ctx context.Context, con *console, command *kong.Context)
 	if config.Logger, err = s.logger(con); err != nil {
 		return err
 	}
-	paceCollector(ctx)
+	tuneGC(ctx)
 	b, err := broker.Start(ctx, config)
 	if bad, ok := errors.AsType[*broker.ConfigError](err); ok {
 		return flagError(command, bad)
@@ -81,7 +81,7 @@ func (s *serveCmd) Run(ctx context.Context, con *console, command *kong.Context)
 	if err != nil {
 		return err
 	}
-	if err := s.greet(con, b.Addr(), b.HTTPAddr()); err != nil {
+	if err := s.printBanner(con, b.Addr(), b.HTTPAddr()); err != nil {
 		config.Logger.Warn("can't write to standard output", "error", err)
 	}
 	<-ctx.Done()
@@ -134,7 +134,7 @@ func (s *serveCmd) config() broker.Config {
 
 // explicit returns g for a field of [broker.Config], where zero would select
 // the default.
-func (g gap) explicit() time.Duration { return max(time.Duration(g), broker.NoWait) }
+func (g durationOrZero) explicit() time.Duration { return max(time.Duration(g), broker.NoWait) }
 
 // jobDuration is JOB=DURATION, or a duration alone for all jobs.
 type jobDuration struct {
@@ -167,22 +167,22 @@ func (s *serveCmd) logger(con *console) (*slog.Logger, error) {
 	if err := level.UnmarshalText([]byte(s.LogLevel)); err != nil {
 		return nil, usagef("--log-level: %w", err)
 	}
-	options := &slog.HandlerOptions{Level: level, ReplaceAttr: spellDurations}
+	options := &slog.HandlerOptions{Level: level, ReplaceAttr: formatDurations}
 	if s.LogFormat == "json" {
 		return slog.New(slog.NewJSONHandler(con.err, options)), nil
 	}
 	return slog.New(slog.NewTextHandler(con.err, options)), nil
 }
 
-// spellDurations gives a duration its unit, which JSON would leave out.
-func spellDurations(_ []string, attr slog.Attr) slog.Attr {
+// formatDurations logs a duration with its unit, where JSON would have bare nanoseconds.
+func formatDurations(_ []string, attr slog.Attr) slog.Attr {
 	if attr.Value.Kind() == slog.KindDuration {
 		attr.Value = slog.StringValue(attr.Value.Duration().String())
 	}
 	return attr
 }
 
-// flagError words an error in a broker's config for someone who gave flags.
+// flagError rewrites an error in a broker's config to name flags instead of fields.
 func flagError(command *kong.Context, bad *broker.ConfigError) error {
 	text := regexp.MustCompile(`broker\.Config\.\w+`).ReplaceAllStringFunc(bad.Err.Error(), func(field string) string {
 		return flagFor(command, strings.TrimPrefix(field, "broker.Config."))

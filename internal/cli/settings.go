@@ -66,7 +66,7 @@ func annotate(key, value string) string {
 }
 
 // plainValue turns a duration or a size with a unit into the bare number that
-// Kafka's APIs take. It leaves any other value for the broker to judge.
+// Kafka's APIs take. It leaves any other value for the broker to validate.
 func plainValue(s pair) string {
 	if d, err := units.ParseDuration(s.value); err == nil && strings.HasSuffix(s.key, ".ms") && d%time.Millisecond == 0 {
 		return formatInt(d.Milliseconds())

@@ -28,7 +28,8 @@ type statusReport struct {
 	Groups adminapi.Ranking[adminapi.GroupStatus] `json:"groups,omitzero"`
 }
 
-// Run prints the status. A backlog or a pause is no failure, but trouble is.
+// Run prints the status. It fails only at [adminapi.LevelTrouble], so not for a backlog
+// or a pause.
 func (cmd *statusCmd) Run(ctx context.Context, con *console) error {
 	if cmd.Top > adminapi.MaxPageRows {
 		return usagef("--top: %d is more than %d; for example --top=20", cmd.Top, adminapi.MaxPageRows)
@@ -63,7 +64,8 @@ func (cmd *statusCmd) gather(ctx context.Context, c *adminClient) (r statusRepor
 	return r, err
 }
 
-// readRanking asks until the broker has counted, which it does a step for each request.
+// readRanking repeats the request until the broker's scan is complete. Each request
+// advances the scan by one step.
 func readRanking[Row any](ctx context.Context, c *adminClient, list string, rows count) (adminapi.Ranking[Row], error) {
 	path := fmt.Sprintf("/v1/status/%s?%s=%d", list, adminapi.RankingParamLimit, rows)
 	for {

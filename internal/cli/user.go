@@ -156,8 +156,8 @@ func (cmd *userDeleteCmd) Run(ctx context.Context, con *console, parent *userCmd
 		return err
 	}
 	_, err = callAdmin[adminapi.Empty](ctx, c, http.MethodDelete, path, adminapi.Empty{})
-	switch refusal, refused := errors.AsType[*adminapi.Error](err); {
-	case refused && refusal.Status == http.StatusNotFound:
+	switch apiErr, ok := errors.AsType[*adminapi.Error](err); {
+	case ok && apiErr.Status == http.StatusNotFound:
 		return fmt.Errorf("%w\nTo see the users: %s user list", err, con.program)
 	case err != nil:
 		return err

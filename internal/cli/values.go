@@ -19,14 +19,14 @@ import (
 // The types of flag values. A flag of one of these types has a default or an
 // example tag, which the error for a bad value shows.
 type (
-	duration  time.Duration // more than zero
-	gap       time.Duration // zero or more
-	size      int64         // bytes, more than zero
-	count     int32         // one or more
-	index     int32         // zero or more
-	address   string        // host:port
-	separator string        // not empty
-	pair      struct{ key, value string }
+	duration       time.Duration // more than zero
+	durationOrZero time.Duration // zero or more
+	size           int64         // bytes, more than zero
+	count          int32         // one or more
+	index          int32         // zero or more
+	address        string        // host:port
+	separator      string        // not empty
+	pair           struct{ key, value string }
 )
 
 func valueParsers() []kong.Option {
@@ -35,10 +35,13 @@ func valueParsers() []kong.Option {
 		parsedBy(func(s string) (string, error) { return s, nil }),
 		parsedBy(parseDecimal),
 		parsedBy(parseDuration),
-		parsedBy(func(s string) (gap, error) { d, err := units.ParseDuration(s); return gap(d), err }),
+		parsedBy(func(s string) (durationOrZero, error) {
+			d, err := units.ParseDuration(s)
+			return durationOrZero(d), err
+		}),
 		parsedBy(parseSize),
-		parsedBy(func(s string) (count, error) { return parseWhole[count](s, 1) }),
-		parsedBy(func(s string) (index, error) { return parseWhole[index](s, 0) }),
+		parsedBy(func(s string) (count, error) { return parseInt32[count](s, 1) }),
+		parsedBy(func(s string) (index, error) { return parseInt32[index](s, 0) }),
 		parsedBy(parseAddress),
 		parsedBy(parseSeparator),
 		parsedBy(parsePair),
@@ -84,7 +87,7 @@ func parseSize(s string) (size, error) {
 	return size(n), err
 }
 
-func parseWhole[T ~int32](s string, least int64) (T, error) {
+func parseInt32[T ~int32](s string, least int64) (T, error) {
 	n, err := strconv.ParseInt(strings.TrimSpace(s), 10, 32)
 	if err != nil || n < least {
 		return 0, fmt.Errorf("%q is not a whole number from %d to %d", s, least, math.MaxInt32)

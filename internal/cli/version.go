@@ -25,7 +25,7 @@ type build struct {
 	Platform string `json:"platform"`
 }
 
-// currentBuild falls back on the go command, which stamps a binary with the
+// currentBuild falls back on the build info, in which the go command records the
 // version that was installed, or the tag or commit of its checkout.
 func currentBuild(release string) build {
 	var version string

@@ -11,7 +11,7 @@ import (
 	"github.com/alecthomas/kong"
 )
 
-// warn tells of flags and variables that have no effect. It quotes no value, which may be
+// warn reports flags and variables that have no effect. It quotes no value, which may be
 // a secret. A broker's warnings go to its log.
 func (c *commands) warn(con *console, command *kong.Context, env variables) error {
 	warnings := slices.Concat(repeatedFlags(command), ignoredVariables(command, env))

@@ -6,8 +6,8 @@ const pageRows = 10;
 const typingPause = 150; // ms
 const notableAge = 10; // s
 
-// list brings a section to life, and returns the function that refreshes it. That never fails.
-export function list(section, ask, cells) {
+// list wires up a section's filter and paging, and returns its refresh function, which never throws.
+export function list(section, fetchJSON, cells) {
   const filter = section.querySelector("input");
   const [place, previous, next] = section.querySelector("nav").children;
   let offset = 0;
@@ -17,7 +17,7 @@ export function list(section, ask, cells) {
   async function refresh() {
     const request = ++latest;
     const query = new URLSearchParams({ filter: filter.value.trim(), offset, limit: pageRows });
-    const page = await ask(`v1/status/${section.id}?${query}`).catch(() => null);
+    const page = await fetchJSON(`v1/status/${section.id}?${query}`).catch(() => null);
     if (request !== latest) return;
     section.classList.toggle("stale", !page);
     if (!page) return;
@@ -53,7 +53,7 @@ export function list(section, ask, cells) {
   return refresh;
 }
 
-function keeps(retention) {
+function retentionLimits(retention) {
   if (!retention) return absent;
   const limits = [];
   if (retention.consumed) limits.push("unread");
@@ -65,7 +65,7 @@ function keeps(retention) {
 export function topicCells(topic) {
   const name = nameCell(topic.name);
   if (topic.delayed_records > 0) name.append(" ", element("small", {}, `+${count(topic.delayed_records)} delayed`));
-  const limits = keeps(topic.retention);
+  const limits = retentionLimits(topic.retention);
   return [
     name,
     element("td", { className: "soft optional", title: limits }, limits),

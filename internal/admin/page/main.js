@@ -1,24 +1,24 @@
-// Asks the broker for its status over and over, and shows it. The page changes nothing.
+// Polls the broker for its status, and shows it. The page changes nothing.
 
 import { groupCells, list, topicCells } from "./lists.js";
 import { absent, cell, count, duration, element, fill, moment, nameCell, plural, size, tinted, visible } from "./text.js";
 import { showTimeline } from "./timeline.js";
 
 const refreshGap = 2000; // ms
-const patience = 8000; // ms; longer than the broker's for its control plane
+const requestTimeout = 8000; // ms; longer than the broker's timeout for its control plane
 
 const levels = { ok: "ok", paused: "warning", saturated: "warning", lagging: "warning", failing: "trouble", stalled: "trouble" };
 const narrow = matchMedia("(max-width: 640px)"); // where the style sheet drops the optional columns
 const find = (selector) => document.querySelector(selector);
 
-// Refusal is an answer of the broker, as opposed to none.
-class Refusal extends Error {}
+// APIError is an error response of the broker, as opposed to a network failure.
+class APIError extends Error {}
 
-// ask keeps a proxy's path, and drops a password from the page's address, which fetch would refuse.
-async function ask(path) {
-  const response = await fetch(new URL(path, location.origin + location.pathname), { signal: AbortSignal.timeout(patience) });
+// fetchJSON keeps a proxy's path, and drops a password from the page's address, which fetch would refuse.
+async function fetchJSON(path) {
+  const response = await fetch(new URL(path, location.origin + location.pathname), { signal: AbortSignal.timeout(requestTimeout) });
   const body = await response.json();
-  if (!response.ok) throw new Refusal(body.error);
+  if (!response.ok) throw new APIError(body.error);
   return body;
 }
 
@@ -85,9 +85,9 @@ let lastHeard;
 async function refreshStatus() {
   let status, timeline;
   try {
-    [status, timeline] = await Promise.all([ask("v1/status"), ask("v1/status/cycles")]);
+    [status, timeline] = await Promise.all([fetchJSON("v1/status"), fetchJSON("v1/status/cycles")]);
   } catch (error) {
-    const summary = error instanceof Refusal ? `The broker says: ${error.message}` : "The broker is unreachable";
+    const summary = error instanceof APIError ? `The broker says: ${error.message}` : "The broker is unreachable";
     showVerdict({ level: "trouble", summary, detail: `Trying again.${lastHeard ? ` The figures below are from ${moment(lastHeard)}.` : ""}` });
   }
   find("main").classList.toggle("stale", !status);
@@ -98,7 +98,7 @@ async function refreshStatus() {
   }
 }
 
-// repeat never overlaps a refresh with the next, and asks nothing while nobody looks.
+// repeat never overlaps a refresh with the next, and sends no request while the page is hidden.
 async function repeat(refresh) {
   for (;;) {
     await refresh();
@@ -108,5 +108,5 @@ async function repeat(refresh) {
 }
 
 repeat(refreshStatus);
-repeat(list(find("#topics"), ask, topicCells));
-repeat(list(find("#groups"), ask, groupCells));
+repeat(list(find("#topics"), fetchJSON, topicCells));
+repeat(list(find("#groups"), fetchJSON, groupCells));

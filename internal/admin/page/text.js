@@ -1,4 +1,4 @@
-// Builds elements, and spells figures. Nothing here parses a string as markup.
+// Builds elements, and formats numbers. Nothing here parses a string as markup.
 
 export const absent = "–";
 

@@ -6,20 +6,20 @@ import (
 	"slices"
 )
 
-func (s *serveCmd) greet(con *console, kafka, http string) error {
-	web, link := "http://"+dialable(http), []string(nil)
+func (s *serveCmd) printBanner(con *console, kafka, http string) error {
+	web, security := "http://"+dialable(http), []string(nil)
 	if s.TLSCert != "" {
-		web, link = "https://"+dialable(http), []string{"--tls-ca", s.TLSCert}
+		web, security = "https://"+dialable(http), []string{"--tls-ca", s.TLSCert}
 	}
 	var setUp string
 	if s.Auth {
-		words := slices.Concat([]string{"user", "set", "admin", "--role", "admin"}, link)
+		words := slices.Concat([]string{"user", "set", "admin", "--role", "admin"}, security)
 		if dialable(http) != defaultHTTP {
 			words = append(words, "--admin", web)
 		}
-		setUp, link = commandLine(con, words)+"\n  ", append(link, "--sasl-user", "admin")
+		setUp, security = commandLine(con, words)+"\n  ", append(security, "--sasl-user", "admin")
 	}
-	try := func(words ...string) string { return suggest(con, dialable(kafka), append(words, link...)...) }
+	try := func(words ...string) string { return suggest(con, dialable(kafka), append(words, security...)...) }
 	produce := "echo hello | " + try("produce", "greetings")
 	if s.Auth { // a pipe would take the place of the prompt
 		produce = try("produce", "greetings")

@@ -8,16 +8,16 @@ import (
 	"runtime/metrics"
 )
 
-// paceCollector sets Go's collector anew after each of its cycles until ctx ends,
+// tuneGC sets the GC percent again after each GC cycle until ctx ends,
 // unless the operator has set GOGC.
-func paceCollector(ctx context.Context) {
+func tuneGC(ctx context.Context) {
 	if os.Getenv("GOGC") != "" || ctx.Err() != nil {
 		return
 	}
 	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"}}
 	metrics.Read(heap)
 	debug.SetGCPercent(gcPercent(heap[0].Value.Uint64(), heap[1].Value.Uint64()))
-	runtime.AddCleanup(new(*byte), paceCollector, ctx) // garbage from the start, so the next cycle finds it
+	runtime.AddCleanup(new(*byte), tuneGC, ctx) // unreachable at once, so the cleanup runs after the next cycle
 }
 
 // gcPercent is how far the heap may grow past what is live. By default it doubles, to

@@ -8,7 +8,7 @@ import (
 	"github.com/alecthomas/kong"
 )
 
-func TestNoVariableConsentsToALoss(t *testing.T) {
+func TestFlagsThatAllowDataLossHaveNoVariable(t *testing.T) {
 	parser, err := newParser(new(commands), "")
 	if err != nil {
 		t.Fatal(err)

@@ -20,7 +20,7 @@ func formatInt[N int | int32 | int64](n N) string { return strconv.FormatInt(int
 
 func fromSeconds(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }
 
-func roughSeconds(seconds float64) string {
+func formatRoundedSeconds(seconds float64) string {
 	if seconds < 10 {
 		return units.FormatDuration(fromSeconds(seconds).Round(100 * time.Millisecond))
 	}

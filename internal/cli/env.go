@@ -12,9 +12,9 @@ type variables map[string]string
 
 func (v variables) names() []string { return slices.Sorted(maps.Keys(v)) }
 
-// takeVariables reads them, and then unsets the empty ones. That makes an empty variable
+// loadVariables reads the variables, then unsets the empty ones. That makes an empty variable
 // mean an absent one, as it does in the templates that deployments fill in.
-func takeVariables() variables {
+func loadVariables() variables {
 	env := variables{}
 	for _, variable := range os.Environ() {
 		name, value, _ := strings.Cut(variable, "=")

@@ -9,15 +9,15 @@ import (
 	"github.com/ebbstream/ebb/internal/certs"
 )
 
-// linkFlags apply to both of a broker's ports.
-type linkFlags struct {
+// connectionFlags apply to both of a broker's ports.
+type connectionFlags struct {
 	Timeout duration `default:"30s" group:"Connection" help:"How long to wait for the cluster to do one thing."`
 	TLS     bool     `name:"tls" group:"Connection" help:"Use TLS, and trust the system's certificate authorities."`
 	TLSCA   string   `name:"tls-ca" placeholder:"FILE" group:"Connection" help:"Use TLS, and trust only the certificates in this PEM file."`
 }
 
 // tlsConfig returns nil for plaintext.
-func (f *linkFlags) tlsConfig() (*tls.Config, error) {
+func (f *connectionFlags) tlsConfig() (*tls.Config, error) {
 	if !f.TLS && f.TLSCA == "" {
 		return nil, nil
 	}
@@ -32,8 +32,8 @@ func (f *linkFlags) tlsConfig() (*tls.Config, error) {
 	return config, nil
 }
 
-// words repeats the TLS flags, for a command that the user is to type.
-func (f *linkFlags) words() []string {
+// tlsArgs repeats the TLS flags, for a command that the user is to type.
+func (f *connectionFlags) tlsArgs() []string {
 	if f.TLS && f.TLSCA == "" && os.Getenv(envPrefix+"_TLS") == "" {
 		return []string{"--tls"}
 	}

@@ -10,8 +10,9 @@ import (
 	"strings"
 )
 
-// guard keeps out strangers, and other sites' pages in an operator's browser.
-func (s *Server) guard(next http.Handler) http.Handler {
+// checkAccess is middleware that checks the admin token, or the Host header if there
+// is no token, and rejects cross-site requests from a browser.
+func (s *Server) checkAccess(next http.Handler) http.Handler {
 	origins := http.NewCrossOriginProtection()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "no-store")
@@ -19,31 +20,31 @@ func (s *Server) guard(next http.Handler) http.Handler {
 		w.Header().Set("X-Frame-Options", "DENY")
 
 		switch token := s.config.Token; {
-		case origins.Check(r) != nil || isForeignAPICall(r):
-			writeError(w, refuse(http.StatusForbidden, "a page of another site may not use the admin API"))
+		case origins.Check(r) != nil || isCrossSiteAPICall(r):
+			writeError(w, statusErrorf(http.StatusForbidden, "a page of another site may not use the admin API"))
 		case token == "" && !s.isOwnHost(r.Host):
-			writeError(w, refuse(http.StatusForbidden,
+			writeError(w, statusErrorf(http.StatusForbidden,
 				"%.200q is not a name of this broker: use its IP address or its advertised name, or start it with --admin-token", r.Host))
 		case token != "" && !sameSecret(presentedToken(r), token):
 			w.Header().Add("WWW-Authenticate", `Basic realm="Ebb: any user name, and the admin token as the password"`)
 			w.Header().Add("WWW-Authenticate", "Bearer")
-			writeError(w, refuse(http.StatusUnauthorized, "the admin token is missing or wrong"))
+			writeError(w, statusErrorf(http.StatusUnauthorized, "the admin token is missing or wrong"))
 		default:
 			next.ServeHTTP(w, r)
 		}
 	})
 }
 
-// isForeignAPICall covers the methods that change nothing: some of those requests
-// are costly, and any page can make them with an image. A link to the status page
-// still works.
-func isForeignAPICall(r *http.Request) bool {
+// isCrossSiteAPICall covers GET, which [http.CrossOriginProtection] allows: some
+// GETs are costly, and any page can send one with an <img>. A link to the status
+// page still works.
+func isCrossSiteAPICall(r *http.Request) bool {
 	site := r.Header.Get("Sec-Fetch-Site")
 	return strings.HasPrefix(r.URL.Path, "/v1/") && (site == "cross-site" || site == "same-site")
 }
 
 // isOwnHost stops DNS rebinding: a site that points its own name at this broker
-// has the same origin as far as a browser knows, but its name gives it away.
+// has the same origin as far as a browser knows, but the Host header has its name.
 func (s *Server) isOwnHost(hostPort string) bool {
 	host := strings.TrimSuffix((&url.URL{Host: hostPort}).Hostname(), ".")
 	if _, err := netip.ParseAddr(host); err == nil {
@@ -63,7 +64,7 @@ func presentedToken(r *http.Request) string {
 	return ""
 }
 
-// sameSecret compares hashes, so that its time does not tell even the length.
+// sameSecret compares hashes, so that its timing does not leak even the length.
 func sameSecret(a, b string) bool {
 	x, y := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
 	return subtle.ConstantTimeCompare(x[:], y[:]) == 1

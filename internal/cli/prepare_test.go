@@ -69,7 +69,7 @@ func TestUnderTheDryRunVariableEachCommandReadsOrIsDryOrIsRefused(t *testing.T) 
 	}
 }
 
-func TestASlipThatWouldWidenAChangeIsRefused(t *testing.T) {
+func TestAMistakeThatWouldWidenAChangeIsRefused(t *testing.T) {
 	for line, cause := range map[string]string{
 		"EBB_DRY_RUN=true consume t -g g":              "no dry run",
 		"EBB_DRY_RUN=true EBB_GROUP=g consume t":       "no dry run",

@@ -9,18 +9,18 @@ import (
 	"github.com/ebbstream/ebb/internal/testenv"
 )
 
-func TestCollectorTightensOnlyWhileTheHeapIsMostlyRecords(t *testing.T) {
+func TestGCPercentIsLoweredOnlyWhileTheHeapIsMostlyRecords(t *testing.T) {
 	t.Setenv("GOGC", "")
 	t.Cleanup(func() { debug.SetGCPercent(100) })
 	awaitPercent := func(want uint64) {
-		testenv.Eventually(t, "the collector's pace to change", func() bool {
+		testenv.Eventually(t, "the GC percent to change", func() bool {
 			runtime.GC()
 			percent := []metrics.Sample{{Name: "/gc/gogc:percent"}}
 			metrics.Read(percent)
 			return percent[0].Value.Uint64() == want
 		})
 	}
-	paceCollector(t.Context())
+	tuneGC(t.Context())
 	records := make([]byte, 512<<20)
 	awaitPercent(25)
 	runtime.KeepAlive(records)
