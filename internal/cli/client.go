@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -132,11 +133,22 @@ type brokerError struct {
 func (e brokerError) Error() string { return e.message }
 func (e brokerError) Unwrap() error { return e.code }
 
+// wrapOperation prefixes err with an operation and the name of its topic or group,
+// unless err is a [brokerError] that names it already.
+func wrapOperation(operation, name string, err error) error {
+	if failed, ok := errors.AsType[brokerError](err); ok && strings.Contains(failed.message, strconv.Quote(name)) {
+		return err
+	}
+	return fmt.Errorf("%s %q: %w", operation, name, err)
+}
+
 // topicError adds a message to the error, if any, that a broker gave for a topic.
 func (c *client) topicError(topic string, code error, message string) error {
 	switch {
 	case errors.Is(code, kerr.UnknownTopicOrPartition), errors.Is(code, kerr.UnknownTopicID):
 		message = fmt.Sprintf("topic %q does not exist\nTo see those that do: %s", topic, c.suggest("topic", "list"))
+	case errors.Is(code, kerr.TopicAlreadyExists):
+		message = fmt.Sprintf("topic %q already exists", topic)
 	case errors.Is(code, kerr.InvalidTopicException) && message == "":
 		message = fmt.Sprintf("%q is not a topic name: use up to 249 ASCII letters, digits, '.', '_' and '-'", topic)
 	case errors.Is(code, kerr.TopicAuthorizationFailed) && message == "":

@@ -167,7 +167,7 @@ func (r *consumer) handleFetchError(failed kgo.FetchError) error {
 	loss, cut := errors.AsType[*kgo.ErrDataLoss](failed.Err)
 	switch err := failed.Err; {
 	case isFatalJoinError(err):
-		return fmt.Errorf("join group %q: %w", r.flags.Group, r.client.groupError(r.flags.Group, err))
+		return wrapOperation("join group", r.flags.Group, r.client.groupError(r.flags.Group, err))
 	case failed.Topic == "" || r.done(): // an error without a topic is the end of the poll
 		return nil
 	case errors.Is(err, kerr.CorruptMessage) && reading:

@@ -54,7 +54,7 @@ func (cmd *groupDeleteCmd) Run(ctx context.Context, con *console, parent *groupC
 			case cmd.IfExists && errors.Is(err, kerr.GroupIDNotFound):
 				err = confirm(group, "absent", " already")
 			default:
-				err = fmt.Errorf("delete group %q: %w", group, c.groupError(group, err))
+				err = wrapOperation("delete group", group, c.groupError(group, err))
 			}
 			failed = errors.Join(failed, err)
 		}

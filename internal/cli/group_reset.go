@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -36,7 +35,7 @@ func (cmd *groupResetCmd) Run(ctx context.Context, con *console, parent *groupCm
 			err = cmd.commit(ctx, c, moves)
 		}
 		if err != nil {
-			return fmt.Errorf("reset group %q: %w", cmd.Group, c.groupError(cmd.Group, err))
+			return wrapOperation("reset group", cmd.Group, c.groupError(cmd.Group, err))
 		}
 		if cmd.DryRun {
 			defer con.notef("This was a dry run: nothing has changed.")

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"unicode/utf8"
 
@@ -83,6 +84,9 @@ func (p *producer) sendFile(ctx context.Context, name string) error {
 func (p *producer) sendLines(ctx context.Context, source string, in io.Reader) error {
 	lines, err := newLineReader(interruptible(ctx, in), p.lineBytes, p.flags.Raw)
 	if err != nil {
+		if failed, ok := errors.AsType[*fs.PathError](err); ok {
+			err = failed.Err // its message begins with "read" and the path too
+		}
 		return fmt.Errorf("read %s: %w", source, err)
 	}
 	sending := context.WithoutCancel(ctx)

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"strconv"
 	"strings"
@@ -26,7 +25,7 @@ func (c *client) topicSettings(ctx context.Context, topic string) (map[string]se
 		described, err = resources.On(topic, func(r *kadm.ResourceConfig) error { return c.topicError(topic, r.Err, r.ErrMessage) })
 	}
 	if err != nil {
-		return nil, fmt.Errorf("read the settings of topic %q: %w", topic, err)
+		return nil, wrapOperation("read the settings of topic", topic, err)
 	}
 	settings := map[string]setting{}
 	for _, config := range described.Configs {

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -59,7 +58,7 @@ func (cmd *topicCreateCmd) Run(ctx context.Context, con *console, parent *topicC
 			return parent.confirm(con, cmd.Topic, "exists", " already")
 		}
 		if err != nil {
-			return fmt.Errorf("create topic %q: %w", cmd.Topic, c.topicError(cmd.Topic, err, created.ErrMessage))
+			return wrapOperation("create topic", cmd.Topic, c.topicError(cmd.Topic, err, created.ErrMessage))
 		}
 		return parent.confirm(con, cmd.Topic, "created", " with "+plural(created.NumPartitions, "partition"))
 	})
@@ -97,7 +96,7 @@ func (cmd *topicAlterCmd) Run(ctx context.Context, con *console, parent *topicCm
 			err = cmd.grow(ctx, c, c.admin.UpdatePartitions)
 		}
 		if err != nil {
-			return fmt.Errorf("alter topic %q: %w", cmd.Topic, err)
+			return wrapOperation("alter topic", cmd.Topic, err)
 		}
 		return parent.confirm(con, cmd.Topic, "altered", "")
 	})
@@ -154,7 +153,7 @@ func (cmd *topicDeleteCmd) Run(ctx context.Context, con *console, parent *topicC
 			case cmd.IfExists && errors.Is(err, kerr.UnknownTopicOrPartition):
 				err = parent.confirm(con, topic, "absent", " already")
 			default:
-				err = fmt.Errorf("delete topic %q: %w", topic, c.topicError(topic, err, deleted.ErrMessage))
+				err = wrapOperation("delete topic", topic, c.topicError(topic, err, deleted.ErrMessage))
 			}
 			failed = errors.Join(failed, err)
 		}
