@@ -108,7 +108,9 @@ func (p *producer) sendLines(ctx context.Context, source string, in io.Reader) e
 			if err == nil {
 				p.written++
 			} else if p.failure == nil || ordinal < p.failedAt {
-				if errors.Is(err, kerr.PolicyViolation) { // the client drops the broker's own words
+				// The Kafka client drops the broker's message. In a produce response, this
+				// code has one cause: --read-only.
+				if errors.Is(err, kerr.PolicyViolation) {
 					err = errors.New("the broker is read-only")
 				}
 				p.failure = fmt.Errorf("%s, line %d: not acknowledged: %w", source, number, p.client.topicError(p.flags.Topic, err, ""))
