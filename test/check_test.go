@@ -73,6 +73,7 @@ func TestALostOrCorruptObjectFailsItsFetchAndIsNamedByCheck(t *testing.T) {
 		}
 		missing := "missing: topic orders, partition 0, offset 1, object " + lost
 		stdout, stderr := b.auditCommand("check").run(t, 1)
+		wantText(t, stderr, "An extent is a run of")
 		wantText(t, stdout+stderr, missing, "1 finding: 1 missing")
 		stdout, _ = b.auditCommand("check", "--deep").run(t, 1)
 		wantText(t, stdout, missing, "corrupt: topic orders, partition 0, offset 2, object "+corrupt, "CRC")

@@ -99,6 +99,7 @@ func (cmd *checkCmd) printSummary(con *console, last adminapi.CheckEvent) (err e
 		err = writeJSON(con.out, last)
 	} else {
 		err = con.printf("%s", describeCheck(s))
+		con.notef("An extent is a run of one partition's records in one object.")
 	}
 	if err != nil || len(s.Findings) == 0 {
 		return err
