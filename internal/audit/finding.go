@@ -7,13 +7,18 @@ import (
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
-// The reports of [Check], which the admin API sends unchanged.
+// The admin API sends the reports of [Check] unchanged, so adminapi defines them.
 type (
-	Kind     = adminapi.FindingKind
-	Finding  = adminapi.Finding
-	Offsets  = adminapi.OffsetRange
+	// Kind is a kind of damage.
+	Kind = adminapi.FindingKind
+	// Finding is one piece of damage.
+	Finding = adminapi.Finding
+	// Offsets is a range with both ends included.
+	Offsets = adminapi.OffsetRange
+	// Progress tells how far a check has come.
 	Progress = adminapi.CheckProgress
-	Summary  = adminapi.CheckSummary
+	// Summary tells what a check looked at.
+	Summary = adminapi.CheckSummary
 )
 
 // The kinds of damage.

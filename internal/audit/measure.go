@@ -20,10 +20,12 @@ const (
 	maxPinners    = 20
 )
 
-// The report of [Measure], which the admin API sends unchanged.
+// The admin API sends the report of [Measure] unchanged, so adminapi defines it.
 type (
+	// Storage tells where a topic's dead bytes are.
 	Storage = adminapi.TopicStorage
-	Pinner  = adminapi.PinningTopic
+	// Pinner is a topic that keeps another's dead bytes in the store.
+	Pinner = adminapi.PinningTopic
 )
 
 // Survey describes a call of [Measure]. The first three fields are required.
