@@ -4,88 +4,12 @@
 package main
 
 import (
-	"cmp"
-	"context"
 	"os"
 
-	"github.com/alecthomas/kong"
+	"github.com/ebbstream/ebb/internal/cli"
 )
 
-const envPrefix = "EBB"
+// release is set by the linker, in scripts/dist.sh and the Dockerfile.
+var release string
 
-// commands is the grammar of the command line.
-type commands struct {
-	Serve   serveCmd     `cmd:"" help:"Run a broker."`
-	Produce produceCmd   `cmd:"" help:"Write lines to a topic, a record each."`
-	Consume consumeCmd   `cmd:"" help:"Print a topic's records, a line each."`
-	Topic   topicCmd     `cmd:"" help:"List, create, describe, alter, delete and trim topics."`
-	Group   groupCommand `cmd:"" help:"List, describe, reset and delete consumer groups."`
-	Config  configCmd    `cmd:"" help:"Show and change the settings of a topic, a prefix or the cluster."`
-	Delayed delayedCmd   `cmd:"" help:"List, show, cancel and reschedule delayed records."`
-	User    userCmd      `cmd:"" help:"List, set and delete the users who can log in."`
-	Status  statusCmd    `cmd:"" help:"Show whether housekeeping keeps up, and what is stored."`
-	Jobs    jobsCmd      `cmd:"" help:"List, run, pause and resume the background jobs."`
-	Explain explainCmd   `cmd:"" help:"Tell why a topic's data is still there."`
-	Check   checkCmd     `cmd:"" help:"Audit the control plane against the object store."`
-	Restore restoreCmd   `cmd:"" help:"Make a database that was loaded from a backup fit its object store again."`
-	Version versionCmd   `cmd:"" help:"Print the version."`
-
-	ShowVersion kong.VersionFlag `name:"version" env:"-" hidden:""`
-}
-
-func main() {
-	con := newConsole()
-	ctx, stop := watchSignals()
-	err := run(ctx, con, os.Args[1:])
-	stop()
-	os.Exit(report(con, err))
-}
-
-func run(ctx context.Context, con *console, args []string) error {
-	command, err := prepare(con, args)
-	if err != nil {
-		return err
-	}
-	command.BindTo(ctx, (*context.Context)(nil))
-	return command.Run(con)
-}
-
-// prepare parses a command line, warns of what has no effect in it or in the
-// environment, and refuses a command that could change more than its user meant.
-func prepare(con *console, args []string) (*kong.Context, error) {
-	env := takeVariables()
-	var grammar commands
-	parser, err := newParser(&grammar)
-	if err != nil {
-		return nil, err
-	}
-	if len(args) == 0 {
-		args = []string{"--help"}
-	} else if args[0] == "help" {
-		args = append([]string{"--help"}, args[1:]...) // at the end, it could be taken for a value
-	}
-	command, err := parser.Parse(args)
-	if isClosedOutput(err) { // of the help
-		return nil, err
-	}
-	if err != nil {
-		return nil, parseError(con, err)
-	}
-	if !grammar.onlyReads(command.Selected()) {
-		if err := cmp.Or(checkDryRun(command, env), checkSelection(command, env)); err != nil {
-			return nil, err
-		}
-	}
-	return command, grammar.warn(con, command, env)
-}
-
-func newParser(grammar *commands) (*kong.Kong, error) {
-	return kong.New(grammar, append(valueParsers(),
-		kong.Name("ebb"),
-		kong.Description("A diskless Kafka broker, and the commands to use and run it."),
-		kong.DefaultEnvars(envPrefix),
-		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
-		kong.Vars{"version": currentBuild().String(), "default_broker": defaultBroker, "default_http": defaultHTTP},
-		jobVars(),
-	)...)
-}
+func main() { os.Exit(cli.Main(release)) }

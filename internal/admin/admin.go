@@ -1,8 +1,8 @@
 // Package admin serves a broker's HTTP endpoints: metrics, probes, a status page,
 // and a JSON API under /v1.
 //
-// Each resource of the API has a file with its routes, its handlers and the types
-// that they take and return, which clients share; api.go lists them.
+// Each resource of the API has a file with its routes and handlers; api.go lists
+// them. Package adminapi has the types that they take and return.
 package admin
 
 import (
@@ -38,11 +38,11 @@ type Config struct {
 	Hosts []string
 }
 
-// Backend is the parts of a started broker that the API works on. They stay the
-// caller's to close.
+// Backend is the parts of a started broker that the API works on. The caller
+// closes them.
 type Backend struct {
 	ControlPlane ControlPlane
-	// Catalog is the Kafka server's too. Invalidate it after changing a topic or a policy.
+	// Catalog is shared with the Kafka server. Invalidate it after changing a topic or a policy.
 	Catalog *catalog.Catalog
 	Objects objectstore.Store
 	Reader  *reader.Reader
@@ -53,13 +53,13 @@ type Backend struct {
 	Self func() meta.Broker
 }
 
-// Server is an HTTP server. It answers probes from the first, since a start can
-// take long, and the API with 503 until [Server.Attach].
+// Server is an HTTP server. It answers probes from the start, since a broker can
+// take long to start, and the API with 503 until [Server.Attach].
 type Server struct {
 	*http.Server
 	config  Config
 	backend atomic.Pointer[backend]
-	busy    chan struct{} // a token for each API request in progress
+	busy    chan struct{} // a semaphore for the API requests in progress
 }
 
 // backend is the receiver of the API's handlers.
@@ -68,8 +68,8 @@ type backend struct {
 	logger *slog.Logger
 	ready  func() error
 
-	topicSurvey *survey[reports.TopicSize]
-	groupSurvey *survey[reports.GroupLag]
+	topicRanker *ranker[reports.TopicSize]
+	groupRanker *ranker[reports.GroupLag]
 }
 
 // NewServer returns a server that is ready to serve.
@@ -79,7 +79,7 @@ func NewServer(config Config) *Server {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(config.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 16}))
 	mux.Handle("GET /healthz", probe(func() error { return nil }))
 	mux.Handle("GET /readyz", probe(config.Ready))
-	mux.Handle("/", s.guard(s.api(routes())))
+	mux.Handle("/", s.checkAccess(s.api(routes())))
 	s.Server = &http.Server{
 		Handler:        mux,
 		ReadTimeout:    10 * time.Second,
@@ -92,11 +92,11 @@ func NewServer(config Config) *Server {
 	return s
 }
 
-// Attach opens the API.
+// Attach enables the API, once the broker has started.
 func (s *Server) Attach(b Backend) {
 	s.backend.Store(&backend{
 		Backend: b, logger: s.config.Logger, ready: s.config.Ready,
-		topicSurvey: surveyTopics(b.ControlPlane.Reports), groupSurvey: surveyGroups(b.ControlPlane.Reports),
+		topicRanker: newTopicRanker(b.ControlPlane.Reports), groupRanker: newGroupRanker(b.ControlPlane.Reports),
 	})
 }
 
@@ -106,7 +106,7 @@ func (b *backend) checkWritable() error {
 		return nil
 	}
 	if err := b.Writable(); err != nil {
-		return refuse(http.StatusConflict, "%v", err)
+		return statusErrorf(http.StatusConflict, "%v", err)
 	}
 	return nil
 }
@@ -117,6 +117,6 @@ func probe(check func() error) http.HandlerFunc {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
-		_, _ = fmt.Fprintln(w, "ok") // the prober has left if this fails
+		_, _ = fmt.Fprintln(w, "ok") // the client has disconnected if this fails
 	}
 }

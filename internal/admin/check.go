@@ -9,14 +9,15 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/audit"
 )
 
 const (
 	checkRoute = "POST /v1/check"
 
-	// checkHeartbeat is the longest silence of a check. Writing is also how the
-	// broker learns that the client has left.
+	// checkHeartbeat is the interval between progress events. A write is also how the
+	// broker learns that the client has disconnected.
 	checkHeartbeat    = 500 * time.Millisecond
 	checkWriteTimeout = time.Minute
 )
@@ -24,7 +25,7 @@ const (
 func checkRoutes() []route {
 	var running atomic.Bool
 	return []route{{checkRoute, func(b *backend, w http.ResponseWriter, r *http.Request) error {
-		var in CheckRequest
+		var in adminapi.CheckRequest
 		if err := readJSON(http.MaxBytesReader(w, r.Body, maxBody), &in); err != nil {
 			return err
 		}
@@ -32,7 +33,7 @@ func checkRoutes() []route {
 			return err
 		}
 		if running.Swap(true) {
-			return refuse(http.StatusConflict, "this broker is running a check already: wait for its end, or ask another broker")
+			return statusErrorf(http.StatusConflict, "this broker is running a check already: wait for its end, or ask another broker")
 		}
 		defer running.Store(false)
 		b.streamCheck(w, r, in)
@@ -40,24 +41,9 @@ func checkRoutes() []route {
 	}}}
 }
 
-// CheckRequest is the body of POST /v1/check.
-type CheckRequest struct {
-	Deep          bool `json:"deep,omitempty"`
-	DeleteUnknown bool `json:"delete_unknown,omitempty"`
-}
-
-// CheckEvent is a line of the answer to POST /v1/check, and has one field set. The
-// last line has Summary or Error: an answer that ends otherwise was cut off.
-type CheckEvent struct {
-	Progress *audit.Progress `json:"progress,omitempty"`
-	Finding  *audit.Finding  `json:"finding,omitempty"`
-	Summary  *audit.Summary  `json:"summary,omitempty"`
-	Error    string          `json:"error,omitempty"`
-}
-
 // streamCheck runs for as long as its client listens, past the timeout of a
-// request: a listing of the store can't be taken up again where it stopped.
-func (b *backend) streamCheck(w http.ResponseWriter, r *http.Request, in CheckRequest) {
+// request: a listing of the store can't be resumed.
+func (b *backend) streamCheck(w http.ResponseWriter, r *http.Request, in adminapi.CheckRequest) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 	defer cancel()
 	defer context.AfterFunc(r.Context(), func() {
@@ -68,41 +54,41 @@ func (b *backend) streamCheck(w http.ResponseWriter, r *http.Request, in CheckRe
 
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	stream := &checkStream{w: w, cancel: cancel}
-	var heart sync.WaitGroup
-	beating, stop := context.WithCancel(ctx)
-	defer heart.Wait()
+	var heartbeats sync.WaitGroup
+	heartbeatCtx, stop := context.WithCancel(ctx)
+	defer heartbeats.Wait()
 	defer stop()
-	heart.Go(func() { stream.beat(beating) })
+	heartbeats.Go(func() { stream.sendHeartbeats(heartbeatCtx) })
 
 	summary, err := audit.Check(ctx, audit.Config{
 		Index: b.ControlPlane.Index, Store: b.Objects, Deep: in.Deep, DeleteUnknown: in.DeleteUnknown,
-		Progress: func(p audit.Progress) { stream.progress.Store(&p) },
-		Report: func(f audit.Finding) error {
+		Progress: func(p adminapi.CheckProgress) { stream.progress.Store(&p) },
+		Report: func(f adminapi.Finding) error {
 			if f.Queued {
 				b.logger.Info("unknown object queued for deletion", "object", f.Object, "remote", r.RemoteAddr)
 			}
-			return stream.send(CheckEvent{Finding: &f})
+			return stream.send(adminapi.CheckEvent{Finding: &f})
 		},
 	})
 	stop()
-	heart.Wait()
-	last := CheckEvent{Summary: &summary}
+	heartbeats.Wait()
+	last := adminapi.CheckEvent{Summary: &summary}
 	if err != nil {
-		last = CheckEvent{Error: err.Error()}
+		last = adminapi.CheckEvent{Error: err.Error()}
 	}
-	_ = stream.send(last) // the client has left if this fails
+	_ = stream.send(last) // the client has disconnected if this fails
 }
 
 // checkStream writes events. It is safe for concurrent use.
 type checkStream struct {
-	cancel   context.CancelFunc // called when the client has left
-	progress atomic.Pointer[audit.Progress]
+	cancel   context.CancelFunc // called when the client has disconnected
+	progress atomic.Pointer[adminapi.CheckProgress]
 
 	mu sync.Mutex
 	w  http.ResponseWriter
 }
 
-func (s *checkStream) beat(ctx context.Context) {
+func (s *checkStream) sendHeartbeats(ctx context.Context) {
 	ticker := time.NewTicker(checkHeartbeat)
 	defer ticker.Stop()
 	for {
@@ -110,14 +96,14 @@ func (s *checkStream) beat(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			if p := s.progress.Load(); p != nil && s.send(CheckEvent{Progress: p}) != nil {
+			if p := s.progress.Load(); p != nil && s.send(adminapi.CheckEvent{Progress: p}) != nil {
 				return
 			}
 		}
 	}
 }
 
-func (s *checkStream) send(event CheckEvent) error {
+func (s *checkStream) send(event adminapi.CheckEvent) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	control := http.NewResponseController(s.w)

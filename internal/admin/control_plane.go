@@ -20,7 +20,7 @@ type ControlPlane struct {
 		PrefixLayers(ctx context.Context, prefix string) (settings.Layers, error)
 	}
 	Retention interface {
-		Explain(ctx context.Context, topic meta.Topic, ids []meta.LogID) ([]meta.Keeping, error)
+		Explain(ctx context.Context, topic meta.Topic, ids []meta.LogID) ([]meta.OldestRecord, error)
 		Preview(ctx context.Context, policy meta.Policy, update meta.Update) ([]meta.Loss, error)
 	}
 	Delayed interface {

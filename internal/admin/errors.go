@@ -6,32 +6,25 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/auth"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
-// Error is the body of every answer of the API but 200.
-type Error struct {
-	Status  int    `json:"status"` // the HTTP status
-	Message string `json:"error"`
-}
-
-func (e *Error) Error() string { return e.Message }
-
-// refuse returns an error whose status a handler chose itself.
-func refuse(status int, format string, args ...any) error {
-	return &Error{status, fmt.Sprintf(format, args...)}
+// statusErrorf returns an error with an explicit HTTP status.
+func statusErrorf(status int, format string, args ...any) error {
+	return &adminapi.Error{Status: status, Message: fmt.Sprintf(format, args...)}
 }
 
 func writeError(w http.ResponseWriter, err error) {
-	answer := explain(err)
+	answer := toAPIError(err)
 	_ = writeJSON(w, answer.Status, answer) // a number and a string always encode
 }
 
-// explain takes an error that it does not know for a store's outage.
-func explain(err error) *Error {
-	if own, ok := errors.AsType[*Error](err); ok {
+// toAPIError maps an error to its HTTP status. An unknown error counts as a storage outage.
+func toAPIError(err error) *adminapi.Error {
+	if own, ok := errors.AsType[*adminapi.Error](err); ok {
 		return own
 	}
 	for _, known := range []struct {
@@ -46,11 +39,11 @@ func explain(err error) *Error {
 		{meta.ErrUnknownTopic, http.StatusNotFound},
 	} {
 		if errors.Is(err, known.err) {
-			return &Error{known.status, err.Error()}
+			return &adminapi.Error{Status: known.status, Message: err.Error()}
 		}
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		return &Error{http.StatusGatewayTimeout, "the request timed out, and may or may not have taken effect: " + err.Error()}
+		return &adminapi.Error{Status: http.StatusGatewayTimeout, Message: "the request timed out, and may or may not have taken effect: " + err.Error()}
 	}
-	return &Error{http.StatusServiceUnavailable, "storage is unavailable, try again: " + err.Error()}
+	return &adminapi.Error{Status: http.StatusServiceUnavailable, Message: "storage is unavailable, try again: " + err.Error()}
 }

@@ -1,25 +1,25 @@
 package meta
 
-// Keeper names what keeps a log's oldest record.
-type Keeper string
+// RetentionRule names what keeps a log's oldest record.
+type RetentionRule string
 
-// The keepers. A record goes as soon as any limit lets it, so of those that are
+// The rules. A record goes as soon as any limit lets it, so of those that are
 // set, the first in this list stands for all.
 const (
-	KeptByNothing   Keeper = "empty"
-	KeptOverdue     Keeper = "overdue"    // a limit has let it go, and retention has not come yet
-	KeptByGroup     Keeper = "group"      // it has not been read
-	KeptByReadBytes Keeper = "keep_bytes" // it has, but too little after it
-	KeptByTime      Keeper = "time"
-	KeptBySize      Keeper = "size"
-	KeptForEver     Keeper = "forever"
+	KeptByNothing   RetentionRule = "empty"
+	KeptOverdue     RetentionRule = "overdue"    // a limit has let it go, and retention has not come yet
+	KeptByGroup     RetentionRule = "group"      // it has not been read
+	KeptByReadBytes RetentionRule = "keep_bytes" // it has, but too little after it
+	KeptByTime      RetentionRule = "time"
+	KeptBySize      RetentionRule = "size"
+	KeptForEver     RetentionRule = "forever"
 )
 
-// Keeping tells why a log still has its oldest record. Times are Unix ms.
-type Keeping struct {
+// OldestRecord tells why a log still has its oldest record. Times are Unix ms.
+type OldestRecord struct {
 	Bounds
 	Delayed int64
-	Keeper  Keeper
+	KeptBy  RetentionRule
 	Now     int64
 
 	AppendedAt int64

@@ -13,8 +13,8 @@ const logsPerReport = 100
 
 // Explain applies a topic's retention to some of its logs, and changes nothing. It
 // takes several transactions, and fails with [ErrUnknownTopic] if the topic goes.
-func (s *Retention) Explain(ctx context.Context, topic meta.Topic, ids []meta.LogID) ([]meta.Keeping, error) {
-	var all []meta.Keeping
+func (s *Retention) Explain(ctx context.Context, topic meta.Topic, ids []meta.LogID) ([]meta.OldestRecord, error) {
+	var all []meta.OldestRecord
 	for ids := range slices.Chunk(ids, logsPerReport) {
 		err := s.db.Do(ctx, sqldb.Read, func(tx *sqldb.Tx) error {
 			some, err := explainLogs(tx, ids, limitsOf(topic.Settings))
@@ -28,7 +28,7 @@ func (s *Retention) Explain(ctx context.Context, topic meta.Topic, ids []meta.Lo
 	return all, nil
 }
 
-func explainLogs(tx *sqldb.Tx, ids []meta.LogID, l limits) ([]meta.Keeping, error) {
+func explainLogs(tx *sqldb.Tx, ids []meta.LogID, l limits) ([]meta.OldestRecord, error) {
 	var now int64
 	logs := readLogs(tx, ids...)
 	readClock(tx, &now)
@@ -53,30 +53,30 @@ func explainLogs(tx *sqldb.Tx, ids []meta.LogID, l limits) ([]meta.Keeping, erro
 		return nil, err
 	}
 
-	keepings := make([]meta.Keeping, len(ids))
+	explained := make([]meta.OldestRecord, len(ids))
 	for i, s := range searches {
-		keepings[i] = meta.Keeping{Bounds: s.log.bounds(), Delayed: s.log.delayed, Keeper: meta.KeptByNothing, Now: now}
+		explained[i] = meta.OldestRecord{Bounds: s.log.bounds(), Delayed: s.log.delayed, KeptBy: meta.KeptByNothing, Now: now}
 		if m, ok := oldest[starts[i]]; ok {
-			s.explainOldest(&keepings[i], m, *readers[i])
+			s.explainOldest(&explained[i], m, *readers[i])
 		}
 	}
-	return keepings, nil
+	return explained, nil
 }
 
 // explainOldest fills in what follows from a log's search, oldest extent and slowest reader.
-func (s *search) explainOldest(k *meta.Keeping, oldest extentInfo, reader slowest) {
+func (s *search) explainOldest(k *meta.OldestRecord, oldest extentInfo, reader slowest) {
 	log, l := s.log, s.limits
-	k.Keeper, k.AppendedAt = meta.KeptForEver, oldest.appendedAt
+	k.KeptBy, k.AppendedAt = meta.KeptForEver, oldest.appendedAt
 	if at := l.oversizeAt(oldest); at != never {
-		k.Keeper, k.Growth = meta.KeptBySize, max(at-log.endPosition, 0)
+		k.KeptBy, k.Growth = meta.KeptBySize, max(at-log.endPosition, 0)
 	}
 	if at := l.expiresAt(oldest); at != never {
-		k.Keeper, k.ExpiresAt = meta.KeptByTime, at
+		k.KeptBy, k.ExpiresAt = meta.KeptByTime, at
 	}
 	if l.consumed.Enable {
-		k.Keeper, k.Group, k.GroupOffset = meta.KeptByGroup, reader.group, max(reader.next, 0)
+		k.KeptBy, k.Group, k.GroupOffset = meta.KeptByGroup, reader.group, max(reader.next, 0)
 		if reader.next > oldest.lastOffset {
-			k.Keeper = meta.KeptByReadBytes
+			k.KeptBy = meta.KeptByReadBytes
 		}
 	}
 
@@ -84,7 +84,7 @@ func (s *search) explainOldest(k *meta.Keeping, oldest extentInfo, reader slowes
 	if c.offset <= log.start {
 		return
 	}
-	k.Keeper, k.OverdueRecords, k.OverdueBytes = meta.KeptOverdue, c.offset-log.start, c.position-log.startPosition
+	k.KeptBy, k.OverdueRecords, k.OverdueBytes = meta.KeptOverdue, c.offset-log.start, c.position-log.startPosition
 	switch {
 	case s.byTime(oldest):
 		k.OverdueBy = "time"
