@@ -25,16 +25,16 @@ compat:
 BENCH ?= Aim
 SCALE ?= 1
 bench: tools
-	go test ./test -run '^$$' -bench '$(BENCH)' -benchtime 3x -timeout 0 -bench.scale $(SCALE)
+	go test ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 3x -timeout 0 -bench.scale $(SCALE)
 
 # Runs clients against brokers under faults, for SEEDS seeds from SEED on.
 SEED ?= 1
 SEEDS ?= 20
 torture: tools
-	go test ./test -count=1 -v -timeout 0 -parallel 6 -run TestTorture -torture.seed $(SEED) -torture.seeds $(SEEDS) -torture.faults 14
+	go test ./test/torture -count=1 -v -timeout 0 -parallel 6 -run TestTorture -torture.seed $(SEED) -torture.seeds $(SEEDS) -torture.faults 14
 
 soak: tools
-	go test ./test -count=1 -v -timeout 0 -run TestSoak -soak 30m
+	go test ./test/torture -count=1 -v -timeout 0 -run TestSoak -soak 30m
 
 fuzz:
 	scripts/fuzz.sh 5m
@@ -52,13 +52,13 @@ lint:
 # and the manual's generated tables.
 record:
 	scripts/api.sh record
-	go test ./cmd/ebb ./internal/admin ./test -count=1 -run AsReleased -record
+	go test ./cmd/ebb ./internal/admin ./test/e2e -count=1 -run AsReleased -record
 	go test ./cmd/ebb -count=1 -run TestTheManual -update
 
 # Writes testdata/stored/NAME with this build, unless it exists.
 dataset:
 	@scripts/tools.sh postgres s3
-	CI=true go test ./test -count=1 -run TestWriteADataSet -dataset '$(or $(NAME),$(error name the data set, as in: make dataset NAME=v2))'
+	CI=true go test ./test/e2e -count=1 -run TestWriteADataSet -dataset '$(or $(NAME),$(error name the data set, as in: make dataset NAME=v2))'
 
 tools:
 	@scripts/tools.sh postgres s3 kcat pgbouncer chromium prometheus

@@ -21,7 +21,7 @@ func OwnPostgres(t testing.TB) (url string, crash func() error) {
 // crashPostgres kills the server process of a session of its own, to which
 // PostgreSQL responds by restarting all the others.
 func crashPostgres(url string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), hangGuard)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	victim, err := pgconn.Connect(ctx, url)
 	if err != nil {
@@ -37,7 +37,7 @@ func crashPostgres(url string) error {
 	if err := syscall.Kill(int(victim.PID()), syscall.SIGKILL); err != nil {
 		return err
 	}
-	_ = witness.Exec(ctx, "SELECT pg_sleep("+strconv.Itoa(int(hangGuard.Seconds()))+")").Close() // the restart ends it
+	_ = witness.Exec(ctx, "SELECT pg_sleep("+strconv.Itoa(int(waitTimeout.Seconds()))+")").Close() // the restart ends it
 	poll(func() bool {
 		_, err = execSQL(ctx, url, "SELECT 1")
 		return err == nil

@@ -21,7 +21,7 @@ func Postgres(t testing.TB) string {
 
 	name := "test_" + strings.ToLower(rand.Text())
 	administer := func(sql string) {
-		ctx, cancel := context.WithTimeout(context.Background(), hangGuard)
+		ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 		defer cancel()
 		if _, err := execSQL(ctx, postgresURL(addr, "postgres"), sql); err != nil {
 			t.Fatalf("%s: %v", sql, err)

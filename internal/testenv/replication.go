@@ -119,7 +119,7 @@ func (r *ReplicatedPostgres) holds(url, sql string) bool {
 // value runs sql and returns its first value, if it has one.
 func (r *ReplicatedPostgres) value(url, sql string) string {
 	r.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), hangGuard)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	results, err := execSQL(ctx, url, sql)
 	if err != nil {

@@ -98,7 +98,7 @@ func s3Spec(program string) serverSpec {
 
 func putS3(t testing.TB, target, body string) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), hangGuard)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	defer cancel()
 	if err := callS3(ctx, http.MethodPut, target, body); err != nil {
 		t.Fatal(err)

@@ -19,8 +19,8 @@ import (
 	"go.uber.org/goleak"
 )
 
-// hangGuard bounds every wait. It only has to tell a hang from a slow machine.
-const hangGuard = 90 * time.Second
+// waitTimeout bounds every wait. It only has to tell a hang from a slow machine.
+const waitTimeout = 90 * time.Second
 
 // shared holds the test binary's servers. It is package state because TestMain
 // has no way to hand a value to the tests.
@@ -106,13 +106,13 @@ func (l *lazyServer) stop() {
 func Eventually(t testing.TB, what string, cond func() bool) {
 	t.Helper()
 	if !poll(cond) {
-		t.Fatalf("gave up waiting for %s after %v", what, hangGuard)
+		t.Fatalf("gave up waiting for %s after %v", what, waitTimeout)
 	}
 }
 
-// poll reports whether cond came to hold within the hang guard.
+// poll reports whether cond came to hold within waitTimeout.
 func poll(cond func() bool) bool {
-	deadline := time.Now().Add(hangGuard)
+	deadline := time.Now().Add(waitTimeout)
 	for pause := time.Millisecond; !cond(); pause = min(2*pause, 50*time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false

@@ -1,0 +1,229 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"github.com/ebbstream/ebb/internal/batch/batchtest"
+	"github.com/ebbstream/ebb/internal/sqldb"
+	"github.com/ebbstream/ebb/internal/testenv"
+	"github.com/ebbstream/ebb/internal/testenv/released"
+	"github.com/ebbstream/ebb/test/harness"
+)
+
+// storedSets has a directory for each version of the stored formats, with a cluster
+// on each engine as that version left it.
+const storedSets = "../../testdata/stored"
+
+const century = "36500d"
+
+// noExpiryFlags is the flags under which nothing in a data set expires.
+func noExpiryFlags() []string {
+	return []string{"--producer-expiry=" + century, "--offsets-expiry=" + century}
+}
+
+func storedEngines() map[string]func(testing.TB) *harness.Stack {
+	return map[string]func(testing.TB) *harness.Stack{"sqlite": harness.EmbeddedStack, "postgres": harness.SharedStack}
+}
+
+func storedUsers() map[string]string { return map[string]string{"ops": "admin", "shop": "client"} }
+
+func storedPassword(user string) string { return "the password of " + user }
+
+func TestEachStoredDataSetIsReadWhole(t *testing.T) {
+	t.Parallel()
+	sets, err := os.ReadDir(storedSets)
+	harness.Must(t, err)
+	if len(sets) == 0 {
+		t.Fatalf("%s is empty", storedSets)
+	}
+	for _, set := range sets {
+		for engine, create := range storedEngines() {
+			t.Run(set.Name()+"/"+engine, func(t *testing.T) {
+				t.Parallel()
+				dir := filepath.Join(storedSets, set.Name(), engine)
+				defer func() {
+					if t.Failed() {
+						t.Logf("This is a break of the stored formats: users have data like that in %s. Change the code, not the data set.", dir)
+					}
+				}()
+				s := create(t)
+				loadDataSet(s, dir)
+				// With no job at work, it makes no difference that the delays have run out.
+				b := s.Start(append(noExpiryFlags(), "--jobs=none")...)
+				wantSchemaOfANewCluster(s, create(t))
+				wantContents(b, filepath.Join(dir, "contents.txt"))
+				runClientCommand(b, "check", "--deep")
+				wantProducerAndMemberToGoOn(b)
+				runClientCommand(b, "delayed", "reschedule", "delayed", "--all", "--to=now")
+				waiting := waitingRecords(b, "delayed", "")
+				harness.WantEqual(t, "delayed records found by key", len(waitingRecords(b, "delayed", "?key=second")), 1)
+				b.Stop()
+
+				b = s.Start(noExpiryFlags()...)
+				wantJobsToGoOn(b, waiting)
+				b.Stop()
+				wantLogins(s)
+			})
+		}
+	}
+}
+
+func loadDataSet(s *harness.Stack, dir string) {
+	s.MarkerKey = "ebb-cluster.json"
+	if s.Database == "" {
+		harness.Must(s.T, os.CopyFS(s.DataDir, os.DirFS(dir)))
+		return
+	}
+	dump, err := os.ReadFile(filepath.Join(dir, "dump.sql"))
+	harness.Must(s.T, err)
+	execSQL(s, string(dump))
+	objects, err := os.ReadDir(filepath.Join(dir, "objects"))
+	harness.Must(s.T, err)
+	store := s.OpenStore()
+	for _, object := range objects {
+		data, err := os.ReadFile(filepath.Join(dir, "objects", object.Name()))
+		harness.Must(s.T, err)
+		harness.Must(s.T, store.Put(s.T.Context(), object.Name(), data))
+	}
+}
+
+// runClientCommand runs a client command of either port, which must succeed.
+func runClientCommand(b *harness.Broker, args ...string) {
+	b.T.Helper()
+	p := b.Ebb(args...).WithEnv("EBB_ADMIN=" + b.HTTP).Start(b.T)
+	harness.Await(b.T, "ebb "+args[0], p.Exited)
+	if !p.Cmd.ProcessState.Success() {
+		b.T.Fatalf("ebb %q: %v\n%s", args, p.Cmd.ProcessState, p.Stdout.String())
+	}
+}
+
+// wantSchemaOfANewCluster finds an edit of a released migration, which only new
+// clusters would get.
+func wantSchemaOfANewCluster(migrated, fresh *harness.Stack) {
+	fresh.Start().Stop()
+	if gone, added := released.Diff(readSchema(migrated), readSchema(fresh)); gone+added != "" {
+		migrated.T.Fatalf("the data set (-) does not migrate to the schema of a new cluster (+), so a released migration was edited:\n%s%s", gone, added)
+	}
+}
+
+func readSchema(s *harness.Stack) (lines []string) {
+	query := `
+		SELECT m.name || '.' || c.name || ' ' || c.type || iif(c."notnull", ' not null', '') || coalesce(' default ' || c.dflt_value, '') || ' key ' || c.pk
+		FROM sqlite_schema AS m, pragma_table_info(m.name) AS c WHERE m.type = 'table' AND m.name NOT LIKE 'sqlite%'
+		UNION ALL SELECT sql FROM sqlite_schema WHERE type <> 'table' AND sql IS NOT NULL`
+	if s.Database != "" {
+		query = `
+			SELECT concat_ws(' ', table_name || '.' || column_name, data_type, 'nullable ' || is_nullable, 'default ' || column_default)
+			FROM information_schema.columns WHERE table_schema = current_schema()
+			UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = current_schema()
+			UNION ALL SELECT conrelid::regclass || ' ' || pg_get_constraintdef(oid) FROM pg_constraint WHERE connamespace = current_schema()::regnamespace`
+	}
+	db := s.OpenRawDB()
+	defer db.Close()
+	var line string
+	harness.Must(s.T, db.Once(s.T.Context(), sqldb.Read, func(tx *sqldb.Tx) {
+		tx.Queue(query).Into(&line).Each(func() { lines = append(lines, line) })
+	}))
+	return lines
+}
+
+func wantContents(b *harness.Broker, path string) {
+	text, err := os.ReadFile(path)
+	harness.Must(b.T, err)
+	want, got := strings.Split(strings.TrimSpace(string(text)), "\n"), clusterContents(b)
+	if !slices.Equal(want, got) {
+		gone, added := released.Diff(want, got)
+		b.T.Fatalf("%d lines were stored (-) and %d are read (+):\n%s%s", len(want), len(got), gone, added)
+	}
+}
+
+// sendPair writes two records to the topic idempotent, and returns the offset of the first.
+func sendPair(b *harness.Broker, producer int64, sequence int32) (int64, error) {
+	pair := batchtest.Values(fmt.Sprint("sequence ", sequence), fmt.Sprint("sequence ", sequence+1))
+	pair.ProducerID, pair.ProducerEpoch, pair.FirstSequence = producer, 0, sequence
+	admin := b.Admin()
+	defer admin.Close()
+	topics, err := admin.ListTopics(harness.Context(b.T), "idempotent")
+	harness.Must(b.T, err)
+	request := kmsg.NewPtrProduceRequest()
+	request.Acks, request.Topics = -1, []kmsg.ProduceRequestTopic{{
+		Topic: "idempotent", TopicID: topics["idempotent"].ID, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batchtest.Encode(pair)}},
+	}}
+	response, err := request.RequestWith(harness.Context(b.T), b.Client().SeedBrokers()[0])
+	harness.Must(b.T, err)
+	answer := response.Topics[0].Partitions[0]
+	return answer.BaseOffset, kerr.ErrorForCode(answer.ErrorCode)
+}
+
+func wantProducerAndMemberToGoOn(b *harness.Broker) {
+	t, producer := b.T, b.Read("idempotent", 1)[0].ProducerID
+	if _, err := sendPair(b, producer, 8); !errors.Is(err, kerr.OutOfOrderSequenceNumber) {
+		t.Errorf("a batch after a gap: %v", err)
+	}
+	for _, sequence := range []int32{2, 4, 6} { // two retries and a new batch
+		offset, err := sendPair(b, producer, sequence)
+		harness.Must(t, err)
+		harness.WantEqual(t, "the offset of a batch", offset, int64(sequence))
+	}
+	harness.WantEqual(t, "the log after the retries", partitionBounds(b, "idempotent"), "0-8")
+
+	member := describeGroup(b, "busy").Members[0]
+	heartbeat := kmsg.HeartbeatRequest{Group: "busy", Generation: 1, MemberID: member.MemberID, InstanceID: member.InstanceID}
+	answer, err := heartbeat.RequestWith(harness.Context(t), b.Client())
+	harness.Must(t, err)
+	harness.Must(t, kerr.ErrorForCode(answer.ErrorCode))
+}
+
+// wantJobsToGoOn ends with an empty store, which shows that each reference was counted.
+func wantJobsToGoOn(b *harness.Broker, waiting []waitingRecord) {
+	t, objects := b.T, len(b.Stack.DataKeys())
+	for _, job := range []string{"retention", "cleaner", "sweeper"} {
+		runClientCommand(b, "jobs", "resume", job)
+	}
+	testenv.Eventually(t, "the objects of the queued purges to go", func() bool { return len(b.Stack.DataKeys()) <= objects-2 })
+	runClientCommand(b, "jobs", "run", "sweeper")
+
+	delivered := b.Read("delayed", 1+len(waiting))[1:]
+	for i, w := range waiting {
+		harness.WantEqual(t, "a delivered record", payload(delivered[i]), w.payload())
+	}
+	for _, topic := range []string{"ids.forever", "ids.expiring"} {
+		harness.WantEqual(t, "the offsets of three old ids and a new one", fmt.Sprint(writeIDs(b, topic, "a", "b", "c", "d")), "[-1 -1 -1 3]")
+	}
+	runClientCommand(b, "check", "--deep")
+
+	topics, err := b.Admin().ListTopics(harness.Context(t))
+	harness.Must(t, err)
+	deleted, err := b.Admin().DeleteTopics(harness.Context(t), topics.Names()...)
+	harness.Must(t, err)
+	harness.Must(t, deleted.Error())
+	b.Stack.AwaitOnlyMarker()
+}
+
+func wantLogins(s *harness.Stack) {
+	b := s.Start("--auth")
+	logIn := func(mechanism sasl.Mechanism) error {
+		client := b.Client(kgo.SASL(mechanism))
+		defer client.Close()
+		return client.Ping(harness.Context(s.T))
+	}
+	for user := range storedUsers() {
+		login := scram.Auth{User: user, Pass: storedPassword(user)}
+		harness.Must(s.T, errors.Join(logIn(login.AsSha256Mechanism()), logIn(login.AsSha512Mechanism())))
+	}
+	if err := logIn(scram.Auth{User: "ops", Pass: storedPassword("shop")}.AsSha256Mechanism()); !errors.Is(err, kerr.SaslAuthenticationFailed) {
+		s.T.Errorf("a wrong password: %v", err)
+	}
+}

@@ -1,0 +1,192 @@
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ebbstream/ebb/internal/testenv"
+	"github.com/ebbstream/ebb/test/harness"
+)
+
+var newDataSet = flag.String("dataset", "", "write a data set of this name to testdata/stored")
+
+func TestWriteADataSet(t *testing.T) {
+	if *newDataSet == "" {
+		t.Skip("run by make dataset")
+	}
+	final := filepath.Join(storedSets, *newDataSet)
+	if _, err := os.Stat(final); err == nil {
+		t.Fatalf("%s exists, and stands for what users have stored: choose another name", final)
+	}
+	draft := t.TempDir()
+	for engine, create := range storedEngines() {
+		s, dir := create(t), filepath.Join(draft, engine)
+		fillDataSet(s)
+		b := s.Start(append(noExpiryFlags(), "--jobs=none")...)
+		contents := clusterContents(b)
+		b.Stop()
+		saveDataSet(s, dir)
+		harness.Must(t, os.WriteFile(filepath.Join(dir, "contents.txt"), []byte(strings.Join(contents, "\n")+"\n"), 0o644))
+	}
+	if !t.Failed() {
+		harness.Must(t, os.CopyFS(final, os.DirFS(draft)))
+	}
+}
+
+// fillDataSet leaves no object that waits for the cleaner, as that would hold up a
+// reader whose clock is behind.
+func fillDataSet(s *harness.Stack) {
+	t := s.T
+	b := s.Start(noExpiryFlags()...)
+	runClientCommand(b, "config", "set", "--cluster", "retention.ms=-1", "num.partitions=2")
+	runClientCommand(b, "config", "set", "--prefix", "acme.", "retention.bytes=1GiB", "retention.ms="+century)
+	for name, role := range storedUsers() {
+		runClientCommand(b, "user", "set", name, "--role", role, "--password-file", passwordFile(s, name))
+	}
+	writeEachCodec(b)
+	b.CreateTopicWith("acme.stamped", 1, "message.timestamp.type=LogAppendTime", "segment.bytes=1048576")
+	b.Write("acme.stamped", "stamped by the broker")
+
+	b.CreateTopic("trimmed", 1)
+	b.Write("trimmed", "0, deleted")
+	sendTogether(b, newBatcher(b, "trimmed"), harness.RecordWithHeaders("1, below the start in a live batch"), harness.RecordWithHeaders("2"))
+	b.Write("trimmed", "3")
+	objects := len(s.DataKeys())
+	trimTo(b, "trimmed", 2)
+	testenv.Eventually(t, "the trimmed object to go", func() bool { return len(s.DataKeys()) == objects-1 })
+	awaitWholeCycle(b, "cleaner")
+	b.Stop()
+
+	// This begins a leader epoch, and pauses jobs, so that work stays queued for them.
+	restoreCommand(s).Succeeds(t)
+	b = s.Start(append(noExpiryFlags(), "--jobs=none")...)
+	b.Write("trimmed", "4, in the second epoch")
+	b.CreateTopic("unpurged", 1)
+	b.Write("unpurged", "0, still to be purged", "1")
+	trimTo(b, "unpurged", 1)
+	b.CreateTopicWith("deleted", 1, "dedupe.enable=true")
+	writeIDs(b, "deleted", "a")
+	b.DeleteTopic("deleted")
+
+	b.CreateTopic("idempotent", 1)
+	producer, err := kmsg.NewPtrInitProducerIDRequest().RequestWith(harness.Context(t), b.Client())
+	harness.Must(t, err)
+	harness.Must(t, kerr.ErrorForCode(producer.ErrorCode))
+	for sequence := int32(0); sequence < 6; sequence += 2 {
+		_, err := sendPair(b, producer.ProducerID, sequence)
+		harness.Must(t, err)
+	}
+
+	for topic, retention := range map[string]string{"ids.forever": "0", "ids.expiring": century} {
+		b.CreateTopicWith(topic, 1, "dedupe.enable=true", "dedupe.retention="+retention)
+		writeIDs(b, topic, "a")
+		sendTogether(b, newBatcher(b, topic), harness.RecordWithID(topic, "b"), harness.RecordWithID(topic, "a"), harness.RecordWithID(topic, "c"))
+	}
+
+	b.CreateTopicWith("delayed", 1, "delay.enable=true")
+	var records []*kgo.Record
+	for _, key := range []string{"first", "cancelled", "second"} {
+		record := harness.RecordWithHeaders("waited as "+key, "x-delay", fmt.Sprint((365 * 24 * time.Hour).Milliseconds()), "kept", "yes")
+		record.Key = []byte(key)
+		records = append(records, record)
+	}
+	sendTogether(b, newBatcher(b, "delayed"), append(records, harness.RecordWithHeaders("not delayed"))...)
+	runClientCommand(b, "delayed", "cancel", "delayed", "--key=cancelled")
+
+	fillGroups(b)
+	b.Stop()
+}
+
+func passwordFile(s *harness.Stack, user string) string {
+	path := filepath.Join(s.T.TempDir(), "password")
+	harness.Must(s.T, os.WriteFile(path, []byte(storedPassword(user)), 0o600))
+	return path
+}
+
+// writeEachCodec writes an object for each codec, with a batch for each of two partitions.
+func writeEachCodec(b *harness.Broker) {
+	b.CreateTopic("codecs", 2)
+	for i, codec := range []kgo.CompressionCodec{
+		kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression(),
+	} {
+		at := time.UnixMilli(1_700_000_000_000 + int64(i)*1000)
+		long := []byte(strings.Repeat(fmt.Sprint("ebb ", i), 40)) // or the client would not compress
+		sendTogether(b,
+			b.Client(kgo.DefaultProduceTopic("codecs"), kgo.ManualFlushing(), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(codec)),
+			&kgo.Record{Timestamp: at, Key: []byte("\x00\xff"), Value: long, Headers: []kgo.RecordHeader{{Key: "h", Value: []byte("é")}, {Key: "null"}}},
+			&kgo.Record{Timestamp: at.Add(time.Millisecond), Key: []byte("tombstone")},
+			&kgo.Record{Timestamp: at, Partition: 1, Key: []byte{}, Value: long},
+		)
+	}
+}
+
+func trimTo(b *harness.Broker, topic string, offset int64) {
+	var offsets kadm.Offsets
+	offsets.AddOffset(topic, 0, offset, -1)
+	trimmed, err := b.Admin().DeleteRecords(harness.Context(b.T), offsets)
+	harness.Must(b.T, err)
+	harness.Must(b.T, trimmed.Error())
+}
+
+// fillGroups leaves a group without members, and one whose member never said goodbye.
+func fillGroups(b *harness.Broker) {
+	t, client := b.T, b.Client()
+	for i, group := range []string{"idle", "busy"} {
+		var offsets kadm.Offsets
+		offsets.Add(kadm.Offset{Topic: "codecs", At: int64(3 + i), LeaderEpoch: 0, Metadata: "noted by " + group})
+		offsets.Add(kadm.Offset{Topic: "trimmed", At: 5, LeaderEpoch: 1})
+		harness.Must(t, b.Admin().CommitAllOffsets(harness.Context(t), group, offsets))
+	}
+
+	join := kmsg.NewPtrJoinGroupRequest()
+	join.Group, join.InstanceID, join.ProtocolType = "busy", new("static"), "consumer"
+	join.SessionTimeoutMillis, join.RebalanceTimeoutMillis = 1_800_000, 60_000
+	join.Protocols = []kmsg.JoinGroupRequestProtocol{{Name: "range", Metadata: (&kmsg.ConsumerMemberMetadata{Topics: []string{"codecs"}}).AppendTo(nil)}}
+	joined, err := join.RequestWith(harness.Context(t), client)
+	harness.Must(t, err)
+	harness.Must(t, kerr.ErrorForCode(joined.ErrorCode))
+
+	assignment := kmsg.ConsumerMemberAssignment{Topics: []kmsg.ConsumerMemberAssignmentTopic{{Topic: "codecs", Partitions: []int32{0, 1}}}}
+	sync := kmsg.NewPtrSyncGroupRequest()
+	sync.Group, sync.InstanceID, sync.MemberID, sync.Generation = join.Group, join.InstanceID, joined.MemberID, joined.Generation
+	sync.GroupAssignment = []kmsg.SyncGroupRequestGroupAssignment{{MemberID: joined.MemberID, MemberAssignment: assignment.AppendTo(nil)}}
+	synced, err := sync.RequestWith(harness.Context(t), client)
+	harness.Must(t, err)
+	harness.Must(t, kerr.ErrorForCode(synced.ErrorCode))
+}
+
+// saveDataSet is the reverse of [stack.loadDataSet].
+func saveDataSet(s *harness.Stack, dir string) {
+	t := s.T
+	if s.Database == "" {
+		harness.Must(t, os.CopyFS(filepath.Join(dir, "objects"), os.DirFS(filepath.Join(s.DataDir, "objects"))))
+		data, err := os.ReadFile(sqliteFile(s))
+		harness.Must(t, err)
+		harness.Must(t, os.WriteFile(filepath.Join(dir, "ebb.db"), data, 0o644))
+		return
+	}
+
+	harness.Must(t, os.MkdirAll(filepath.Join(dir, "objects"), 0o755))
+	store := s.OpenStore()
+	for object, err := range store.List(t.Context(), "") {
+		harness.Must(t, err)
+		data, err := store.Get(t.Context(), object.Key, 0, object.Size)
+		harness.Must(t, err)
+		harness.Must(t, os.WriteFile(filepath.Join(dir, "objects", object.Key), data, 0o644))
+	}
+	// Settings and psql's commands differ between releases of PostgreSQL.
+	dump := pgTool(s, "pg_dump", "--column-inserts", "--no-owner", "--no-privileges", s.Database).Succeeds(t)
+	dump = regexp.MustCompile(`(?m)^(--.*|SET .*|\\.*|)\n`).ReplaceAllString(dump, "")
+	harness.Must(t, os.WriteFile(filepath.Join(dir, "dump.sql"), []byte(dump), 0o644))
+}

@@ -1,0 +1,84 @@
+package harness
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/gofrs/flock"
+)
+
+// root is the repository's directory, as seen from a package that uses this one.
+const root = "../.."
+
+var otherBinary = flag.String("binary", "", "test this ebb, such as an earlier release's, in place of a new build")
+
+// built is package state because all tests share one build.
+var built = sync.OnceValues(build)
+
+// Build is [Binary] for a caller that has no test to fail.
+func Build() (path string, err error) { return built() }
+
+// Binary returns the path of ebb, built with the race detector if the tests are.
+// The first call builds it.
+func Binary(t testing.TB) string {
+	t.Helper()
+	path, err := Build()
+	Must(t, err)
+	return path
+}
+
+func build() (string, error) {
+	if *otherBinary != "" {
+		return filepath.Abs(*otherBinary)
+	}
+	const mainPackage = root + "/cmd/ebb"
+	name, race := "ebb", "-race=false"
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		name, race = "ebb-race", "-race"
+	}
+	// At a fixed path, an unchanged binary is not linked again.
+	path, err := filepath.Abs(filepath.Join(root, "bin", "test", name))
+	if err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return "", err
+	}
+	// Packages are tested in parallel. The first to get the lock writes the binary, and
+	// the others find it up to date, so that none replaces it while another runs it.
+	lock := flock.New(path + ".lock")
+	if err := lock.Lock(); err != nil {
+		return "", fmt.Errorf("lock %s: %w", lock.Path(), err)
+	}
+	defer lock.Close()
+	if output, err := exec.Command("go", "build", race, "-buildvcs=false", "-o", path, mainPackage).CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build ebb: %w\n%s", err, output)
+	}
+	return path, dependOnSources(mainPackage)
+}
+
+// dependOnSources stops go test from reusing a result after the binary's sources
+// have changed. It tracks the files that a test looks at, but not a child's.
+func dependOnSources(pkg string) error {
+	const format = `{{if and .Module .Module.Main}}{{.Dir}}{{range .EmbedFiles}}{{"\n"}}{{$.Dir}}/{{.}}{{end}}{{end}}`
+	paths, err := exec.Command("go", "list", "-deps", "-buildvcs=false", "-f", format, pkg).Output()
+	if err != nil {
+		return fmt.Errorf("list the sources of ebb: %w", err)
+	}
+	for path := range strings.Lines(root + "/go.mod\n" + string(paths)) {
+		file, err := os.Open(strings.TrimSuffix(path, "\n")) // a directory stands for its entries
+		if err != nil {
+			return err
+		}
+		file.Close()
+	}
+	return nil
+}

@@ -1,0 +1,173 @@
+package torture
+
+import (
+	"database/sql"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	_ "github.com/jackc/pgx/v5/stdlib" // the driver "pgx"
+	_ "modernc.org/sqlite"             // the driver "sqlite"
+
+	"github.com/ebbstream/ebb/internal/testenv"
+	"github.com/ebbstream/ebb/test/harness"
+)
+
+var (
+	tortureSeed   = flag.Uint64("torture.seed", 1, "the first seed of the torture test")
+	tortureSeeds  = flag.Uint64("torture.seeds", 1, "how many seeds to run")
+	tortureFaults = flag.Int("torture.faults", 3, "faults for each broker and seed")
+)
+
+// TestTorture runs clients against brokers that suffer one fault after another,
+// and then judges what the clients saw. A seed fixes each broker's faults, but
+// not how they fall between the clients' requests.
+func TestTorture(t *testing.T) {
+	t.Parallel()
+	for seed := *tortureSeed; seed < *tortureSeed+*tortureSeeds; seed++ {
+		for name, build := range map[string]func(*testing.T) *cluster{"cluster": newSharedCluster, "embedded": newEmbeddedCluster} {
+			t.Run(fmt.Sprintf("%s/%d", name, seed), func(t *testing.T) {
+				t.Parallel()
+				build(t).run(seed)
+			})
+		}
+	}
+}
+
+// cluster is the brokers of one run, and what can be done to them.
+type cluster struct {
+	t      *testing.T
+	stack  *harness.Stack
+	nodes  []*node
+	faults []fault
+	tables *sql.DB // the control plane, by no proxy
+	freed  freedObjects
+
+	crashing      sync.Mutex // held while the database is down
+	crashDatabase func() error
+}
+
+const tortureTTL = 4 * time.Second
+
+// Short enough for a fault to outlast them.
+var tortureFlags = []string{
+	"--upload-ttl=" + tortureTTL.String(), "--cleaner-grace=500ms", "--flush-interval=20ms", "--shutdown-grace=3s",
+}
+
+func newSharedCluster(t *testing.T) *cluster {
+	c := &cluster{t: t, stack: &harness.Stack{T: t, Store: testenv.S3(t)}, faults: append(processFaults(), storageFaults()...)}
+	c.stack.Database, c.crashDatabase = testenv.OwnPostgres(t)
+	c.openTables("pgx", c.stack.Database)
+	for range 3 {
+		n := c.addNode()
+		n.database, n.store = testenv.ProxyPostgres(t, c.stack.Database), new(faultyStore)
+		n.flags = append(n.flags, "--control-plane", n.database.URL, "--object-store", testenv.ProxyS3(t, c.stack.Store, n.store.wrap))
+	}
+	return c
+}
+
+func newEmbeddedCluster(t *testing.T) *cluster {
+	c := &cluster{t: t, stack: harness.EmbeddedStack(t), faults: processFaults()}
+	c.openTables("sqlite", "file:"+filepath.Join(c.stack.DataDir, "ebb.db")+"?_pragma=busy_timeout(10000)")
+	c.addNode()
+	return c
+}
+
+func (c *cluster) openTables(driver, dsn string) {
+	var err error
+	c.tables, err = sql.Open(driver, dsn)
+	harness.Must(c.t, err)
+	c.tables.SetMaxIdleConns(0)
+	c.t.Cleanup(func() { c.tables.Close() })
+}
+
+func (c *cluster) run(seed uint64) {
+	harness.Binary(c.t) // building it is no part of a start
+	for _, n := range c.nodes {
+		n.start()
+	}
+	c.stack.MarkerKey = c.stack.Keys()[0]
+	clients := startTortureClients(c, seed)
+
+	var injectors sync.WaitGroup
+	fired := make([][]string, len(c.nodes))
+	for i, n := range c.nodes {
+		injectors.Go(func() { fired[i] = n.injectFaults(rand.New(rand.NewPCG(seed, uint64(i))), *tortureFaults) })
+	}
+	injectors.Wait()
+	if c.freed.count() == 0 {
+		c.t.Error("no committed object was deleted during the faults")
+	}
+	clients.finish()
+
+	// What is read now comes from the store, and from no cache.
+	for _, n := range c.nodes {
+		n.terminate()
+		n.start()
+	}
+	clients.readAll()
+	violations := clients.history.violations()
+	for _, violation := range violations[:min(len(violations), 10)] {
+		c.t.Error(violation)
+	}
+	faults := slices.Concat(fired...)
+	c.t.Logf("%d violations in %s, with at least %d objects freed under %d faults: %s",
+		len(violations), clients.history.summary(), c.freed.count(), len(faults), strings.Join(faults, ", "))
+	if len(violations) > 0 {
+		return
+	}
+
+	harness.Ebb("check", "--deep", "--admin", c.nodes[0].admin).Succeeds(c.t)
+	clients.deleteTopics()
+	c.awaitNothingLeft()
+	for _, n := range c.nodes {
+		n.terminate()
+	}
+}
+
+// endCleanerLeases saves the minute for which a dead cleaner keeps its claim. A
+// requeued object still waits for half the upload TTL, in which its upload may land.
+func (c *cluster) endCleanerLeases() {
+	// The database may be down.
+	_, _ = c.tables.Exec(`UPDATE objects SET delete_after = 0 WHERE state = 'condemned'`)
+	_, _ = c.tables.Exec(`UPDATE objects SET delete_after = $1 WHERE state = 'requeued' AND delete_after > $1`,
+		time.Now().Add(tortureTTL/2).UnixMilli())
+}
+
+// closeMarker saves a lone broker the 20 s for which it watches the marker after a
+// crash. The faults come faster than that, so its cleaner would never be tried.
+func (c *cluster) closeMarker() {
+	_, err := c.tables.Exec(`UPDATE marker_tokens SET closed = true`)
+	harness.Must(c.t, err)
+	if c.stack.ReadMarker().Closed {
+		return
+	}
+	store := c.stack.OpenStore()
+	data, err := store.Get(c.t.Context(), c.stack.MarkerKey, 0, 1<<10)
+	harness.Must(c.t, err)
+	harness.Must(c.t, store.Put(c.t.Context(), c.stack.MarkerKey, append([]byte(`{"closed":true,`), data[1:]...)))
+}
+
+func (c *cluster) awaitNothingLeft() {
+	c.endCleanerLeases()
+	for _, table := range []string{
+		"topics", "policies", "logs", "extents", "delayed", "producers", "offsets", "dedupe_ids", "dropped_topics",
+		"purges", "releases", "rescans", "objects",
+		"(SELECT sum(objects) + sum(stored_bytes) + sum(live_bytes) + sum(dead_bytes) + sum(delayed) AS n FROM totals) AS t WHERE n <> 0",
+	} {
+		testenv.Eventually(c.t, "no row to be left in "+table, func() bool {
+			var rows int
+			harness.Must(c.t, c.tables.QueryRow("SELECT count(*) FROM "+table).Scan(&rows))
+			return rows == 0
+		})
+	}
+	if left := c.stack.DataKeys(); len(left) > 0 {
+		c.t.Errorf("the objects %q were leaked", left)
+	}
+}
