@@ -13,10 +13,10 @@ import (
 
 const (
 	shortGrace = "--shutdown-grace=300ms"
-	// stopGuard is the short grace and the 2 s that may follow it, with room for a
+	// stopTimeout is the short grace and the 2 s that may follow it, with room for a
 	// busy machine. It is below the default grace and every timeout of a job, so
 	// none of those can be what ended the wait.
-	stopGuard = 8 * time.Second
+	stopTimeout = 8 * time.Second
 )
 
 // stopStuck stops a broker that has the short grace and a job that can't finish.
@@ -25,7 +25,7 @@ func stopStuck(t *testing.T, b *harness.Broker, job string) {
 	b.Signal(syscall.SIGTERM)
 	select {
 	case <-b.Exited:
-	case <-time.After(stopGuard):
+	case <-time.After(stopTimeout):
 		t.Fatal("the broker outlives its grace")
 	}
 	b.WantExit(0)
