@@ -105,14 +105,21 @@ func (l *lazyServer) stop() {
 // never will. what completes the sentence "gave up waiting for".
 func Eventually(t testing.TB, what string, cond func() bool) {
 	t.Helper()
-	if !poll(cond) {
-		t.Fatalf("gave up waiting for %s after %v", what, waitTimeout)
+	EventuallyAfter(t, 0, what, cond)
+}
+
+// EventuallyAfter is Eventually for a condition that takes a known delay even on
+// a fast machine.
+func EventuallyAfter(t testing.TB, delay time.Duration, what string, cond func() bool) {
+	t.Helper()
+	if timeout := delay + waitTimeout; !poll(timeout, cond) {
+		t.Fatalf("gave up waiting for %s after %v", what, timeout)
 	}
 }
 
-// poll reports whether cond came to hold within waitTimeout.
-func poll(cond func() bool) bool {
-	deadline := time.Now().Add(waitTimeout)
+// poll reports whether cond came to hold within the timeout.
+func poll(timeout time.Duration, cond func() bool) bool {
+	deadline := time.Now().Add(timeout)
 	for pause := time.Millisecond; !cond(); pause = min(2*pause, 50*time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -192,7 +193,9 @@ func wantJobsToGoOn(b *harness.Broker, waiting []waitingRecord) {
 	for _, job := range []string{"retention", "cleaner", "sweeper"} {
 		runClientCommand(b, "jobs", "resume", job)
 	}
-	testenv.Eventually(t, "the objects of the queued purges to go", func() bool { return len(b.Stack.DataKeys()) <= objects-2 })
+	// A broker watches a marker of release 1 for so long before it deletes.
+	const markerWatch = 90 * time.Second
+	testenv.EventuallyAfter(t, markerWatch, "the objects of the queued purges to go", func() bool { return len(b.Stack.DataKeys()) <= objects-2 })
 	runClientCommand(b, "jobs", "run", "sweeper")
 
 	delivered := b.Read("delayed", 1+len(waiting))[1:]
