@@ -19,8 +19,8 @@ import (
 	"go.uber.org/goleak"
 )
 
-// hangGuard bounds every wait. It only has to tell a hang from a slow machine.
-const hangGuard = 90 * time.Second
+// waitTimeout bounds every wait. It only has to tell a hang from a slow machine.
+const waitTimeout = 90 * time.Second
 
 // shared holds the test binary's servers. It is package state because TestMain
 // has no way to hand a value to the tests.
@@ -105,14 +105,21 @@ func (l *lazyServer) stop() {
 // never will. what completes the sentence "gave up waiting for".
 func Eventually(t testing.TB, what string, cond func() bool) {
 	t.Helper()
-	if !poll(cond) {
-		t.Fatalf("gave up waiting for %s after %v", what, hangGuard)
+	EventuallyAfter(t, 0, what, cond)
+}
+
+// EventuallyAfter is Eventually for a condition that takes a known delay even on
+// a fast machine.
+func EventuallyAfter(t testing.TB, delay time.Duration, what string, cond func() bool) {
+	t.Helper()
+	if timeout := delay + waitTimeout; !poll(timeout, cond) {
+		t.Fatalf("gave up waiting for %s after %v", what, timeout)
 	}
 }
 
-// poll reports whether cond came to hold within the hang guard.
-func poll(cond func() bool) bool {
-	deadline := time.Now().Add(hangGuard)
+// poll reports whether cond came to hold within the timeout.
+func poll(timeout time.Duration, cond func() bool) bool {
+	deadline := time.Now().Add(timeout)
 	for pause := time.Millisecond; !cond(); pause = min(2*pause, 50*time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false
