@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/test/harness"
 )
@@ -37,12 +38,12 @@ func TestJobsRunCollectsEverythingAndTellsWhatItFreed(t *testing.T) {
 		createExpiredTopic(b, "b", 2)
 		b.Write("kept", "value")
 
-		trim := printedJSON[admin.JobRun](t, b.JobsCommand("run", "retention"))
+		trim := printedJSON[adminapi.JobRun](t, b.JobsCommand("run", "retention"))
 		harness.WantEqual(t, "partitions", trim.Partitions, 2)
 		harness.WantEqual(t, "bytes", float64(trim.Bytes), b.Metric(`ebb_retention_trimmed_bytes_total{reason="time"}`))
 		harness.WantEqual(t, "dead objects", trim.Waiting.Objects, 5)
 
-		clean := printedJSON[admin.JobRun](t, b.JobsCommand("run", "cleaner"))
+		clean := printedJSON[adminapi.JobRun](t, b.JobsCommand("run", "cleaner"))
 		if !clean.Done || clean.Objects != 5 || clean.Cycles < 3 || clean.Bytes != trim.Waiting.Bytes || clean.Bytes <= trim.Bytes {
 			t.Errorf("the cleaner did %+v after %+v left %+v", clean, trim, trim.Waiting)
 		}
@@ -129,7 +130,7 @@ func TestJobsTakeTheirScheduleFromFlagsAndRefuseBadInput(t *testing.T) {
 	s.ServeCommand("--job-budget=cleener=2s").Fails(t, 2, "--job-budget", `"cleener"`, "cleaner")
 
 	b := s.Start("--job-interval=cleaner=2s,1m", "--job-budget=retention=3s")
-	jobs := printedJSON[[]admin.Job](t, b.JobsCommand("list"))
+	jobs := printedJSON[[]adminapi.Job](t, b.JobsCommand("list"))
 	harness.WantEqual(t, "retention", [2]float64{jobs[0].Interval, jobs[0].Budget}, [2]float64{60, 3})
 	harness.WantEqual(t, "cleaner", [2]float64{jobs[1].Interval, jobs[1].Budget}, [2]float64{2, 0.8})
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/test/harness"
 )
 
@@ -31,7 +31,7 @@ func TestStatusCountsTheSameLagAsGroupDescribe(t *testing.T) {
 
 	_, body, err := b.Get("/v1/status/groups") // which the page shows
 	harness.Must(t, err)
-	var ranking admin.Ranking[admin.GroupStatus]
+	var ranking adminapi.Ranking[adminapi.GroupStatus]
 	harness.Must(t, json.Unmarshal([]byte(body), &ranking))
 	harness.WantEqual(t, "groups", fmt.Sprint(ranking.Rows), "[{uncommitted true 0 30} {partial false 1 27}]")
 	for _, group := range ranking.Rows {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/test/harness"
 )
@@ -36,7 +37,7 @@ func TestStatusSplitsStoredBytesByWhyTheyAreThere(t *testing.T) {
 		b.DeleteTopic("gone")
 		b.JobsCommand("run", "retention").Succeeds(t)
 
-		stored := printedJSON[admin.Status](t, statusCommand(b)).Storage
+		stored := printedJSON[adminapi.Status](t, statusCommand(b)).Storage
 		harness.WantEqual(t, "objects", int(stored.Objects), len(s.DataKeys()))
 		harness.WantEqual(t, "live, pinned and dead KiB", [3]int64{stored.Live / kib, stored.Pinned / kib, stored.Dead / kib}, [3]int64{10, 30, 100})
 		harness.WantEqual(t, "their sum", stored.Live+stored.Pinned+stored.Dead, stored.Bytes)
