@@ -93,12 +93,12 @@ func (s *stack) rawIndex() rawIndex {
 
 func (r rawIndex) exec(statement string, args ...any) {
 	r.stack.t.Helper()
-	must(r.stack.t, r.Once(r.stack.t.Context(), sqldb.Long, func(tx *sqldb.Tx) { tx.Queue(statement, args...) }))
+	must(r.stack.t, r.Once(r.stack.t.Context(), sqldb.Long, func(tx *sqldb.Tx) { tx.Queue(sqldb.SQL(statement), args...) }))
 }
 
 func (r rawIndex) count(query string) (n int) {
 	r.stack.t.Helper()
-	must(r.stack.t, r.Once(r.stack.t.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(query).Into(&n) }))
+	must(r.stack.t, r.Once(r.stack.t.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(sqldb.SQL(query)).Into(&n) }))
 	return n
 }
 
@@ -115,10 +115,10 @@ func (r rawIndex) rowCounts() map[string]int {
 			name string
 			rows int
 		)
-		tx.Queue(list).Into(&name).Each(func() { counts[name] = 0 })
+		tx.Queue(sqldb.SQL(list)).Into(&name).Each(func() { counts[name] = 0 })
 		err := tx.Send()
 		for table := range counts {
-			tx.Queue(`SELECT count(*) FROM ` + table).Into(&rows).Each(func() { counts[table] = rows })
+			tx.Queue(sqldb.SQL(`SELECT count(*) FROM ` + table)).Into(&rows).Each(func() { counts[table] = rows })
 		}
 		return err
 	}))

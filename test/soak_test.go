@@ -113,6 +113,6 @@ func (r rawIndex) bytes() float64 {
 		query = `SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_stat_user_tables`
 	}
 	var size int64
-	must(r.stack.t, r.Once(r.stack.t.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(query).Into(&size) }))
+	must(r.stack.t, r.Once(r.stack.t.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(sqldb.SQL(query)).Into(&size) }))
 	return float64(size)
 }

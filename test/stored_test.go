@@ -133,7 +133,7 @@ func (s *stack) schema() (lines []string) {
 	defer db.Close()
 	var line string
 	must(s.t, db.Once(s.t.Context(), sqldb.Read, func(tx *sqldb.Tx) {
-		tx.Queue(query).Into(&line).Each(func() { lines = append(lines, line) })
+		tx.Queue(sqldb.SQL(query)).Into(&line).Each(func() { lines = append(lines, line) })
 	}))
 	return lines
 }

@@ -63,7 +63,7 @@ func (r *rig) exec(statements ...string) {
 	r.t.Helper()
 	r.ok(r.db.Once(r.t.Context(), sqldb.Write, func(tx *sqldb.Tx) {
 		for _, sql := range statements {
-			tx.Queue(sql)
+			tx.Queue(sqldb.SQL(sql))
 		}
 	}))
 }

@@ -125,7 +125,7 @@ func (r *rig) restore() Report {
 
 func (r *rig) exec(statement string) {
 	r.Helper()
-	r.must(r.db.Once(r.Context(), sqldb.Write, func(tx *sqldb.Tx) { tx.Queue(statement) }))
+	r.must(r.db.Once(r.Context(), sqldb.Write, func(tx *sqldb.Tx) { tx.Queue(sqldb.SQL(statement)) }))
 }
 
 func (r *rig) purge() {

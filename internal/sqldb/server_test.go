@@ -116,7 +116,7 @@ func TestOneRefusalOfAWriteRetiresEveryConnection(t *testing.T) {
 	setDefault := func(readOnly string) {
 		name := strings.Split(strings.Split(url, "?")[0], "/")[3]
 		ok(t, operator.Once(t.Context(), Write, func(tx *Tx) {
-			tx.Queue(`ALTER DATABASE ` + name + ` SET default_transaction_read_only = ` + readOnly)
+			tx.Queue(SQL(`ALTER DATABASE ` + name + ` SET default_transaction_read_only = ` + readOnly))
 		}))
 	}
 	setDefault("on") // as a managed service does when its disk is full

@@ -39,7 +39,7 @@ func ok(t *testing.T, err error) {
 	}
 }
 
-func count(t *testing.T, db *DB, from string) (rows int) {
+func count(t *testing.T, db *DB, from SQL) (rows int) {
 	t.Helper()
 	ok(t, db.Once(t.Context(), Read, func(tx *Tx) { tx.Queue(`SELECT count(*) FROM ` + from).Into(&rows) }))
 	return rows

@@ -15,7 +15,7 @@ func TestOnlyTheTransactionThatAsksSkipsItsSync(t *testing.T) {
 					tx.SkipSync()
 				}
 				tx.Lock(Lock{})
-				tx.Queue(query).Into(&got)
+				tx.Queue(SQL(query)).Into(&got)
 			})
 			if err != nil || got != want {
 				t.Errorf("transaction %d: skips its sync = %t, %v; want %t", i, got, err, want)

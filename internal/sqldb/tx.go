@@ -24,10 +24,13 @@ type Statement struct {
 	lock *advisory
 }
 
+// SQL is the text of one statement. The compiler converts only constants to it:
+// values go in arguments.
+type SQL = string
+
 // Queue adds a statement to the next round trip. One that is given an empty
-// [Table] is left out, as it has no rows to work on. The text must be a
-// constant: values go in args.
-func (tx *Tx) Queue(sql string, args ...any) *Statement {
+// [Table] is left out, as it has no rows to work on.
+func (tx *Tx) Queue(sql SQL, args ...any) *Statement {
 	statement := &Statement{}
 	if !slices.ContainsFunc(args, isEmptyTable) {
 		statement.translation = tx.dialect.translate(sql, args)
