@@ -151,7 +151,7 @@ func TestAClockThatIsFarAheadDoesNotUseUpTheEpochs(t *testing.T) {
 func (r *rig) numbers(query string) (all []int64) {
 	r.t.Helper()
 	var n int64
-	r.ok(r.db.Once(r.t.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(query).Into(&n).Each(func() { all = append(all, n) }) }))
+	r.ok(r.db.Once(r.t.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(sqldb.SQL(query)).Into(&n).Each(func() { all = append(all, n) }) }))
 	return all
 }
 

@@ -51,7 +51,7 @@ type GroupPage struct {
 
 // Groups lists a page of groups, whoever coordinates them.
 func (s *Store) Groups(ctx context.Context, page GroupPage, place Placement) ([]GroupSummary, error) {
-	query := selectGroups + ` WHERE id > $1 ORDER BY id LIMIT $2`
+	var query sqldb.SQL = selectGroups + ` WHERE id > $1 ORDER BY id LIMIT $2`
 	if page.WithMembers {
 		query = selectGroups + ` WHERE id > $1 AND idle_since IS NULL ORDER BY id LIMIT $2`
 	}
@@ -60,7 +60,7 @@ func (s *Store) Groups(ctx context.Context, page GroupPage, place Placement) ([]
 }
 
 // readGroups reads groups and the live brokers from one snapshot.
-func (s *Store) readGroups(ctx context.Context, place Placement, query string, args ...any) ([]GroupSummary, []Broker, error) {
+func (s *Store) readGroups(ctx context.Context, place Placement, query sqldb.SQL, args ...any) ([]GroupSummary, []Broker, error) {
 	var (
 		groups []GroupSummary
 		live   *[]Broker

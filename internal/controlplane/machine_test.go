@@ -390,7 +390,7 @@ func (m *machine) drain(t *rapid.T) {
 	}
 	for _, table := range []string{"logs", "extents", "objects", "producers", "purges", "rescans", "delayed", "releases", "offsets", "dedupe_ids", "dropped_topics"} {
 		var rows int
-		noError(t, m.store.db.Once(t.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(`SELECT count(*) FROM ` + table).Into(&rows) }))
+		noError(t, m.store.db.Once(t.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(sqldb.SQL(`SELECT count(*) FROM ` + table)).Into(&rows) }))
 		if rows > 0 {
 			t.Fatalf("%d rows are left in %s", rows, table)
 		}

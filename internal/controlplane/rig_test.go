@@ -262,7 +262,7 @@ func (r *rig) collect() []string {
 	return keys
 }
 
-func (r *rig) exec(sql string, args ...any) {
+func (r *rig) exec(sql sqldb.SQL, args ...any) {
 	r.t.Helper()
 	r.ok(r.db.Once(r.t.Context(), sqldb.Write, func(tx *sqldb.Tx) { tx.Queue(sql, args...) }))
 }
@@ -270,7 +270,7 @@ func (r *rig) exec(sql string, args ...any) {
 // count counts the rows of a table, which may be followed by a condition.
 func (r *rig) count(table string) (rows int) {
 	r.t.Helper()
-	r.ok(r.db.Once(r.t.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(`SELECT count(*) FROM ` + table).Into(&rows) }))
+	r.ok(r.db.Once(r.t.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(sqldb.SQL(`SELECT count(*) FROM ` + table)).Into(&rows) }))
 	return rows
 }
 

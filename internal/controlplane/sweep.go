@@ -25,7 +25,7 @@ func (s *Store) SweptTables() []string {
 // A sweep deletes a table's expired rows. It looks first, so that a sweeper with
 // nothing to do takes no lock that a commit needs.
 type sweep struct {
-	look string // selects whether there is work
+	look sqldb.SQL // selects whether there is work
 	age  time.Duration
 	// scattered tells that rows which expire together lie on a page each.
 	scattered bool
@@ -116,7 +116,7 @@ func (s *Store) sweepStep(ctx context.Context, sweep sweep, limit int) (swept sw
 }
 
 // deleteUpTo sends a delete that takes the cutoff and the limit.
-func deleteUpTo(tx *sqldb.Tx, statement string, cutoff int64, limit int) (sweeper.Swept, error) {
+func deleteUpTo(tx *sqldb.Tx, statement sqldb.SQL, cutoff int64, limit int) (sweeper.Swept, error) {
 	deleted := tx.Queue(statement, cutoff, limit)
 	err := tx.Send()
 	return sweeper.Swept{Rows: deleted.Rows(), More: deleted.Rows() == limit}, err
