@@ -2,19 +2,10 @@ package sqldb
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
-)
-
-var (
-	placeholder = regexp.MustCompile(`\$\d+`)
-	rowLock     = regexp.MustCompile(`\bFOR (UPDATE|SHARE)( OF \w+)?( SKIP LOCKED)?`)
-	writeVerb   = regexp.MustCompile(`\b(INSERT|UPDATE|DELETE|CREATE|ALTER|SHARE)\b`)
-	sqliteNames = strings.NewReplacer("greatest(", "max(", "least(", "min(")
 )
 
 // dialect turns statements and their arguments into an engine's own.
@@ -22,13 +13,19 @@ type dialect struct {
 	postgres bool
 
 	mu         sync.Mutex
-	ahead      time.Duration           // added to now_ms()
-	translated map[string]*translation // bounded, as statements are constants
+	ahead      time.Duration        // added to now_ms()
+	translated map[SQL]*translation // bounded, as statements are constants
 }
 
 type translation struct {
 	sql    string
-	writes bool // whether it changes or locks rows
+	writes bool     // whether it changes or locks rows
+	tables []string // the [tableDeclaration] of each argument that it was made for
+}
+
+// fits reports whether t holds for args too.
+func (t *translation) fits(args []any) bool {
+	return slices.EqualFunc(t.tables, args, func(table string, arg any) bool { return table == tableDeclaration(arg) })
 }
 
 func (d *dialect) advanceClock(by time.Duration) {
@@ -38,54 +35,61 @@ func (d *dialect) advanceClock(by time.Duration) {
 	clear(d.translated)
 }
 
-func (d *dialect) translate(sql string, args []any) *translation {
+// translate parses a statement only when it first sees it, or its arguments change shape.
+func (d *dialect) translate(sql SQL, args []any) (*translation, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if t, ok := d.translated[sql]; ok {
-		return t
+	if t, ok := d.translated[sql]; ok && t.fits(args) {
+		return t, nil
 	}
-
-	t := &translation{sql: d.expandTables(sql, args), writes: writeVerb.MatchString(sql)}
-	clock := "floor(date_part('epoch', statement_timestamp()) * 1000)::bigint"
-	if d.postgres {
-		t.sql = pinPlan(t.sql)
-	} else {
-		clock = "CAST(round(unixepoch('subsec') * 1000) AS integer)"
-		t.sql = sqliteNames.Replace(rowLock.ReplaceAllString(spellRowKeys(t.sql), ""))
+	statements, err := splitStatements(string(sql))
+	if err == nil && len(statements) != 1 {
+		err = fmt.Errorf("%d statements in place of one", len(statements))
 	}
-	t.sql = strings.ReplaceAll(t.sql, "now_ms()", fmt.Sprintf("(%s + %d)", clock, d.ahead.Milliseconds()))
-
+	if err != nil {
+		return nil, unsupported(string(sql), err)
+	}
+	t, err := d.rewrite(statements[0], args)
+	if err != nil {
+		return nil, unsupported(string(sql), err)
+	}
 	if d.translated == nil {
-		d.translated = make(map[string]*translation)
+		d.translated = make(map[SQL]*translation)
 	}
 	d.translated[sql] = t
-	return t
+	return t, nil
 }
 
-// expandTables replaces the placeholder of each [Table] with its subquery, in
-// step with bind.
-func (d *dialect) expandTables(sql string, args []any) string {
-	subqueries := make(map[string]string)
-	next := len(args) + 1
-	for i, arg := range args {
-		table, ok := arg.(*Table)
-		if !ok {
-			continue
-		}
-		name := "$" + strconv.Itoa(i+1)
-		if d.postgres {
-			subqueries[name] = table.unnest(i+1, next)
-			next += len(table.columns) - 1
-		} else {
-			subqueries[name] = table.jsonEach(i + 1)
+// translateScript translates each statement of a script that takes no arguments.
+func (d *dialect) translateScript(script string) ([]*translation, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	statements, err := splitStatements(script)
+	if err != nil {
+		return nil, unsupported(script, err)
+	}
+	translations := make([]*translation, len(statements))
+	for i, tokens := range statements {
+		if translations[i], err = d.rewrite(tokens, nil); err != nil {
+			return nil, fmt.Errorf("unsupported SQL in statement %d: %w", i+1, err)
 		}
 	}
-	return placeholder.ReplaceAllStringFunc(sql, func(name string) string {
-		if subquery, ok := subqueries[name]; ok {
-			return subquery
-		}
-		return name
-	})
+	return translations, nil
+}
+
+// rewrite is for a caller that holds the lock.
+func (d *dialect) rewrite(tokens []token, args []any) (*translation, error) {
+	clock := "CAST(round(unixepoch('subsec') * 1000) AS integer)"
+	if d.postgres {
+		clock = "floor(date_part('epoch', statement_timestamp()) * 1000)::bigint"
+	}
+	r := rewriter{postgres: d.postgres, clock: fmt.Sprintf("(%s + %d)", clock, d.ahead.Milliseconds()), tokens: tokens, args: args}
+	return r.rewrite()
+}
+
+// unsupported quotes enough of a statement to find it in the source.
+func unsupported(sql string, construct error) error {
+	return fmt.Errorf("unsupported SQL in %.80q: %w", strings.Join(strings.Fields(sql), " "), construct)
 }
 
 // bind replaces each [Table] with parameters that the engine's driver takes.

@@ -3,8 +3,8 @@
 // Statements are written for PostgreSQL, in the subset that SQLite shares with
 // it, and the package bridges the differences that remain:
 //
-//   - Locking. SQLite has one writer, so FOR UPDATE and its variants take that
-//     one lock.
+//   - Locking. FOR UPDATE and FOR SHARE, with OF and SKIP LOCKED. SQLite has one
+//     writer, so there they take that one lock.
 //   - The clock. now_ms() is the database's time in Unix milliseconds.
 //   - Bulk parameters. A [Table] argument stands for a subquery.
 //   - greatest and least, which must not be given NULL.
@@ -15,6 +15,12 @@
 //     of v. "row_key(a, b) IN (SELECT row_key(a, b) ...)" finds again the rows
 //     that a subquery has locked, where a and b are the table's key. In a
 //     join they must be qualified.
+//
+// Translation goes by tokens, so it ignores case and leaves literals, quoted names and
+// comments alone. A variant of these forms that it does not know is an error on both
+// engines, as are several statements in one, placeholders that don't match the
+// arguments, and quoting that only one engine has. Functions, types and operators are
+// passed on unchecked, so code can branch on [DB.Postgres] to use an engine's own.
 //
 // Statements are queued and sent together, so that a transaction costs as many
 // round trips as it has steps, however many statements they hold. Nothing

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -13,8 +14,9 @@ import (
 // Table is many rows in one parameter. Its placeholder stands for a subquery,
 // as in "FROM $1 AS v" or "WHERE id IN $1".
 type Table struct {
-	columns []column
-	rows    int
+	declaration string // as given to [NewTable]
+	columns     []column
+	rows        int
 }
 
 // column keeps its values in the one slice that suits its kind.
@@ -40,7 +42,7 @@ const (
 // NewTable returns an empty table with columns such as "id, name text". The
 // types are bigint, which is the default, text, bytea and boolean.
 func NewTable(columns string) *Table {
-	t := &Table{}
+	t := &Table{declaration: columns}
 	for declaration := range strings.SplitSeq(columns, ",") {
 		name, typ, _ := strings.Cut(strings.TrimSpace(declaration), " ")
 		t.columns = append(t.columns, column{name: name, kind: cmp.Or(kind(typ), intKind)})
@@ -54,18 +56,18 @@ func Ints[T ~int | ~int32 | ~int64](items []T) *Table {
 	for i, item := range items {
 		ints[i] = int64(item)
 	}
-	return &Table{[]column{{name: "item", kind: intKind, ints: ints}}, len(items)}
+	return &Table{"item", []column{{name: "item", kind: intKind, ints: ints}}, len(items)}
 }
 
 // Texts returns a table with the one column "item". The items must be UTF-8
 // without NUL.
 func Texts(items []string) *Table {
-	return &Table{[]column{{name: "item", kind: textKind, texts: items}}, len(items)}
+	return &Table{"item text", []column{{name: "item", kind: textKind, texts: items}}, len(items)}
 }
 
 // Blobs returns a table with the one column "item". No item may be nil.
 func Blobs(items [][]byte) *Table {
-	return &Table{[]column{{name: "item", kind: blobKind, blobs: items}}, len(items)}
+	return &Table{"item bytea", []column{{name: "item", kind: blobKind, blobs: items}}, len(items)}
 }
 
 // Add appends a row. It panics unless the values match the columns.
@@ -87,6 +89,23 @@ func (t *Table) Add(values ...any) {
 		}
 	}
 	t.rows++
+}
+
+func (t *Table) checkKinds() error {
+	for _, c := range t.columns {
+		if !slices.Contains([]kind{intKind, textKind, blobKind, boolKind}, c.kind) {
+			return fmt.Errorf("the column type %q in a table argument", c.kind)
+		}
+	}
+	return nil
+}
+
+// tableDeclaration returns the columns of an argument that is a [Table], and otherwise "".
+func tableDeclaration(arg any) string {
+	if t, ok := arg.(*Table); ok {
+		return t.declaration
+	}
+	return ""
 }
 
 func isEmptyTable(arg any) bool {

@@ -1,6 +1,7 @@
 package sqldb
 
 import (
+	"cmp"
 	"context"
 	"slices"
 )
@@ -11,7 +12,8 @@ type Tx struct {
 	dialect *dialect
 	session session
 	queued  []*Statement
-	failed  bool // by the database, as opposed to given up by its body
+	refused error // for the first statement that could not be translated
+	failed  bool  // by the database, as opposed to given up by its body
 }
 
 // Statement is a queued statement. Its results are there once it has been sent.
@@ -26,14 +28,17 @@ type Statement struct {
 
 // SQL is the text of one statement. The compiler converts only constants to it:
 // values go in arguments.
-type SQL = string
+type SQL string
 
 // Queue adds a statement to the next round trip. One that is given an empty
-// [Table] is left out, as it has no rows to work on.
+// [Table] is left out, as it has no rows to work on. If the statement can't be
+// translated, nothing more is sent: [Tx.Send] and the commit fail with the reason.
 func (tx *Tx) Queue(sql SQL, args ...any) *Statement {
-	statement := &Statement{}
-	if !slices.ContainsFunc(args, isEmptyTable) {
-		statement.translation = tx.dialect.translate(sql, args)
+	translation, err := tx.dialect.translate(sql, args)
+	statement := &Statement{translation: translation}
+	if err != nil {
+		tx.refused = cmp.Or(tx.refused, err)
+	} else if !slices.ContainsFunc(args, isEmptyTable) {
 		statement.args = tx.dialect.bind(args)
 		tx.queued = append(tx.queued, statement)
 	}
@@ -69,12 +74,15 @@ func (tx *Tx) SkipSync() {
 // Send runs the queued statements in order, in one round trip.
 func (tx *Tx) Send() error {
 	if len(tx.queued) == 0 {
-		return nil
+		return tx.refused
 	}
 	return tx.send(false)
 }
 
 func (tx *Tx) send(commit bool) error {
+	if tx.refused != nil {
+		return tx.refused
+	}
 	statements := tx.queued
 	tx.queued = nil
 	err := tx.session.send(tx.ctx, statements, commit)
