@@ -33,7 +33,7 @@ func migrate(ctx context.Context, db *sqldb.DB) error {
 		if err != nil {
 			return err
 		}
-		migrations = append(migrations, sqldb.Migration{Script: string(script), OldestUser: oldestUser})
+		migrations = append(migrations, sqldb.Migration{Script: string(script), MinCompatibleVersion: oldestUser})
 	}
 	return db.Migrate(ctx, sqldb.Lock{Class: migrationLocks}, migrations)
 }

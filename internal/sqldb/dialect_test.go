@@ -170,7 +170,7 @@ func TestWhatIsNotUnderstoodIsRefusedByNameAndFailsItsTransaction(t *testing.T) 
 
 func TestAMigrationIsSplitOnlyBetweenStatements(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, db *DB) {
-		fill := Migration{OldestUser: 1, Script: "INSERT INTO notes (id, title) -- one;\nVALUES (1, 'a;\nb'); -- and\nINSERT INTO notes (id) VALUES (2);\n-- end\n"}
+		fill := Migration{MinCompatibleVersion: 1, Script: "INSERT INTO notes (id, title) -- one;\nVALUES (1, 'a;\nb'); -- and\nINSERT INTO notes (id) VALUES (2);\n-- end\n"}
 		ok(t, db.Migrate(t.Context(), Lock{}, []Migration{notes, fill}))
 		if rows := count(t, db, "notes WHERE title = 'a;\nb' OR id = 2"); rows != 2 {
 			t.Errorf("got %d rows, want 2", rows)

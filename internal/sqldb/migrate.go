@@ -16,9 +16,9 @@ type Migration struct {
 	// Script holds statements that each end with a semicolon. It is a template in which
 	// a [schemaTerms] stands for what the engines spell differently.
 	Script string
-	// OldestUser is the oldest version whose code can still use the database
-	// after this step.
-	OldestUser int
+	// MinCompatibleVersion is the oldest schema version whose code can still use the
+	// database after this step. It is stored in the column oldest_user.
+	MinCompatibleVersion int
 }
 
 // schemaTerms is the data of a migration's template.
@@ -69,14 +69,14 @@ func (db *DB) migrate(ctx context.Context, lock Lock, migrations []Migration) er
 		if err := tx.Send(); err != nil {
 			return err
 		}
-		var current, oldestUser int
-		tx.Queue(`SELECT coalesce(max(version), 0), coalesce(max(oldest_user), 0) FROM schema_versions`).Into(&current, &oldestUser)
+		var current, minCompatible int
+		tx.Queue(`SELECT coalesce(max(version), 0), coalesce(max(oldest_user), 0) FROM schema_versions`).Into(&current, &minCompatible)
 		if err := tx.Send(); err != nil {
 			return err
 		}
-		if oldestUser > len(migrations) {
+		if minCompatible > len(migrations) {
 			return fmt.Errorf("the schema is at version %d and needs a release that knows version %d, but this one stops at %d: upgrade Ebb",
-				current, oldestUser, len(migrations))
+				current, minCompatible, len(migrations))
 		}
 
 		for version := current + 1; version <= len(migrations); version++ {
@@ -84,7 +84,7 @@ func (db *DB) migrate(ctx context.Context, lock Lock, migrations []Migration) er
 			if err := runScript(tx, migration.Script); err != nil {
 				return fmt.Errorf("migrate to schema version %d: %w", version, err)
 			}
-			tx.Queue(`INSERT INTO schema_versions VALUES ($1, $2)`, version, migration.OldestUser)
+			tx.Queue(`INSERT INTO schema_versions VALUES ($1, $2)`, version, migration.MinCompatibleVersion)
 		}
 		return nil
 	})

@@ -15,7 +15,7 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-var notes = Migration{OldestUser: 1, Script: "CREATE TABLE notes (id bigint PRIMARY KEY, title text, body {{.Blob}}, done boolean);\n"}
+var notes = Migration{MinCompatibleVersion: 1, Script: "CREATE TABLE notes (id bigint PRIMARY KEY, title text, body {{.Blob}}, done boolean);\n"}
 
 func onBothEngines(t *testing.T, test func(t *testing.T, db *DB)) {
 	t.Parallel()
@@ -140,9 +140,9 @@ func TestTheClockIsInUnixMilliseconds(t *testing.T) {
 
 func TestASchemaRollsForwardAndBackUntilItIsTooNew(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, db *DB) {
-		additive := Migration{OldestUser: 1, Script: "ALTER TABLE notes ADD COLUMN stars integer;\n"}
-		broken := Migration{OldestUser: 1, Script: "CREATE TABLE half (id integer);\nnonsense;\n"}
-		breaking := Migration{OldestUser: 3, Script: "CREATE TABLE half (id integer);\n"}
+		additive := Migration{MinCompatibleVersion: 1, Script: "ALTER TABLE notes ADD COLUMN stars integer;\n"}
+		broken := Migration{MinCompatibleVersion: 1, Script: "CREATE TABLE half (id integer);\nnonsense;\n"}
+		breaking := Migration{MinCompatibleVersion: 3, Script: "CREATE TABLE half (id integer);\n"}
 		migrate := func(steps ...Migration) error { return db.Migrate(t.Context(), Lock{}, steps) }
 
 		ok(t, migrate(notes, additive))
