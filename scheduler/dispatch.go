@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/ebbstream/ebb/internal/logthrottle"
 )
 
 // entry is a job with its place in the schedule.
@@ -27,7 +29,7 @@ type entry struct {
 	gaveWayAt   time.Time          // when a cycle last yielded to another job
 
 	// Owned by the running cycle. A stream of errors must not hide a panic.
-	errorLog, panicLog throttle
+	errorLog, panicLog logthrottle.Throttle
 }
 
 // request is a cycle that callers of RunNow wait for.

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"runtime/debug"
 	"time"
+
+	"github.com/ebbstream/ebb/internal/logthrottle"
 )
 
 // outcome is how a cycle ended, as its metric label has it.
@@ -99,10 +101,10 @@ func (r *run) log(took time.Duration) {
 	switch {
 	case r.outcome == outcomePanic:
 		message = "job panicked"
-		level, attrs = r.entry.panicLog.admit(append(attrs, slog.String("stack", r.stack)))
+		level, attrs = throttled(&r.entry.panicLog, append(attrs, slog.String("stack", r.stack)))
 	case r.outcome == outcomeError:
 		message = "job failed"
-		level, attrs = r.entry.errorLog.admit(attrs)
+		level, attrs = throttled(&r.entry.errorLog, attrs)
 	case r.saturated():
 		message = "job cycle left work behind"
 	case r.outcome == outcomeOK && r.result.Items == 0:
@@ -111,23 +113,16 @@ func (r *run) log(took time.Duration) {
 	r.logger.LogAttrs(context.Background(), level, message, attrs...)
 }
 
-// throttle lets one failure a minute through at error level. It does not compare
-// texts: those of one lasting fault differ by ids, addresses and times.
-type throttle struct {
-	quietUntil time.Time
-	suppressed int
-}
-
-// admit returns the level for a failure's log line, and its final attributes.
-func (t *throttle) admit(attrs []slog.Attr) (slog.Level, []slog.Attr) {
-	now := time.Now()
-	if now.Before(t.quietUntil) {
-		t.suppressed++
+// throttled returns the level for a failure's log line, and its final attributes. One
+// failure a minute is logged as an error, whatever its text: those of one lasting
+// fault differ by ids, addresses and times.
+func throttled(throttle *logthrottle.Throttle, attrs []slog.Attr) (slog.Level, []slog.Attr) {
+	suppressed, ok := throttle.Allow()
+	if !ok {
 		return slog.LevelDebug, attrs
 	}
-	if t.suppressed > 0 {
-		attrs = append(attrs, slog.Int("suppressed", t.suppressed))
+	if suppressed > 0 {
+		attrs = append(attrs, slog.Int("suppressed", suppressed))
 	}
-	*t = throttle{quietUntil: now.Add(time.Minute)}
 	return slog.LevelError, attrs
 }

@@ -60,18 +60,15 @@ func badFrames() map[string]badFrame {
 }
 
 func TestBadFrameClosesOnlyItsConnection(t *testing.T) {
-	b := start(t)
-	topic, bystander := b.topic("t", 1), b.dial()
 	frames := badFrames()
 	frames["empty entries"] = badFrame{
 		encode(&kmsg.ProduceRequest{Version: 9, Topics: make([]kmsg.ProduceRequestTopic, maxEntries+1)}, "", 1), "partitions and tags",
 	}
-	good := produceRequest(9, topic, records(1))
 	for name, frame := range frames {
 		t.Run(name, func(t *testing.T) {
-			b.log.mu.Lock()
-			clear(b.log.messages)
-			b.log.mu.Unlock()
+			b := start(t) // one for each, or the warning would be throttled
+			topic, bystander := b.topic("t", 1), b.dial()
+			good := produceRequest(9, topic, records(1))
 			warnings, end := len(b.logs.Find(slog.LevelWarn, frame.cause)), b.end(topic)
 
 			c := b.dial()

@@ -114,7 +114,7 @@ func New(cfg Config) *Server {
 		cfg:           cfg,
 		apis:          apiTable(),
 		access:        accessTable(),
-		log:           newThrottledLog(cmp.Or(cfg.Logger, slog.Default())),
+		log:           &throttledLog{logger: cmp.Or(cfg.Logger, slog.Default())},
 		ignoredDelays: newIgnoredDelays(cmp.Or(cfg.Logger, slog.Default()), cfg.Registerer),
 		produceMemory: newBudget(produceMemory),
 		requestMemory: newBudget(requestMemory),

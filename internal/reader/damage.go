@@ -5,9 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
-	"sync"
-	"time"
 
 	"github.com/ebbstream/ebb/internal/batch"
 	"github.com/ebbstream/ebb/internal/controlplane"
@@ -15,6 +12,9 @@ import (
 
 // ErrCorrupt is wrapped by the error of a read that needs a missing or damaged object.
 var ErrCorrupt = errors.New("stored records are missing or damaged")
+
+// maxCorruptionLines bounds how many damaged objects are logged in a minute.
+const maxCorruptionLines = 10
 
 // A damageError says that the store does not hold what an extent describes. That
 // is corruption only if the extent is still live: see [Reader.explain].
@@ -71,9 +71,11 @@ func (r *Reader) explain(ctx context.Context, offset int64, err error) (controlp
 		return bounds, fmt.Errorf("%w: the log's start moved past %d to %d", controlplane.ErrOffsetOutOfRange, offset, bounds.Start)
 	}
 	r.corruptReads.Inc()
-	r.corruptions.error(e.Object.Key, "a live object is missing or damaged",
-		slog.String("object", e.Object.Key), slog.Int64("log", int64(e.Log)),
-		slog.Int64("first_offset", damage.offset), slog.Int64("last_offset", e.LastOffset), slog.String("cause", damage.cause))
+	if _, ok := r.corruptionLog.Allow(e.Object.Key); ok {
+		r.config.Logger.Error("a live object is missing or damaged",
+			slog.String("object", e.Object.Key), slog.Int64("log", int64(e.Log)),
+			slog.Int64("first_offset", damage.offset), slog.Int64("last_offset", e.LastOffset), slog.String("cause", damage.cause))
+	}
 	return bounds, fmt.Errorf("%w: %w", ErrCorrupt, damage)
 }
 
@@ -87,30 +89,4 @@ func (r *Reader) bounds(ctx context.Context, log controlplane.LogID) (controlpla
 		return controlplane.Bounds{}, fmt.Errorf("%w: its topic was deleted", controlplane.ErrUnknownLog)
 	}
 	return bounds, nil
-}
-
-// maxLinesPerMinute bounds a quietLog, over all subjects.
-const maxLinesPerMinute = 10
-
-// A quietLog writes at most one line a minute on each subject.
-type quietLog struct {
-	logger *slog.Logger
-
-	mu     sync.Mutex
-	logged map[string]time.Time
-}
-
-func newQuietLog(logger *slog.Logger) *quietLog {
-	return &quietLog{logger: logger, logged: make(map[string]time.Time)}
-}
-
-func (q *quietLog) error(subject, message string, attrs ...slog.Attr) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	maps.DeleteFunc(q.logged, func(_ string, at time.Time) bool { return time.Since(at) >= time.Minute })
-	if _, recent := q.logged[subject]; recent || len(q.logged) >= maxLinesPerMinute {
-		return
-	}
-	q.logged[subject] = time.Now()
-	q.logger.LogAttrs(context.Background(), slog.LevelError, message, attrs...)
 }

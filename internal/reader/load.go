@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/logthrottle"
 	"github.com/ebbstream/ebb/objectstore"
 )
 
@@ -55,13 +56,14 @@ func (l *load) wait(ctx context.Context) ([]byte, error) {
 // A loader reads what the cache lacks. Its reads run under its own context, so
 // that a caller who gives up fails nobody else.
 type loader struct {
-	store    Store
-	cache    *cache
-	failures *quietLog
-	turns    *semaphore.Weighted
-	ctx      context.Context
-	cancel   context.CancelFunc
-	running  sync.WaitGroup
+	store      Store
+	cache      *cache
+	logger     *slog.Logger
+	failureLog logthrottle.Throttle
+	turns      *semaphore.Weighted
+	ctx        context.Context
+	cancel     context.CancelFunc
+	running    sync.WaitGroup
 
 	hits, misses prometheus.Counter
 
@@ -78,15 +80,15 @@ func newLoader(store Store, cache *cache, logger *slog.Logger, registerer promet
 	}, []string{"result"})
 	ctx, cancel := context.WithCancel(context.Background())
 	return &loader{
-		store:    store,
-		cache:    cache,
-		failures: newQuietLog(logger),
-		turns:    semaphore.NewWeighted(maxGets),
-		ctx:      ctx,
-		cancel:   cancel,
-		hits:     lookups.WithLabelValues("hit"),
-		misses:   lookups.WithLabelValues("miss"),
-		loads:    make(map[place]*load),
+		store:  store,
+		cache:  cache,
+		logger: logger,
+		turns:  semaphore.NewWeighted(maxGets),
+		ctx:    ctx,
+		cancel: cancel,
+		hits:   lookups.WithLabelValues("hit"),
+		misses: lookups.WithLabelValues("miss"),
+		loads:  make(map[place]*load),
 	}
 }
 
@@ -228,7 +230,9 @@ func (l *loader) get(key string, position, size int32) ([]byte, error) {
 		return data, nil
 	}
 	if l.ctx.Err() == nil && !errors.Is(err, objectstore.ErrNotFound) {
-		l.failures.error("", "records could not be read; their consumers are told to retry", slog.String("object", key), slog.Any("error", err))
+		if _, ok := l.failureLog.Allow(); ok {
+			l.logger.Error("records could not be read; their consumers are told to retry", slog.String("object", key), slog.Any("error", err))
+		}
 	}
 	return nil, fmt.Errorf("read object %s: %w", key, err)
 }

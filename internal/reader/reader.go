@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/logthrottle"
 )
 
 // ControlPlane is what the reader needs of [controlplane.Store].
@@ -47,13 +48,13 @@ type Config struct {
 
 // Reader reads logs. It is safe for concurrent use.
 type Reader struct {
-	config       Config
-	cache        *cache
-	loader       *loader
-	watcher      *watcher
-	rebuilds     singleflight.Group
-	corruptReads prometheus.Counter
-	corruptions  *quietLog
+	config        Config
+	cache         *cache
+	loader        *loader
+	watcher       *watcher
+	rebuilds      singleflight.Group
+	corruptReads  prometheus.Counter
+	corruptionLog logthrottle.Keyed // by object key
 
 	drain   context.CancelFunc
 	drained <-chan struct{}
@@ -63,21 +64,21 @@ type Reader struct {
 // New starts a reader. The caller must close it.
 func New(config Config) *Reader {
 	config.MaxResponseBytes = cmp.Or(config.MaxResponseBytes, 55<<20)
-	logger := cmp.Or(config.Logger, slog.Default())
+	config.Logger = cmp.Or(config.Logger, slog.Default())
 	cache := newCache(cmp.Or(config.CacheBytes, 256<<20))
 	ctx, drain := context.WithCancel(context.Background())
 	r := &Reader{
 		config:  config,
 		cache:   cache,
-		loader:  newLoader(config.Store, cache, logger, config.Registerer),
+		loader:  newLoader(config.Store, cache, config.Logger, config.Registerer),
 		watcher: newWatcher(config.ControlPlane),
 		corruptReads: promauto.With(config.Registerer).NewCounter(prometheus.CounterOpts{
 			Name: "ebb_reader_corrupt_reads_total",
 			Help: "Reads that failed because a live object is missing or damaged.",
 		}),
-		corruptions: newQuietLog(logger),
-		drain:       drain,
-		drained:     ctx.Done(),
+		corruptionLog: logthrottle.Keyed{MaxKeys: maxCorruptionLines},
+		drain:         drain,
+		drained:       ctx.Done(),
 	}
 	r.polling.Go(func() { r.watcher.run(ctx) })
 	return r

@@ -2,8 +2,6 @@ package writer
 
 import (
 	"context"
-	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/ebbstream/ebb/internal/controlplane"
@@ -79,7 +77,7 @@ func (w *Writer) abandon(ctx context.Context, object controlplane.Object, closin
 			return
 		}
 		if last {
-			w.failures.logger.Warn("an object may be left in the store; ebb check finds it", "key", object.Key, "error", err)
+			w.config.Logger.Warn("an object may be left in the store; ebb check finds it", "key", object.Key, "error", err)
 			return
 		}
 		select {
@@ -94,30 +92,10 @@ func (w *Writer) abandon(ctx context.Context, object controlplane.Object, closin
 func (w *Writer) fail(ctx context.Context, b *buffer, err error) {
 	if ctx.Err() != nil {
 		w.abandoned.Add(int64(len(b.requests)))
-	} else {
-		w.failures.note(err)
+	} else if suppressed, ok := w.failureLog.Allow(); ok {
+		w.config.Logger.Error("records could not be stored; their producers are told to retry", "error", err, "failures", suppressed+1)
 	}
 	for _, p := range b.requests {
 		p.fail(err)
-	}
-}
-
-// A failureLog writes at most one line a minute, which counts the failures since
-// the line before.
-type failureLog struct {
-	logger *slog.Logger
-
-	mu    sync.Mutex
-	next  time.Time
-	count int
-}
-
-func (l *failureLog) note(err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.count++
-	if now := time.Now(); !now.Before(l.next) {
-		l.logger.Error("records could not be stored; their producers are told to retry", "error", err, "failures", l.count)
-		l.next, l.count = now.Add(time.Minute), 0
 	}
 }

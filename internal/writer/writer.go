@@ -24,6 +24,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/ebbstream/ebb/internal/controlplane"
+	"github.com/ebbstream/ebb/internal/logthrottle"
 )
 
 const (
@@ -84,10 +85,10 @@ type Config struct {
 
 // Writer buffers, uploads and commits batches. It is safe for concurrent use.
 type Writer struct {
-	config   Config
-	memory   *semaphore.Weighted // first come, first served, so a large request can't starve
-	failures failureLog
-	streams  atomic.Uint64 // the last id given out
+	config     Config
+	memory     *semaphore.Weighted // first come, first served, so a large request can't starve
+	failureLog logthrottle.Throttle
+	streams    atomic.Uint64 // the last id given out
 
 	duplicates prometheus.Counter
 	buffered   prometheus.Gauge // what is held of memory
@@ -110,18 +111,18 @@ func New(config Config) *Writer {
 	config.FlushInterval = cmp.Or(config.FlushInterval, 250*time.Millisecond)
 	config.UploadTTL = cmp.Or(config.UploadTTL, 15*time.Minute)
 	config.BufferBytes = cmp.Or(config.BufferBytes, 64<<20)
+	config.Logger = cmp.Or(config.Logger, slog.Default())
 	ctx, cancel := context.WithCancel(context.Background())
 	metrics := promauto.With(config.Registerer)
 	metrics.NewGauge(prometheus.GaugeOpts{
 		Name: "ebb_writer_buffer_limit_bytes", Help: "Size of the write buffer, at which producers are made to wait.",
 	}).Set(float64(config.BufferBytes))
 	w := &Writer{
-		config:   config,
-		memory:   semaphore.NewWeighted(config.BufferBytes),
-		failures: failureLog{logger: cmp.Or(config.Logger, slog.Default())},
-		changed:  make(chan struct{}, 1),
-		sealed:   make(chan *buffer, maxInFlight),
-		cancel:   cancel,
+		config:  config,
+		memory:  semaphore.NewWeighted(config.BufferBytes),
+		changed: make(chan struct{}, 1),
+		sealed:  make(chan *buffer, maxInFlight),
+		cancel:  cancel,
 		duplicates: metrics.NewCounter(prometheus.CounterOpts{
 			Name: "ebb_dedupe_dropped_records_total", Help: "Records that were dropped because their id had been seen.",
 		}),

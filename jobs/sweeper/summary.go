@@ -5,18 +5,15 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"time"
 
+	"github.com/ebbstream/ebb/internal/logthrottle"
 	"github.com/ebbstream/ebb/scheduler"
 )
 
-// summaryInterval is the least gap between two log lines.
-const summaryInterval = time.Minute
-
 // summary counts the rows that were deleted since the last log line.
 type summary struct {
-	rows       map[string]int // by table; never 0
-	quietUntil time.Time
+	rows     map[string]int // by table; never 0
+	throttle logthrottle.Throttle
 }
 
 func (s *summary) add(table string, rows int) {
@@ -27,8 +24,10 @@ func (s *summary) add(table string, rows int) {
 
 // logIfDue must follow idle cycles too, or the end of a burst would go unlogged.
 func (s *summary) logIfDue(ctx context.Context, cycle *scheduler.Cycle) {
-	now := time.Now()
-	if len(s.rows) == 0 || now.Before(s.quietUntil) {
+	if len(s.rows) == 0 {
+		return
+	}
+	if _, ok := s.throttle.Allow(); !ok {
 		return
 	}
 	var counts []slog.Attr
@@ -37,5 +36,4 @@ func (s *summary) logIfDue(ctx context.Context, cycle *scheduler.Cycle) {
 	}
 	cycle.Logger().LogAttrs(ctx, slog.LevelInfo, "deleted expired rows", slog.GroupAttrs("rows", counts...))
 	clear(s.rows)
-	s.quietUntil = now.Add(summaryInterval)
 }
