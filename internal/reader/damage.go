@@ -82,7 +82,7 @@ func (r *Reader) explain(ctx context.Context, offset int64, err error) (controlp
 func (r *Reader) bounds(ctx context.Context, log controlplane.LogID) (controlplane.Bounds, error) {
 	all, err := r.config.ControlPlane.Bounds(ctx, []controlplane.LogID{log})
 	if err != nil {
-		return controlplane.Bounds{}, fmt.Errorf("look up the bounds of log %d: %w", log, err)
+		return controlplane.Bounds{}, fmt.Errorf("log %d: %w", log, err)
 	}
 	bounds, ok := all[log]
 	if !ok {

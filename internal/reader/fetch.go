@@ -3,7 +3,6 @@ package reader
 import (
 	"context"
 	"errors"
-	"fmt"
 	"iter"
 	"slices"
 	"time"
@@ -84,7 +83,7 @@ func (r *Reader) await(ctx context.Context, req Request) ([]controlplane.Span, e
 	for deadline := time.Now().Add(req.MaxWait); ; {
 		spans, err := r.config.ControlPlane.Locate(ctx, req.Ranges)
 		if err != nil {
-			return nil, fmt.Errorf("locate records: %w", err)
+			return nil, err
 		}
 		if isReady(req, spans) || !time.Now().Before(deadline) {
 			return spans, nil

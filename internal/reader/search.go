@@ -22,7 +22,7 @@ func (r *Reader) OffsetAt(ctx context.Context, log controlplane.LogID, t int64) 
 		for {
 			e, ok, err := r.config.ControlPlane.ExtentAtTime(ctx, log, from, t)
 			if err != nil {
-				return noMark(), fmt.Errorf("search log %d by time: %w", log, err)
+				return noMark(), fmt.Errorf("log %d: %w", log, err)
 			}
 			if !ok {
 				return noMark(), nil
@@ -43,7 +43,7 @@ func (r *Reader) Newest(ctx context.Context, log controlplane.LogID) (Mark, erro
 		for {
 			e, ok, err := r.config.ControlPlane.NewestExtent(ctx, log, from)
 			if err != nil {
-				return noMark(), fmt.Errorf("search log %d for its newest record: %w", log, err)
+				return noMark(), fmt.Errorf("newest record of log %d: %w", log, err)
 			}
 			if !ok {
 				return newest, nil

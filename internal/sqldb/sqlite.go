@@ -55,7 +55,7 @@ func openSQLite(ctx context.Context, path string) (*sqlite, error) {
 	for range 2 + sqliteReaders {
 		conn, err := pool.Conn(ctx)
 		if err != nil {
-			return nil, errors.Join(fmt.Errorf("open %s: %w", path, err), probeDir(filepath.Dir(path), 64<<10), s.close())
+			return nil, errors.Join(fmt.Errorf("%s: %w", path, err), probeDir(filepath.Dir(path), 64<<10), s.close())
 		}
 		s.conns = append(s.conns, &sqliteConn{conn: conn, prepared: make(map[string]*sql.Stmt)})
 	}

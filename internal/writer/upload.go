@@ -98,7 +98,7 @@ func (w *Writer) reserve(ctx context.Context) (reservation, error) {
 	asked := time.Now()
 	object, err := w.config.ControlPlane.Reserve(ctx, w.config.UploadTTL)
 	if err != nil {
-		return reservation{}, fmt.Errorf("reserve an object: %w", err)
+		return reservation{}, err
 	}
 	return reservation{object: object, asked: asked}, nil
 }
