@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ebbstream/ebb/internal/storage"
+	"github.com/ebbstream/ebb/internal/writer"
 	"github.com/ebbstream/ebb/objectstore"
 	"github.com/ebbstream/ebb/scheduler"
 )
@@ -129,7 +130,7 @@ func (c Config) withDefaults() Config {
 	c.HTTP = cmp.Or(c.HTTP, "127.0.0.1:9644")
 	c.DataDir = cmp.Or(c.DataDir, "ebb-data")
 	c.ShutdownGrace = cmp.Or(c.ShutdownGrace, 10*time.Second)
-	c.UploadTTL = cmp.Or(c.UploadTTL, 15*time.Minute)
+	c.UploadTTL = cmp.Or(c.UploadTTL, writer.DefaultUploadTTL)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if _, ok := c.location().ObjectDir(); ok && c.Store == nil {
 		c.FlushInterval = cmp.Or(c.FlushInterval, 5*time.Millisecond)

@@ -27,6 +27,9 @@ import (
 	"github.com/ebbstream/ebb/internal/logthrottle"
 )
 
+// DefaultUploadTTL is the default of [Config.UploadTTL].
+const DefaultUploadTTL = 15 * time.Minute
+
 const (
 	// A buffer is full, and goes early, at either of these. A request is never
 	// split, so the last one may take it past them.
@@ -68,7 +71,7 @@ type Config struct {
 
 	// FlushInterval is the least gap between uploads: 250 ms.
 	FlushInterval time.Duration
-	// UploadTTL is the age at which an uncommitted object is an orphan: 15 min.
+	// UploadTTL is the age at which an uncommitted object is an orphan: [DefaultUploadTTL].
 	UploadTTL time.Duration
 	// BufferBytes bounds the requests that are accepted and not yet answered:
 	// 64 MiB. A larger request is accepted when it is the only one.
@@ -109,7 +112,7 @@ type Writer struct {
 // New starts a writer. The caller must close it.
 func New(config Config) *Writer {
 	config.FlushInterval = cmp.Or(config.FlushInterval, 250*time.Millisecond)
-	config.UploadTTL = cmp.Or(config.UploadTTL, 15*time.Minute)
+	config.UploadTTL = cmp.Or(config.UploadTTL, DefaultUploadTTL)
 	config.BufferBytes = cmp.Or(config.BufferBytes, 64<<20)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	ctx, cancel := context.WithCancel(context.Background())
