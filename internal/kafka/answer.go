@@ -17,32 +17,30 @@ const (
 	usualAnswer  = 4 << 10
 )
 
-// ration is the reader's Ration, on the grant of a connection's answer.
-func (g *grant) ration(ctx context.Context, least, most int) (int, error) {
+// reserveRecords implements [reader.ReserveFunc] on the memory for the connection's response.
+func (c session) reserveRecords(ctx context.Context, least, most int) (int, error) {
 	if answerCopies*most <= smallFrame {
 		return most, nil
 	}
-	g.release() // so that no fetch waits with memory in hand
-	if err := g.grow(ctx, answerCopies*least); err != nil {
+	if err := c.answer.Reserve(ctx, answerCopies*least, answerCopies*most); err != nil {
 		return 0, err
 	}
-	g.growIfSpare(answerCopies * (most - least))
-	return g.bytes / answerCopies, nil
+	return c.answer.Bytes() / answerCopies, nil
 }
 
 // send reports whether the client took the whole answer.
 func (c *conn) send(correlationID int32, response kmsg.Response) bool {
 	s, memory := c.server, c.session.answer
-	defer memory.release()
+	defer memory.Release()
 
 	frame := appendResponse(s.buffers.get(frameSize(response)), correlationID, response)
 	defer s.buffers.put(frame)
 	if len(frame) > smallFrame {
-		memory.settle(cap(frame))
+		memory.Resize(cap(frame))
 	}
 
 	// The requests that wait for their answers hold memory too.
-	dog := watch(func() bool { return s.answerMemory.crowded() || s.requestMemory.crowded() }, c.socket.interruptOutput)
+	dog := watch(func() bool { return s.answerMemory.Contended() || s.requestMemory.Contended() }, c.socket.interruptOutput)
 	err := c.socket.send(frame, dog.progress)
 	switch crowded := dog.stop(); {
 	case !errors.Is(err, os.ErrDeadlineExceeded) || s.isStopping():

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/membudget"
 	"github.com/ebbstream/ebb/internal/writer"
 )
 
@@ -91,7 +92,7 @@ type session struct {
 	remote   string
 	rank     rank // of the user, when the latest request arrived
 	stream   *writer.Stream
-	answer   *grant // for the answer whose turn it is
+	answer   *membudget.Grant // for the answer whose turn it is
 }
 
 // handle adapts a handler that fills in a response of the request's version. An

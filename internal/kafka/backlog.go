@@ -3,6 +3,8 @@ package kafka
 import (
 	"context"
 	"sync/atomic"
+
+	"github.com/ebbstream/ebb/internal/membudget"
 )
 
 // smallBacklog passes without asking a budget. It fits a full pipeline of produces
@@ -15,13 +17,13 @@ const smallBacklog = maxInFlight * 3 * entryMemory
 type backlog struct{ unbudgeted atomic.Int64 }
 
 // hold waits until an answer of that size may be built.
-func (b *backlog) hold(ctx context.Context, from *budget, bytes int) (release func(), err error) {
+func (b *backlog) hold(ctx context.Context, from *membudget.Budget, bytes int) (release func(), err error) {
 	if b.unbudgeted.Load()+int64(bytes) <= smallBacklog { // only the read loop adds
 		b.unbudgeted.Add(int64(bytes))
 		return func() { b.unbudgeted.Add(-int64(bytes)) }, nil
 	}
-	memory := &grant{budget: from}
-	return memory.release, memory.grow(ctx, bytes)
+	memory := from.NewGrant()
+	return memory.Release, memory.Grow(ctx, bytes)
 }
 
 // decodeProduce is [request.decode] for a produce. It takes the memory for the answer.
@@ -45,7 +47,7 @@ func (f frameReader) decodeProduce(ctx context.Context, r *request, frame []byte
 
 // drop gives back all the memory of a request.
 func (r *request) drop() {
-	r.memory.release()
+	r.memory.Release()
 	if r.answered != nil {
 		r.answered()
 	}

@@ -12,11 +12,7 @@ import (
 func TestRefusedProducesHoldMemoryUntilTheyAreAnswered(t *testing.T) {
 	const requests, partitions = 20, 1000
 	b := start(t)
-	taken := func() int {
-		b.requestMemory.mu.Lock()
-		defer b.requestMemory.mu.Unlock()
-		return requestMemory - b.requestMemory.free
-	}
+	taken := func() int { return requestMemory - b.requestMemory.Free() }
 	first := produceRequest(9, b.topic("t", 1), records(1))
 	refused := &kmsg.ProduceRequest{Version: 9, Acks: 2, Topics: []kmsg.ProduceRequestTopic{
 		{Topic: "t", Partitions: make([]kmsg.ProduceRequestTopicPartition, partitions)},

@@ -53,7 +53,7 @@ func newConn(s *Server, nc net.Conn) *conn {
 	c := &conn{
 		server:  s,
 		socket:  newSocket(nc, s.cfg.TLS, s.cfg.StallTimeout),
-		session: session{remote: nc.RemoteAddr().String(), stream: s.cfg.Writer.NewStream(), answer: &grant{budget: s.answerMemory}},
+		session: session{remote: nc.RemoteAddr().String(), stream: s.cfg.Writer.NewStream(), answer: s.answerMemory.NewGrant()},
 	}
 	if s.cfg.Users == nil {
 		c.openQueues()
@@ -133,7 +133,7 @@ func (c *conn) readAll(frames frameReader) (err error) {
 }
 
 func (c *conn) acceptPipelined(r request) {
-	defer r.memory.release() // the writer counts what it keeps
+	defer r.memory.Release() // the writer counts what it keeps
 	if c.reading.Err() != nil {
 		r.answered()
 		return
@@ -184,7 +184,7 @@ func (c *conn) answerAll() {
 
 // answer finishes a request, and reports whether later ones can still be answered.
 func (c *conn) answer(t turn) (ok bool) {
-	defer c.session.answer.release()
+	defer c.session.answer.Release()
 	var panicked error
 	defer c.server.contain(&panicked)
 	ctx := c.server.handlers

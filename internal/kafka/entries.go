@@ -30,14 +30,14 @@ func (f frameReader) decodeWithin(ctx context.Context, r *request, frame []byte)
 	if entries > maxEntries {
 		return malformed("a %s request has more than %d entries", r.api.key.Name(), maxEntries)
 	}
-	if r.memory.tryGrow(entries*entryMemory) == nil {
+	if r.memory.TryGrow(entries * entryMemory) {
 		return nil
 	}
 	// Only the frame may wait, as only that is accounted for.
 	version := r.body.GetVersion()
 	r.body = r.api.key.Request()
 	r.body.SetVersion(version)
-	if err := r.memory.grow(ctx, entries*entryMemory); err != nil {
+	if err := r.memory.Grow(ctx, entries*entryMemory); err != nil {
 		return err
 	}
 	return r.decode(frame)

@@ -13,6 +13,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ebbstream/ebb/internal/membudget"
 )
 
 const (
@@ -40,7 +42,7 @@ type request struct {
 	clientID      string
 	body          kmsg.Request
 	frame         []byte // from the server's pool; only for a produce, whose records refer to it
-	memory        *grant
+	memory        *membudget.Grant
 	answered      func() // of a produce: gives back the memory of its answer
 }
 
@@ -85,7 +87,7 @@ func (f frameReader) next(ctx context.Context) (request, error) {
 		err = f.decodeWithin(ctx, &r, frame)
 	}
 	if err != nil {
-		r.memory.release()
+		r.memory.Release()
 		return request{}, err
 	}
 	return r, nil
@@ -126,13 +128,14 @@ func (f frameReader) prefix() (r request, remaining int, err error) {
 		return r, 0, unsupported("%s v%d is not among the served versions, %d to %d",
 			key.Name(), version, r.api.versions.oldest, r.api.versions.newest)
 	}
-	r.memory = &grant{budget: f.server.produceMemory}
+	budget := f.server.produceMemory
 	if key != kmsg.Produce {
-		r.memory.budget = f.server.requestMemory
+		budget = f.server.requestMemory
 		if size > maxOtherFrame {
 			return r, 0, malformed("a %s request of %d bytes is over the limit of %d", key.Name(), size, maxOtherFrame)
 		}
 	}
+	r.memory = budget.NewGrant()
 	return r, size - (prefixSize - 4), nil
 }
 
@@ -169,14 +172,14 @@ func explainLength(length []byte, size int) error {
 
 // rest reads size bytes into a buffer that grows with what has arrived, so that a
 // claimed length alone costs next to nothing.
-func (f frameReader) rest(ctx context.Context, size int, memory *grant) ([]byte, error) {
+func (f frameReader) rest(ctx context.Context, size int, memory *membudget.Grant) ([]byte, error) {
 	const growth = 4
 	var frame []byte
 	for len(frame) < size {
 		have := len(frame)
 		want := min(size, max(smallFrame, growth*have))
 		if have > 0 {
-			if err := memory.grow(ctx, bufferCapacity(want)-cap(frame)); err != nil {
+			if err := memory.Grow(ctx, bufferCapacity(want)-cap(frame)); err != nil {
 				return nil, err
 			}
 		}
@@ -197,11 +200,11 @@ func (f frameReader) rest(ctx context.Context, size int, memory *grant) ([]byte,
 }
 
 // fill is [io.ReadFull], but gives up early on a client that keeps memory from others.
-func (f frameReader) fill(buffer []byte, memory *grant) (filled int, err error) {
-	if memory.bytes == 0 {
+func (f frameReader) fill(buffer []byte, memory *membudget.Grant) (filled int, err error) {
+	if memory.Bytes() == 0 {
 		return io.ReadFull(f.input, buffer)
 	}
-	dog := watch(memory.budget.crowded, func() { f.allow(0) })
+	dog := watch(memory.Budget().Contended, func() { f.allow(0) })
 	for chunk := range slices.Chunk(buffer, transferChunk) {
 		var n int
 		n, err = io.ReadFull(f.input, chunk)
@@ -212,7 +215,7 @@ func (f frameReader) fill(buffer []byte, memory *grant) (filled int, err error) 
 	}
 	if dog.stop() && errors.Is(err, os.ErrDeadlineExceeded) {
 		err = &protocolError{"closing the connection of a Kafka client that stalled in a request while others wait for memory",
-			fmt.Sprintf("it holds %d bytes", memory.bytes)}
+			fmt.Sprintf("it holds %d bytes", memory.Bytes())}
 	}
 	return filled, err
 }

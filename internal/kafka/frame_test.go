@@ -32,7 +32,7 @@ func TestFrameTakesMemoryOnlyAsItArrives(t *testing.T) {
 			_, err := client.Write(data)
 			must(t, err)
 			synctest.Wait()
-			return produceMemory - s.produceMemory.free
+			return produceMemory - s.produceMemory.Free()
 		}
 		equal(t, "held for a claim", heldAfter(append(binary.BigEndian.AppendUint32(nil, maxProduceFrame), header(kmsg.Produce, 9)...)), 0)
 		if held := heldAfter(make([]byte, 1<<20)); held < 1<<20 || held > 4<<20 {
@@ -40,26 +40,7 @@ func TestFrameTakesMemoryOnlyAsItArrives(t *testing.T) {
 		}
 		must(t, client.Close())
 		synctest.Wait()
-		equal(t, "free at the end", s.produceMemory.free, produceMemory)
-	})
-}
-
-func TestBudgetLetsOneFrameOverdrawAndMakesTheRestWait(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		b := newBudget(10)
-		first, second := &grant{budget: b}, &grant{budget: b}
-		must(t, first.grow(t.Context(), 5))
-		must(t, second.grow(t.Context(), 5))
-		must(t, first.grow(t.Context(), 100))
-
-		grown := make(chan error, 1)
-		go func() { grown <- second.grow(t.Context(), 100) }()
-		synctest.Wait()
-		equal(t, "second overdrafts", len(grown), 0)
-		first.release()
-		must(t, <-grown)
-		second.release()
-		equal(t, "free at the end", b.free, 10)
+		equal(t, "free at the end", s.produceMemory.Free(), produceMemory)
 	})
 }
 
@@ -105,6 +86,6 @@ func FuzzFrame(f *testing.F) {
 				t.Errorf("%s v%d was accepted", r.api.key.Name(), r.body.GetVersion())
 			}
 		}
-		equal(t, "free memory", s.produceMemory.free+s.requestMemory.free, produceMemory+requestMemory)
+		equal(t, "free memory", s.produceMemory.Free()+s.requestMemory.Free(), produceMemory+requestMemory)
 	})
 }

@@ -8,29 +8,24 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ebbstream/ebb/internal/membudget"
 )
 
-func TestRationsShrinkAndLeaveRoomForLaterFetches(t *testing.T) {
+func TestFetchesReserveTwiceTheirRecordsAndLeaveRoomForLaterOnes(t *testing.T) {
 	const least, most = 1 << 20, 55 << 20
-	b := newBudget(answerMemory)
-	var grants []*grant
+	b := membudget.New(answerMemory)
 	last := most
-	for range 30 {
-		g := &grant{budget: b}
-		room, err := g.ration(t.Context(), least, most)
+	for i := range 30 {
+		client := session{answer: b.NewGrant()}
+		room, err := client.reserveRecords(t.Context(), least, most)
 		must(t, err)
-		if room < least || room > last || b.overdrawn != nil {
-			t.Fatalf("fetch %d gets %d bytes, after %d", len(grants), room, last)
+		if room < least || room > last || client.answer.Bytes() != 2*room {
+			t.Fatalf("fetch %d gets %d bytes, after %d, and holds %d", i, room, last, client.answer.Bytes())
 		}
-		grants, last = append(grants, g), room
+		last = room
 	}
-	equal(t, "the last ration", last, least)
-	grants[0].settle(answerMemory)
-	equal(t, "crowded by an answer that does not fit", b.crowded(), true)
-	for _, g := range grants {
-		g.release()
-	}
-	equal(t, "free at the end", b.free, answerMemory)
+	equal(t, "the last reservation", last, least)
 }
 
 func TestWatchdogCutsOnlyAStalledClientInACrowd(t *testing.T) {

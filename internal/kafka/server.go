@@ -26,6 +26,7 @@ import (
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/controlplane"
 	"github.com/ebbstream/ebb/internal/groups"
+	"github.com/ebbstream/ebb/internal/membudget"
 	"github.com/ebbstream/ebb/internal/reader"
 	"github.com/ebbstream/ebb/internal/writer"
 )
@@ -78,8 +79,8 @@ type Server struct {
 
 	// Produces have a budget of their own because other requests can keep their
 	// memory for as long as a fetch waits.
-	produceMemory, requestMemory *budget
-	answerMemory                 *budget
+	produceMemory, requestMemory *membudget.Budget
+	answerMemory                 *membudget.Budget
 	buffers                      bufferPool
 	// Each holds a token while a request of that size is decoded and counted.
 	decodingSmall, decodingLarge chan struct{}
@@ -116,9 +117,9 @@ func New(cfg Config) *Server {
 		access:        accessTable(),
 		log:           &throttledLog{logger: cmp.Or(cfg.Logger, slog.Default())},
 		ignoredDelays: newIgnoredDelays(cmp.Or(cfg.Logger, slog.Default()), cfg.Registerer),
-		produceMemory: newBudget(produceMemory),
-		requestMemory: newBudget(requestMemory),
-		answerMemory:  newBudget(answerMemory),
+		produceMemory: membudget.New(produceMemory),
+		requestMemory: membudget.New(requestMemory),
+		answerMemory:  membudget.New(answerMemory),
 		decodingSmall: make(chan struct{}, 1),
 		decodingLarge: make(chan struct{}, 1),
 		stopping:      make(chan struct{}),
