@@ -34,7 +34,7 @@ func (db *DB) Measure(registerer prometheus.Registerer) error {
 	return jobmetrics.Register(registerer, duration, failures)
 }
 
-// observe does not blame the database for a transaction that its caller cancelled.
+// observe records a transaction. One that its caller cancelled does not count as an error.
 func (db *DB) observe(ctx context.Context, mode Mode, began time.Time, failed bool) {
 	m, measured := db.metrics[mode]
 	if !measured {

@@ -27,11 +27,11 @@ type schemaTerms struct {
 	Serial32  string // an integer primary key that is never reused
 	Serial64  string
 	Blob      string
-	Clustered string // follows a table that is reached by its composite key
+	Clustered string // table option for one that is looked up by its composite key
 }
 
-// Churn follows a table whose rows come and go fast. A low fill factor leaves
-// room to update a row within its page.
+// Churn returns the table options for one whose rows are inserted and deleted at a high
+// rate. A low fill factor leaves room to update a row within its page.
 func (t schemaTerms) Churn(fillFactor int) string {
 	if !t.Postgres {
 		return ""
@@ -56,7 +56,7 @@ func (db *DB) Migrate(ctx context.Context, lock Lock, migrations []Migration) er
 	const deadlockDetected, attempts = "40P01", 5
 	for attempt := 1; ; attempt++ {
 		err := db.migrate(ctx, lock, migrations)
-		if refusal, ok := errors.AsType[*pgconn.PgError](err); !ok || refusal.Code != deadlockDetected || attempt == attempts {
+		if pgErr, ok := errors.AsType[*pgconn.PgError](err); !ok || pgErr.Code != deadlockDetected || attempt == attempts {
 			return err
 		}
 	}

@@ -30,8 +30,8 @@ type postgres struct {
 	pinned atomic.Pointer[string] // see [DB.Pin]
 	moved  chan struct{}          // see [DB.Moved]
 
-	open   context.Context    // ends when the sockets are to be cut
-	hangUp context.CancelFunc // ends open
+	open         context.Context    // ends when the sockets are to be closed
+	closeSockets context.CancelFunc // ends open
 
 	endWatch context.CancelFunc
 	watching sync.WaitGroup
@@ -43,7 +43,7 @@ func openPostgres(ctx context.Context, url string) (*postgres, error) {
 		return nil, err
 	}
 	p := &postgres{moved: make(chan struct{}, 1)}
-	p.open, p.hangUp = context.WithCancel(context.Background())
+	p.open, p.closeSockets = context.WithCancel(context.Background())
 
 	conn := config.ConnConfig
 	conn.DialFunc = p.dialer(conn.DialFunc)
@@ -59,7 +59,7 @@ func openPostgres(ctx context.Context, url string) (*postgres, error) {
 	if conn.ValidateConnect == nil { // of several hosts, pgx then tries the next
 		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
 	}
-	config.PingTimeout, config.ShouldPing = pingTimeout, p.seemsDead
+	config.PingTimeout, config.ShouldPing = pingTimeout, p.failsPing
 	if !strings.Contains(url, "pool_max_conns=") {
 		config.MaxConns = generalConns
 	}
@@ -67,11 +67,11 @@ func openPostgres(ctx context.Context, url string) (*postgres, error) {
 	urgent.MaxConns, urgent.MinConns = urgentConns, 0
 
 	if p.general, err = pgxpool.NewWithConfig(p.open, config); err != nil {
-		p.hangUp()
+		p.closeSockets()
 		return nil, err
 	}
 	if p.urgent, err = pgxpool.NewWithConfig(p.open, urgent); err != nil {
-		p.hangUp()
+		p.closeSockets()
 		p.general.Close()
 		return nil, err
 	}
@@ -84,8 +84,9 @@ func openPostgres(ctx context.Context, url string) (*postgres, error) {
 	return p, nil
 }
 
-// dialer ties every socket to p.open. pgx waits 15 s for a silent server to
-// take note of a cancelled query, which a shutdown can't afford.
+// dialer returns a dial function whose sockets are closed when p.open ends. pgx waits 15 s
+// for an unresponsive server to acknowledge a cancelled query, which is too long for a
+// shutdown.
 func (p *postgres) dialer(dial pgconn.DialFunc) pgconn.DialFunc {
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		ctx, cancel := context.WithCancel(ctx)
@@ -96,23 +97,24 @@ func (p *postgres) dialer(dial pgconn.DialFunc) pgconn.DialFunc {
 		if err != nil {
 			return nil, err
 		}
-		return tiedConn{conn, context.AfterFunc(p.open, func() { _ = conn.Close() })}, nil
+		return cancellableConn{conn, context.AfterFunc(p.open, func() { _ = conn.Close() })}, nil
 	}
 }
 
-type tiedConn struct {
+type cancellableConn struct {
 	net.Conn
-	untie func() bool
+	stop func() bool
 }
 
-func (c tiedConn) Close() error {
-	c.untie()
+func (c cancellableConn) Close() error {
+	c.stop()
 	return c.Conn.Close()
 }
 
-// seemsDead pings a connection that has been idle. If it is silent, so probably are
-// the others, and the pool would wait for each in turn before it dialed again.
-func (p *postgres) seemsDead(ctx context.Context, idle pgxpool.ShouldPingParams) bool {
+// failsPing pings a connection that has been idle. If the ping times out, it resets the
+// pools: the other connections are probably dead too, and a pool would wait for each in turn
+// before it dialed again.
+func (p *postgres) failsPing(ctx context.Context, idle pgxpool.ShouldPingParams) bool {
 	if idle.IdleDuration <= pingAfter {
 		return false
 	}
@@ -132,8 +134,8 @@ func (p *postgres) reconnect() {
 }
 
 func (p *postgres) close() error {
-	defer p.hangUp()
-	defer time.AfterFunc(closeTimeout, p.hangUp).Stop()
+	defer p.closeSockets()
+	defer time.AfterFunc(closeTimeout, p.closeSockets).Stop()
 	p.endWatch()
 	p.watching.Wait()
 	p.urgent.Close()
@@ -149,7 +151,8 @@ func (p *postgres) begin(ctx context.Context, mode Mode) (session, error) {
 	if mode == Urgent {
 		pool = p.urgent
 	}
-	// The pin is read first: the caller's ids are from that server, however long this waits.
+	// The pinned server is read before the wait for a connection, as it is the one from which
+	// the caller got its ids.
 	s := &postgresSession{engine: p, mode: mode, server: p.pinned.Load()}
 	var err error
 	if s.conn, err = pool.Acquire(ctx); err != nil {

@@ -26,7 +26,7 @@ const rollbackTimeout = 2 * time.Second
 //
 // The timeouts keep a frozen client from blocking the rest: it loses its locks
 // before those who wait for them give up. One that freezes halfway through a
-// round trip is left to [endStalled], and to transaction_timeout, which is new in
+// round trip is left to [terminateStalled], and to transaction_timeout, which is new in
 // PostgreSQL 17.
 //
 // Every statement is written for an index. The planner is held to that, since
@@ -153,9 +153,9 @@ func noteUnreplicated(conn *pgconn.PgConn, notice *pgconn.Notice) {
 // open, though a new one may work.
 func isWrongServer(err error) bool {
 	const readOnly, undefinedTable, connectionException, shuttingDown = "25006", "42P01", "08", "57P"
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
 		return slices.ContainsFunc([]string{readOnly, undefinedTable, connectionException, shuttingDown},
-			func(code string) bool { return strings.HasPrefix(refusal.Code, code) })
+			func(code string) bool { return strings.HasPrefix(pgErr.Code, code) })
 	}
 	return errors.Is(err, errStandby) || errors.Is(err, ErrMoved)
 }

@@ -20,7 +20,8 @@ const (
 	serverName = `concat(extract(epoch FROM pg_postmaster_start_time()), '/', ` + schemaName + `)`
 )
 
-// Server is one run of a PostgreSQL primary. It is the zero value on SQLite.
+// Server identifies a PostgreSQL primary from its start to its stop. It is the zero value on
+// SQLite.
 type Server struct {
 	// Run differs after a restart, and for any other server.
 	Run string
@@ -43,7 +44,7 @@ func (db *DB) Identify(ctx context.Context) (Server, error) {
 			FROM pg_control_system()`).Into(&s.Run, &s.Timeline)
 		s.readWarnings(tx)
 	})
-	if isWithheld(err) {
+	if isUnavailableFunction(err) {
 		s.Warnings = append(s.Warnings, "the database does not tell its timeline, so a failover that loses commits begins no leader epoch: "+err.Error())
 		err = db.Once(ctx, Long, func(tx *Tx) {
 			tx.Queue(`SELECT `+serverName+`, `+schemaName).Into(&s.Run, &s.Timeline)
@@ -53,12 +54,12 @@ func (db *DB) Identify(ctx context.Context) (Server, error) {
 	return s, err
 }
 
-// isWithheld reports whether the server does not offer a function, as Aurora
-// doesn't those of the write-ahead log.
-func isWithheld(err error) bool {
+// isUnavailableFunction reports whether err says that the server does not offer a function.
+// Aurora, for one, lacks those of the write-ahead log.
+func isUnavailableFunction(err error) bool {
 	const notSupported, notPermitted, undefinedFunction, notInThisState = "0A000", "42501", "42883", "55000"
-	refusal, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && slices.Contains([]string{notSupported, notPermitted, undefinedFunction, notInThisState}, refusal.Code)
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains([]string{notSupported, notPermitted, undefinedFunction, notInThisState}, pgErr.Code)
 }
 
 func (s *Server) readWarnings(tx *Tx) {
@@ -84,15 +85,16 @@ func (tx *Tx) Verify(s Server) error {
 	return ErrMoved
 }
 
-// Pin makes the transactions that begin from now on fail with [ErrMoved] on any
-// server but s, and so on all for the zero Server. It exempts those of mode [Long].
+// Pin makes the transactions that begin from now on fail with [ErrMoved] on any server but
+// s. With the zero Server they all fail. Those of mode [Long] are exempt.
 func (db *DB) Pin(s Server) {
 	if p, ok := db.engine.(*postgres); ok {
 		p.pinned.Store(&s.Run)
 	}
 }
 
-// Moved receives a value after a transaction has failed for its pin. It is for one receiver.
+// Moved receives a value after a transaction has failed with [ErrMoved] because of [DB.Pin].
+// It is for one receiver.
 func (db *DB) Moved() <-chan struct{} {
 	if p, ok := db.engine.(*postgres); ok {
 		return p.moved

@@ -45,7 +45,7 @@ func TestATransactionOverridesTheSettingsThatItDependsOnAndLowersNone(t *testing
 	}
 }
 
-func TestSettingsThatASessionCannotMendAreNamed(t *testing.T) {
+func TestSettingsThatASessionCannotChangeAreNamed(t *testing.T) {
 	t.Parallel()
 	warnings := strings.Join(identify(t, open(t, testenv.Postgres(t)+"&track_counts=off")).Warnings, "\n")
 	if !strings.Contains(warnings, "track_counts off") || strings.Contains(warnings, "track_activities") {
@@ -161,7 +161,7 @@ func TestOneSilentConnectionRetiresTheOthers(t *testing.T) {
 	}
 }
 
-func TestAServerThatWithholdsItsTimelineIsUsedWithAWarning(t *testing.T) {
+func TestAServerThatHidesItsTimelineIsUsedWithAWarning(t *testing.T) {
 	t.Parallel()
 	proxy := testenv.ProxyPostgres(t, testenv.Postgres(t))
 	proxy.Rewrite(func(request []byte) []byte {

@@ -17,13 +17,13 @@ import (
 
 const sqliteReaders = 4 // and one for Urgent transactions
 
-// sqlite has one write connection behind a gate, and a few read connections.
+// sqlite has one write connection behind a lock, and a few read connections.
 // One process uses the file, so advisory locks live in memory.
 type sqlite struct {
-	pool   *sql.DB
-	gate   gate
-	writer *sqliteConn // belongs to whoever passed the gate
-	locks  sync.Map    // of Lock
+	pool      *sql.DB
+	writeLock priorityMutex
+	writer    *sqliteConn // belongs to whoever holds writeLock
+	locks     sync.Map    // of Lock
 
 	readers, urgentReaders chan *sqliteConn
 
@@ -67,8 +67,8 @@ func openSQLite(ctx context.Context, path string) (*sqlite, error) {
 	return s, nil
 }
 
-// probeDir asks the system why a directory takes no file of that size, if it
-// doesn't. SQLite says only "unable to open database file" or "disk I/O error".
+// probeDir tries to write a file of that size in dir, to get the operating system's reason
+// for a failure. SQLite says only "unable to open database file" or "disk I/O error".
 func probeDir(dir string, size int) error {
 	file, err := os.CreateTemp(dir, ".probe")
 	if err == nil {
@@ -190,8 +190,8 @@ func (s *sqliteSession) takeWriter(ctx context.Context) error {
 	if s.mode == Read {
 		return errors.New("a read-only transaction can't write or lock")
 	}
-	s.giveBack(ctx)
-	if err := s.db.gate.enter(ctx, s.mode == Urgent); err != nil {
+	s.releaseConn(ctx)
+	if err := s.db.writeLock.lock(ctx, s.mode == Urgent); err != nil {
 		return err
 	}
 	s.conn, s.open = s.db.writer, true
@@ -201,7 +201,7 @@ func (s *sqliteSession) takeWriter(ctx context.Context) error {
 	return s.conn.exec(ctx, "BEGIN IMMEDIATE")
 }
 
-func (s *sqliteSession) giveBack(ctx context.Context) {
+func (s *sqliteSession) releaseConn(ctx context.Context) {
 	if s.open {
 		// This fails only where SQLite has rolled back by itself, or never began.
 		_ = s.conn.exec(ctx, "ROLLBACK")
@@ -209,7 +209,7 @@ func (s *sqliteSession) giveBack(ctx context.Context) {
 	switch s.conn {
 	case nil:
 	case s.db.writer:
-		s.db.gate.leave()
+		s.db.writeLock.unlock()
 	default:
 		s.readers <- s.conn
 	}
@@ -217,7 +217,7 @@ func (s *sqliteSession) giveBack(ctx context.Context) {
 }
 
 func (s *sqliteSession) release(ctx context.Context) {
-	s.giveBack(ctx)
+	s.releaseConn(ctx)
 	for _, lock := range s.locks {
 		s.db.locks.Delete(lock)
 	}

@@ -26,7 +26,7 @@ func (c *sqliteConn) setUnsynced(ctx context.Context, unsynced bool) error {
 	if unsynced {
 		pragma = "PRAGMA synchronous = NORMAL"
 	}
-	// It acts as it is prepared, so it can't be kept like other statements.
+	// A pragma takes effect when it is prepared, so it can't be cached like other statements.
 	_, err := c.conn.ExecContext(context.WithoutCancel(ctx), pragma)
 	c.unsynced = unsynced || err != nil
 	return err

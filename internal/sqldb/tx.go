@@ -13,7 +13,7 @@ type Tx struct {
 	session session
 	queued  []*Statement
 	refused error // for the first statement that could not be translated
-	failed  bool  // by the database, as opposed to given up by its body
+	failed  bool  // whether the database returned an error; not set by an error of the body
 }
 
 // Statement is a queued statement. Its results are there once it has been sent.
@@ -120,18 +120,18 @@ type advisory struct {
 	won   func(Lock)
 }
 
-// Lock queues a wait for sole hold of lock.
+// Lock queues a wait for an exclusive lock.
 func (tx *Tx) Lock(lock Lock) {
 	tx.Queue(`SELECT pg_advisory_xact_lock($1, $2)`, lock.Class, lock.ID).lock = &advisory{}
 }
 
-// LockShared queues a wait until nobody has sole hold of lock, and keeps it so.
+// LockShared queues a wait for a shared lock.
 func (tx *Tx) LockShared(lock Lock) {
 	tx.Queue(`SELECT pg_advisory_xact_lock_shared($1, $2)`, lock.Class, lock.ID).lock = &advisory{}
 }
 
-// TryLock queues an attempt at sole hold of lock. A lock that is taken this way
-// must be taken in no other.
+// TryLock queues an attempt at an exclusive lock, without waiting. A lock that is taken this
+// way must never be taken with [Tx.Lock] or [Tx.LockShared].
 func (tx *Tx) TryLock(lock Lock, won *bool) {
 	*won = false
 	tx.Queue(`SELECT pg_try_advisory_xact_lock($1, $2)`, lock.Class, lock.ID).Into(won).

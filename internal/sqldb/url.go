@@ -52,7 +52,7 @@ func parseURL(url string) (*pgxpool.Config, error) {
 // explainLogin adds to a refused login why the URL's passfile gave no password.
 func explainLogin(err error, url string, conn *pgconn.Config) error {
 	const invalidAuthorization = "28"
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); !ok || !strings.HasPrefix(refusal.Code, invalidAuthorization) || conn.Password != "" {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); !ok || !strings.HasPrefix(pgErr.Code, invalidAuthorization) || conn.Password != "" {
 		return err
 	}
 	_, cause := queryOf(url).findPassword(conn)

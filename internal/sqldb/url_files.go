@@ -21,8 +21,8 @@ import (
 
 const maxPassfileSize = 1 << 20
 
-// parameters are those of a URL's query. pgx reads the files that they name, but
-// keeps no names, and passes over some faults and gives no cause for others.
+// parameters are those of a URL's query. pgx reads the files that they name, but does not
+// keep the names, ignores some errors and gives no cause for others.
 type parameters map[string]string
 
 // queryOf reads a query as libpq does: '+' is no space, and the last of a name counts.
@@ -87,8 +87,9 @@ func (p parameters) checkKey() error {
 	return fmt.Errorf("sslkey: %w", err)
 }
 
-// findPassword looks again where pgx found none, heeding a byte order mark. Only a
-// passfile that the URL names must have one: PGPASSFILE may be for other programs.
+// findPassword reads the passfile again after pgx found no password in it, this time
+// allowing a byte order mark. It fails only for a passfile that the URL names: PGPASSFILE
+// may be meant for other programs.
 func (p parameters) findPassword(conn *pgconn.Config) (string, error) {
 	password, err := searchPassfile(p.get("passfile"), conn)
 	if failed, ok := errors.AsType[*fs.PathError](err); ok {

@@ -7,30 +7,30 @@ import (
 	"testing/synctest"
 )
 
-func TestTheGatePrefersUrgentCallersWithoutStarvingTheRest(t *testing.T) {
+func TestPriorityMutexPrefersUrgentCallersWithoutStarvingTheRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var g gate
-		ok(t, g.enter(t.Context(), false))
+		var m priorityMutex
+		ok(t, m.lock(t.Context(), false))
 
 		var order []rune
 		var callers sync.WaitGroup
-		impatient, giveUp := context.WithCancel(t.Context())
+		cancellable, cancel := context.WithCancel(t.Context())
 		for _, name := range "axbABCDEF" {
 			ctx := t.Context()
 			if name == 'x' {
-				ctx = impatient
+				ctx = cancellable
 			}
 			callers.Go(func() {
-				if g.enter(ctx, name < 'a') == nil {
+				if m.lock(ctx, name < 'a') == nil {
 					order = append(order, name)
-					g.leave()
+					m.unlock()
 				}
 			})
 			synctest.Wait()
 		}
-		giveUp()
+		cancel()
 		synctest.Wait()
-		g.leave()
+		m.unlock()
 		callers.Wait()
 		if string(order) != "ABCDaEFb" {
 			t.Errorf("passed in the order %s", string(order))
