@@ -52,7 +52,7 @@ func (s *Server) produce(client session, r request) step {
 		response: req.ResponseKind().(*kmsg.ProduceResponse),
 	}
 	if appends := p.validate(req, s.produceTopics(req)); len(appends) > 0 {
-		p.pending = client.stream.AppendOnLoan(s.handlers, appends, func() { s.buffers.put(frame) })
+		p.pending = client.stream.AppendWithRelease(s.handlers, appends, func() { s.buffers.put(frame) })
 	}
 	if p.hangUp {
 		client.stream.Fail()

@@ -32,15 +32,15 @@ func (w *Writer) accept(ctx context.Context, p *Pending, appends []Append) error
 	if p.marks > maxRequestMarks {
 		return fmt.Errorf("%w: one request may hold %d records with an id or a delay, and this has %d", batch.ErrTooLarge, maxRequestMarks, p.marks)
 	}
-	// A request larger than the whole allowance takes all of it. Memory that is
-	// free is taken whatever the state of ctx: the request has been read already.
+	// A request larger than BufferBytes takes all of it. Free memory is taken even if ctx has
+	// ended, as the request has been read already.
 	memory := min(p.bytes, w.config.BufferBytes)
 	if !w.memory.TryAcquire(memory) {
 		if err := w.memory.Acquire(ctx, memory); err != nil {
 			return fmt.Errorf("wait for room in the write buffer: %w", err)
 		}
 	}
-	err := p.lay(appends)
+	err := p.prepare(appends)
 	if err == nil {
 		err = w.enqueue(p, memory)
 	}
@@ -68,8 +68,8 @@ func (w *Writer) enqueue(p *Pending, memory int64) (err error) {
 	return err
 }
 
-// isFull holds at half of a small allowance, so that one buffer can fill while
-// another is on its way.
+// isFull caps a buffer at half of BufferBytes too, so that one can fill while another is
+// uploaded.
 func (w *Writer) isFull(b *buffer) bool {
 	return b.memory >= min(fullBytes, w.config.BufferBytes/2) || b.batches >= fullBatches
 }
@@ -83,11 +83,11 @@ func (b *buffer) encode() {
 	var positions []int32
 	b.data, positions = objectfile.Encode(entries)
 	for _, p := range b.requests {
-		for i, place := range p.places {
-			*place = positions[i]
+		for i, position := range p.positions {
+			*position = positions[i]
 		}
-		positions = positions[len(p.places):]
-		p.giveBack()
-		p.entries, p.giveBack = nil, nil
+		positions = positions[len(p.positions):]
+		p.release()
+		p.entries, p.release = nil, nil
 	}
 }

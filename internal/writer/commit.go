@@ -7,9 +7,9 @@ import (
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
-// runCommitter settles each buffer before it looks at the next. So a failure has
-// cut its streams off before any later request of theirs could commit, however
-// the uploads were ordered.
+// runCommitter commits or fails each buffer before it takes the next. So after a failure,
+// the streams in it are failed before any of their later requests can commit, in whatever
+// order the uploads finish.
 func (w *Writer) runCommitter(ctx context.Context) {
 	closing := make(chan struct{})
 	defer close(closing)
@@ -19,7 +19,7 @@ func (w *Writer) runCommitter(ctx context.Context) {
 			err = w.commit(ctx, b)
 		}
 		if err != nil {
-			if object := b.object; time.Since(b.asked) >= w.config.UploadTTL/2 {
+			if object := b.object; time.Since(b.reservedAt) >= w.config.UploadTTL/2 {
 				w.running.Go(func() { w.abandon(ctx, object, closing) })
 			}
 			w.fail(ctx, b, err)
@@ -48,8 +48,8 @@ func (w *Writer) commit(ctx context.Context, b *buffer) error {
 	defer cancel()
 	committed, err := w.config.ControlPlane.Commit(ctx, b.object, len(b.data), batches)
 	if err != nil {
-		// It may have landed all the same. A second call would find the object no
-		// longer reserved, and could not tell what became of the batches.
+		// The commit may have succeeded all the same, but it is not retried: a second call would
+		// find the object no longer reserved, and could not tell what became of the batches.
 		return err
 	}
 	if w.config.OnCommit != nil && len(committed.Extents) > 0 {
@@ -64,10 +64,10 @@ func (w *Writer) commit(ctx context.Context, b *buffer) error {
 	return nil
 }
 
-// abandon is for a write that failed in the second half of its TTL or later, as
-// when the process was frozen. Its upload may land for another half, which is
-// after the cleaner would delete its key. Nobody else knows that, so abandon tries
-// until it succeeds, and for the last time once closing is closed.
+// abandon postpones the deletion of an object whose write failed after half its TTL, as when
+// the process was frozen. The upload may still complete for another half TTL, by which time
+// the cleaner could have deleted the key. Only this broker knows that, so abandon retries
+// until it succeeds, and once more after closing is closed.
 func (w *Writer) abandon(ctx context.Context, object controlplane.Object, closing <-chan struct{}) {
 	for last := false; ; {
 		attempt, cancel := context.WithTimeout(ctx, controlPlaneTimeout)

@@ -75,7 +75,7 @@ func TestFailStopsOnlyLaterRequests(t *testing.T) {
 	})
 }
 
-func TestDeletedTopicCutsTheStreamOffAndABadSequenceDoesNot(t *testing.T) {
+func TestDeletedTopicFailsTheStreamAndABadSequenceDoesNot(t *testing.T) {
 	withRig(t, Config{}, func(t *testing.T, r *rig) {
 		s, producer, doomed := r.NewStream(), r.newProducer(), r.createTopic("doomed")
 		r.wantOffsets(r.send(s, r.sequenced(producer, 0, 0)), 0)

@@ -15,12 +15,13 @@ import (
 )
 
 const (
-	// batchOverhead is about what a batch or a marked record costs beyond its
-	// bytes: its bookkeeping here and its line in the footer.
+	// batchOverhead is about the memory that a batch, or a record with a dedupe id or a delay,
+	// costs beyond its bytes: its bookkeeping here and its entry in the footer.
 	batchOverhead = 256
 	// maxRequestBytes keeps every position in an object within an int32.
 	maxRequestBytes = 1 << 30
-	// maxRequestMarks keeps a commit, which writes a row for each, within its time.
+	// maxRequestMarks bounds the records with a dedupe id or a delay. The commit writes a row
+	// for each, and must not time out.
 	maxRequestMarks = 250_000
 )
 
@@ -57,14 +58,15 @@ func (w *Writer) NewStream() *Stream {
 // belong to the writer from here on. Once it has returned, ctx has no effect.
 // Calls on one stream must not overlap.
 func (s *Stream) Append(ctx context.Context, appends []Append) *Pending {
-	return s.AppendOnLoan(ctx, appends, func() {})
+	return s.AppendWithRelease(ctx, appends, func() {})
 }
 
-// AppendOnLoan is [Stream.Append] for bytes that the caller would reuse. giveBack is
-// called once the writer has copied them, and never if the request fails before that.
-func (s *Stream) AppendOnLoan(ctx context.Context, appends []Append, giveBack func()) *Pending {
+// AppendWithRelease is [Stream.Append] for a caller that reuses the batches' buffer. release
+// is called once the writer has copied the bytes, and never if the request fails before
+// that.
+func (s *Stream) AppendWithRelease(ctx context.Context, appends []Append, release func()) *Pending {
 	p := s.newPending(appends)
-	p.giveBack = giveBack
+	p.release = release
 	if len(appends) == 0 {
 		p.answer(nil)
 	} else if err := s.writer.accept(ctx, p, appends); err != nil {
@@ -93,14 +95,15 @@ type Pending struct {
 	number uint64
 	bytes  int64 // of memory
 
-	marks int
+	marks int // records with a dedupe id or a delay
 
-	// entries and giveBack go once the copy into an object is made, so that the bytes are held once.
-	entries  []objectfile.Entry
-	giveBack func()
-	places   []*int32             // where to note the position of each entry
-	batches  []controlplane.Batch // one per Append
-	count    int                  // of batches; safe to read at any time
+	// entries and release are cleared after the copy into an object, so that the bytes are not
+	// held twice.
+	entries   []objectfile.Entry
+	release   func()
+	positions []*int32             // where to store the position of each entry in the object
+	batches   []controlplane.Batch // one per Append
+	count     int                  // of batches; safe to read at any time
 
 	done     chan struct{}
 	outcomes []controlplane.Outcome // set before done is closed
@@ -119,8 +122,8 @@ func (s *Stream) newPending(appends []Append) *Pending {
 	return p
 }
 
-// lay turns the appends into what the object and the commit need.
-func (p *Pending) lay(appends []Append) error {
+// prepare builds the entries for the object and the batches for the commit.
+func (p *Pending) prepare(appends []Append) error {
 	p.batches = make([]controlplane.Batch, len(appends))
 	for i, a := range appends {
 		parts, err := a.Batch.Split()
@@ -158,11 +161,11 @@ func (p *Pending) lay(appends []Append) error {
 func (p *Pending) addEntry(a Append, stored batch.Batch, position *int32) {
 	partition := objectfile.Partition{Topic: a.Topic, TopicID: a.TopicID, Index: a.Partition}
 	p.entries = append(p.entries, objectfile.Entry{Partition: partition, Batch: stored})
-	p.places = append(p.places, position)
+	p.positions = append(p.positions, position)
 }
 
 // Wait returns one outcome per [Append], once the request is committed or has
-// failed. An error that is not the control plane's verdict on a batch means that
+// failed. An error that is not the control plane's rejection of a batch means that
 // storage is unavailable, or that ctx ended: the batch may or may not be stored.
 func (p *Pending) Wait(ctx context.Context) []controlplane.Outcome {
 	select {
@@ -177,7 +180,8 @@ func (p *Pending) Wait(ctx context.Context) []controlplane.Outcome {
 	}
 }
 
-// overtakes reports whether an earlier request of the stream is to be retried.
+// overtakes reports whether committing p would reorder its stream, because an earlier
+// request failed and will be retried.
 func (p *Pending) overtakes() bool {
 	p.stream.mu.Lock()
 	defer p.stream.mu.Unlock()
@@ -188,7 +192,7 @@ func (p *Pending) answer(outcomes []controlplane.Outcome) {
 	if slices.ContainsFunc(outcomes, willBeRetried) {
 		p.stream.failAfter(p.number)
 	}
-	p.entries, p.giveBack, p.places, p.batches, p.outcomes = nil, nil, nil, nil, outcomes
+	p.entries, p.release, p.positions, p.batches, p.outcomes = nil, nil, nil, nil, outcomes
 	close(p.done)
 }
 
@@ -198,8 +202,8 @@ func (p *Pending) failure(err error) []controlplane.Outcome {
 	return slices.Repeat([]controlplane.Outcome{{Offset: -1, LogStart: -1, AppendTime: -1, Err: err}}, p.count)
 }
 
-// willBeRetried lists the errors that are final, so that one it does not know
-// errs on the side of order.
+// willBeRetried reports whether the producer will send the batch again. An unknown error
+// counts as retriable, which is the safe choice for ordering.
 func willBeRetried(o controlplane.Outcome) bool {
 	return o.Err != nil &&
 		!errors.Is(o.Err, controlplane.ErrOutOfOrderSequence) &&

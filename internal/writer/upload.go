@@ -11,8 +11,8 @@ import (
 
 // A reservation is an object's row in the control plane, before its commit.
 type reservation struct {
-	object controlplane.Object
-	asked  time.Time // no later than the start of the row's TTL
+	object     controlplane.Object
+	reservedAt time.Time // no later than the start of the row's TTL
 }
 
 // runSealer starts the upload of each buffer when it is due, and ends when the
@@ -25,7 +25,7 @@ func (w *Writer) runSealer(ctx context.Context) {
 		if err == nil {
 			w.awaitDue(earliest)
 			// An upload must end within half the TTL. Leave it a quarter at least.
-			if time.Since(r.asked) > w.config.UploadTTL/4 {
+			if time.Since(r.reservedAt) > w.config.UploadTTL/4 {
 				r, err = w.reserve(ctx)
 			}
 		}
@@ -76,7 +76,7 @@ func (w *Writer) isDue(earliest time.Time) bool {
 	return w.inFlight < maxInFlightPartial && (w.draining || !time.Now().Before(earliest))
 }
 
-// seal takes the oldest buffer, which the caller must see released.
+// seal takes the oldest buffer. It must be passed to [Writer.release] in the end.
 func (w *Writer) seal() *buffer {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -95,19 +95,19 @@ func (w *Writer) release(b *buffer) {
 func (w *Writer) reserve(ctx context.Context) (reservation, error) {
 	ctx, cancel := context.WithTimeout(ctx, controlPlaneTimeout)
 	defer cancel()
-	asked := time.Now()
+	reservedAt := time.Now()
 	object, err := w.config.ControlPlane.Reserve(ctx, w.config.UploadTTL)
 	if err != nil {
 		return reservation{}, err
 	}
-	return reservation{object: object, asked: asked}, nil
+	return reservation{object: object, reservedAt: reservedAt}, nil
 }
 
-// upload gives up at half the TTL. The deadline also binds the store's own
-// retries, so that no attempt can land after the cleaner has deleted the key.
+// upload gives up at half the TTL. The deadline also covers the store's own retries, so that
+// no attempt can complete after the cleaner has deleted the key.
 func (w *Writer) upload(ctx context.Context, b *buffer) error {
 	b.encode()
-	left := w.config.UploadTTL/2 - time.Since(b.asked)
+	left := w.config.UploadTTL/2 - time.Since(b.reservedAt)
 	if left <= 0 {
 		return fmt.Errorf("upload object %s: half of the upload TTL of %v went by before it could start", b.object.Key, w.config.UploadTTL)
 	}

@@ -5,9 +5,8 @@
 // goroutine of its own uploads it; one goroutine commits the buffers in the order
 // in which they were sealed, and answers their requests.
 //
-// The writer neither deletes nor repeats a write. An object that is not
-// committed falls to the cleaner when its reservation expires, and a request that
-// fails is its producer's to send again.
+// The writer never deletes an object or retries a write. The cleaner deletes an uncommitted
+// object when its reservation expires, and a producer retries a request that fails.
 package writer
 
 import (
@@ -36,14 +35,14 @@ const (
 	fullBytes   = 8 << 20
 	fullBatches = 4096
 
-	// How many buffers may be between seal and answer when another is sealed. The
-	// bar is low for one that has room left: while storage is slow, it had better
-	// go on filling than wait in line as a tiny object.
+	// These bound the buffers that are sealed and not yet answered. The limit for sealing one
+	// that is not full is lower: while storage is slow, it is better to keep filling it than to
+	// queue a tiny object.
 	maxInFlight        = 8
 	maxInFlightPartial = 2
 
-	// An upload that hangs holds up every commit behind it, so it gets only so long,
-	// and a second more for each uploadBytesPerSecond.
+	// An upload that hangs blocks every commit behind it, so it has a timeout, with a second
+	// more for each uploadBytesPerSecond.
 	uploadTimeout        = 10 * time.Second
 	uploadBytesPerSecond = 400 << 10
 
@@ -76,9 +75,8 @@ type Config struct {
 	// BufferBytes bounds the requests that are accepted and not yet answered:
 	// 64 MiB. A larger request is accepted when it is the only one.
 	BufferBytes int64
-	// OnCommit is called after each commit that added extents, and before its
-	// requests are answered. It may keep the object's bytes, which never change.
-	// It must not block.
+	// OnCommit is called after each commit that added extents, and before its requests are
+	// answered. It may keep the object's bytes, which never change. It must not block.
 	OnCommit func(object []byte, extents []controlplane.Extent)
 	// Logger is told of failures: slog.Default().
 	Logger *slog.Logger
@@ -94,7 +92,7 @@ type Writer struct {
 	streams    atomic.Uint64 // the last id given out
 
 	duplicates prometheus.Counter
-	buffered   prometheus.Gauge // what is held of memory
+	buffered   prometheus.Gauge // bytes acquired from memory
 
 	changed   chan struct{} // tells the sealer to look at the fields under mu again
 	sealed    chan *buffer  // from the sealer to the committer

@@ -65,19 +65,19 @@ func TestPartitionsShareAnObjectThatTheHookSeesBeforeTheAnswer(t *testing.T) {
 	})
 }
 
-func TestLoanedBytesMayBeOverwrittenOnceTheyAreGivenBack(t *testing.T) {
+func TestABufferMayBeOverwrittenOnceItIsReleased(t *testing.T) {
 	withRig(t, Config{}, func(t *testing.T, r *rig) {
 		frame := batchtest.Encode(batchtest.Values("a", "b"))
 		b, err := batch.Parse(frame, len(frame))
 		r.must(err)
 		returns := 0
-		r.wantOffsets(r.NewStream().AppendOnLoan(t.Context(), []Append{r.to(0, b)}, func() {
+		r.wantOffsets(r.NewStream().AppendWithRelease(t.Context(), []Append{r.to(0, b)}, func() {
 			clear(frame)
 			returns++
 		}), 0)
 		r.wantStored(0, "a", "b")
 		if returns != 1 {
-			t.Errorf("given back %d times", returns)
+			t.Errorf("released %d times", returns)
 		}
 	})
 }
@@ -142,11 +142,11 @@ func TestFullMemoryHoldsProducersBackInTurn(t *testing.T) {
 			go func() { accepted <- r.NewStream().Append(t.Context(), []Append{r.to(0, r.values(v))}) }()
 			synctest.Wait()
 		}
-		impatient := r.NewStream()
+		cancelled := r.NewStream()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		r.wantError(impatient.Append(ctx, []Append{r.to(0, r.values("gives up"))}), context.DeadlineExceeded)
-		r.wantError(r.send(impatient, r.values("follows it")), controlplane.ErrOvertaking)
+		r.wantError(cancelled.Append(ctx, []Append{r.to(0, r.values("gives up"))}), context.DeadlineExceeded)
+		r.wantError(r.send(cancelled, r.values("follows it")), controlplane.ErrOvertaking)
 		if len(accepted) > 0 {
 			t.Error("a request was accepted while memory was full")
 		}
