@@ -38,7 +38,7 @@ func (s *Server) fetch(ctx context.Context, client session, req *kmsg.FetchReque
 		MinBytes: int(req.MinBytes),
 		MaxBytes: int(req.MaxBytes), // the reader caps it
 		MaxWait:  min(max(time.Duration(req.MaxWaitMillis)*time.Millisecond, 0), maxFetchWait),
-		Ration:   client.reserveRecords,
+		Reserve:  client.reserveRecords,
 
 		LeaderEpoch: s.leaderEpoch(),
 	}

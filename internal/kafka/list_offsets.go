@@ -80,13 +80,17 @@ type offsetListing struct {
 func (l *offsetListing) ask(ctx context.Context, out *kmsg.ListOffsetsResponseTopicPartition, log controlplane.LogID, timestamp int64) {
 	switch {
 	case timestamp >= 0:
-		l.search(out, func() (reader.Mark, error) { return l.server.cfg.Reader.OffsetAt(ctx, log, timestamp) })
+		l.search(out, func() (reader.TimedOffset, error) { return l.server.cfg.Reader.OffsetAt(ctx, log, timestamp) })
 	case timestamp == atMaxTimestamp:
-		l.search(out, func() (reader.Mark, error) { return l.server.cfg.Reader.Newest(ctx, log) })
+		l.search(out, func() (reader.TimedOffset, error) { return l.server.cfg.Reader.Newest(ctx, log) })
 	case timestamp == atLatest:
-		l.bounds.add(log, func(b controlplane.Bounds, err error) { l.answer(out, reader.Mark{Offset: b.End, Time: -1}, err) })
+		l.bounds.add(log, func(b controlplane.Bounds, err error) {
+			l.answer(out, reader.TimedOffset{Offset: b.End, Time: -1}, err)
+		})
 	case timestamp == atEarliest || timestamp == atEarliestLocal:
-		l.bounds.add(log, func(b controlplane.Bounds, err error) { l.answer(out, reader.Mark{Offset: b.Start, Time: -1}, err) })
+		l.bounds.add(log, func(b controlplane.Bounds, err error) {
+			l.answer(out, reader.TimedOffset{Offset: b.Start, Time: -1}, err)
+		})
 	case timestamp != atLatestTiered && timestamp != atPendingUpload:
 		out.ErrorCode = kerr.UnsupportedVersion.Code // as Kafka, for a meaning that it does not know
 	}
@@ -95,25 +99,25 @@ func (l *offsetListing) ask(ctx context.Context, out *kmsg.ListOffsetsResponseTo
 // askByAppendTime is ask for Ebb's own extension, which no other client uses.
 func (l *offsetListing) askByAppendTime(ctx context.Context, out *kmsg.ListOffsetsResponseTopicPartition, log controlplane.LogID, q appendtime.Query) {
 	appendtime.Acknowledge(out)
-	l.search(out, func() (reader.Mark, error) {
+	l.search(out, func() (reader.TimedOffset, error) {
 		offset, err := l.server.cfg.ControlPlane.OffsetByAppendTime(ctx, log, controlplane.AppendTimeQuery(q))
-		return reader.Mark{Offset: offset, Time: -1}, err
+		return reader.TimedOffset{Offset: offset, Time: -1}, err
 	})
 }
 
-func (l *offsetListing) search(out *kmsg.ListOffsetsResponseTopicPartition, find func() (reader.Mark, error)) {
+func (l *offsetListing) search(out *kmsg.ListOffsetsResponseTopicPartition, find func() (reader.TimedOffset, error)) {
 	l.searches.Go(func() (panicked error) {
 		defer l.server.contain(&panicked)
-		mark, err := find()
-		l.answer(out, mark, err)
+		found, err := find()
+		l.answer(out, found, err)
 		return nil
 	})
 }
 
-func (l *offsetListing) answer(out *kmsg.ListOffsetsResponseTopicPartition, mark reader.Mark, err error) {
+func (l *offsetListing) answer(out *kmsg.ListOffsetsResponseTopicPartition, found reader.TimedOffset, err error) {
 	err = cmp.Or(l.server.checkEpochLasted(l.epoch), err)
-	if out.ErrorCode = l.server.code(l.request, err); err == nil && mark.Offset >= 0 {
-		out.Offset, out.Timestamp, out.LeaderEpoch = mark.Offset, mark.Time, l.epoch
-		out.OldStyleOffsets = []int64{mark.Offset}
+	if out.ErrorCode = l.server.code(l.request, err); err == nil && found.Offset >= 0 {
+		out.Offset, out.Timestamp, out.LeaderEpoch = found.Offset, found.Time, l.epoch
+		out.OldStyleOffsets = []int64{found.Offset}
 	}
 }

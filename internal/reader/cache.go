@@ -9,24 +9,24 @@ import (
 // entryOverhead is about what an entry costs beyond its bytes.
 const entryOverhead = 256
 
-// A place is the bytes of one extent. A key is never used for two objects.
-type place struct {
+// A cacheKey identifies the bytes of one extent. An object key is never reused.
+type cacheKey struct {
 	key            string
 	position, size int32
 	rebuilt        bool // whether they are cached without their duplicates
 }
 
-func placeOf(e controlplane.Extent) place {
-	return place{key: e.Object.Key, position: e.Position, size: e.Size}
+func cacheKeyOf(e controlplane.Extent) cacheKey {
+	return cacheKey{key: e.Object.Key, position: e.Position, size: e.Size}
 }
 
-// A cache holds intact batches, in two halves that each own whole buffers and
-// count all of them.
+// A cache holds verified batches, in two halves of equal size. Each keeps whole buffers, and
+// counts their full capacity.
 //
 // Objects that this broker wrote are kept as they are, and go oldest first. They
 // have a half to themselves so that a consumer that replays history can't evict the tail.
 type cache struct {
-	read *recent
+	read *lru
 
 	mu      sync.RWMutex
 	written map[string][]byte
@@ -36,20 +36,20 @@ type cache struct {
 
 func newCache(bytes int64) *cache {
 	half := max(bytes/2, 1)
-	return &cache{read: newRecent(half), written: make(map[string][]byte), room: half}
+	return &cache{read: newLRU(half), written: make(map[string][]byte), room: half}
 }
 
-func weigh(data []byte) int64 { return int64(cap(data)) + entryOverhead }
+func weightOf(data []byte) int64 { return int64(cap(data)) + entryOverhead }
 
 // get returns an extent as it is stored, in bytes that the caller must not change.
-func (c *cache) get(p place) ([]byte, bool) {
+func (c *cache) get(p cacheKey) ([]byte, bool) {
 	if object, ok := c.getWritten(p.key); ok {
 		return object[p.position:][:p.size], true
 	}
 	return c.read.get(p)
 }
 
-func (c *cache) has(p place) bool {
+func (c *cache) has(p cacheKey) bool {
 	_, written := c.getWritten(p.key)
 	return written || c.read.has(p)
 }
@@ -66,8 +66,8 @@ func (c *cache) addWritten(object controlplane.Object, data []byte) {
 	defer c.mu.Unlock()
 	c.written[object.Key] = data
 	c.order = append(c.order, object.Key)
-	for c.room -= weigh(data); c.room < 0; c.order = c.order[1:] {
-		c.room += weigh(c.written[c.order[0]])
+	for c.room -= weightOf(data); c.room < 0; c.order = c.order[1:] {
+		c.room += weightOf(c.written[c.order[0]])
 		delete(c.written, c.order[0])
 	}
 }

@@ -17,7 +17,7 @@ var ErrCorrupt = errors.New("stored records are missing or damaged")
 const maxCorruptionLines = 10
 
 // A damageError says that the store does not hold what an extent describes. That
-// is corruption only if the extent is still live: see [Reader.explain].
+// is corruption only if the extent is still live: see [Reader.classify].
 type damageError struct {
 	extent controlplane.Extent
 	offset int64 // the first that can't be read
@@ -53,11 +53,11 @@ func verify(e controlplane.Extent, data []byte) ([]byte, error) {
 	return data, nil
 }
 
-// explain turns the error of a read from offset into the one for the client. An
-// object may rightly be gone if its log was trimmed or deleted since the lookup,
-// so damage counts as corruption only after another look at the log's bounds.
-// Those are returned with [controlplane.ErrOffsetOutOfRange].
-func (r *Reader) explain(ctx context.Context, offset int64, err error) (controlplane.Bounds, error) {
+// classify turns the error of a read from offset into the one for the client. An object may
+// have been deleted because its log was trimmed or deleted since the lookup, so it reads the
+// log's bounds again before it reports corruption. It returns them with
+// [controlplane.ErrOffsetOutOfRange].
+func (r *Reader) classify(ctx context.Context, offset int64, err error) (controlplane.Bounds, error) {
 	damage, ok := errors.AsType[*damageError](err)
 	if !ok {
 		return controlplane.Bounds{}, err

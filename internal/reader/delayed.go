@@ -14,21 +14,22 @@ import (
 	"github.com/ebbstream/ebb/objectstore"
 )
 
-// maxDelayedGets leaves most of the broker's turns at the store to consumers.
+// maxDelayedGets leaves most of the broker's GET slots to consumers.
 const maxDelayedGets = maxGets / 4
 
 // DelayedBatch holds one delayed record, or says why it can't be read.
 type DelayedBatch struct {
 	batch.Batch
-	// Damage wraps [ErrCorrupt]. The object may rightly be gone if the record no longer waits.
+	// Damage wraps [ErrCorrupt]. A missing object is no corruption if the record has been
+	// delivered or cancelled meanwhile.
 	Damage error
 }
 
 // ReadDelayed returns the batch of each record. An error means that the object
 // store is unavailable.
 //
-// It shares no load with fetches: a load carries its extent's offsets, and a record
-// that is delivered meanwhile would be served without its own.
+// It shares no load with fetches. A load carries its extent's offsets, and a delayed record
+// has none yet: if it were delivered meanwhile, a fetch would serve it with the wrong ones.
 func (r *Reader) ReadDelayed(ctx context.Context, records []controlplane.DelayedRecord) ([]DelayedBatch, error) {
 	loads := make([]*load, len(records))
 	for i, record := range records {
@@ -36,8 +37,8 @@ func (r *Reader) ReadDelayed(ctx context.Context, records []controlplane.Delayed
 	}
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(maxDelayedGets)
-	for _, run := range neighbours(slices.Clone(loads)) {
-		reads.Go(func() error { return r.readApart(ctx, run) })
+	for _, run := range coalesce(slices.Clone(loads)) {
+		reads.Go(func() error { return r.readUncached(ctx, run) })
 	}
 	if err := reads.Wait(); err != nil {
 		return nil, err
@@ -55,8 +56,8 @@ func (r *Reader) ReadDelayed(ctx context.Context, records []controlplane.Delayed
 	return batches, nil
 }
 
-// readApart fills a run of loads with one GET, and caches nothing.
-func (r *Reader) readApart(ctx context.Context, run []*load) error {
+// readUncached fills a run of loads with one GET, and caches nothing.
+func (r *Reader) readUncached(ctx context.Context, run []*load) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}

@@ -11,14 +11,14 @@ import (
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
-// Request is a fetch. Its limits mean what they do in Kafka: the first batch of
-// the first range that has one is served whole, whatever its size, and all others
-// only if they fit both their range's MaxBytes and the request's.
+// Request is a fetch. Its limits mean what they do in Kafka (KIP-74): the first batch of the
+// first range that has one is served whole, whatever its size, and all others only if they
+// fit both their range's MaxBytes and the request's.
 type Request struct {
 	Ranges             []controlplane.Range
 	MinBytes, MaxBytes int
 	MaxWait            time.Duration // for MinBytes to gather
-	Ration             Ration        // nil leaves only the limits above
+	Reserve            ReserveFunc   // nil leaves only the limits above
 	LeaderEpoch        int32         // is set on every batch
 }
 
@@ -42,7 +42,7 @@ func (r *Reader) Fetch(ctx context.Context, req Request) []Result {
 		return slices.Repeat([]Result{{Err: err}}, len(req.Ranges))
 	}
 
-	loads, counts := r.loadWithin(ctx, &req, spans)
+	loads, counts := r.startLoads(ctx, &req, spans)
 	results := make([]Result, len(spans))
 	sent := 0
 	for i, span := range spans {
@@ -75,7 +75,7 @@ func (req Request) limitedTo(maxBytes int) Request {
 // await locates the ranges, and again after each change to one of their logs,
 // until the fetch should be answered.
 func (r *Reader) await(ctx context.Context, req Request) ([]controlplane.Span, error) {
-	// Watch before the first look, so that no commit falls between the two.
+	// Watch before the first lookup, so that no commit falls between the two.
 	w := r.watcher.watch(req.Ranges)
 	defer r.watcher.forget(w)
 	timeout := time.NewTimer(req.MaxWait)
@@ -127,7 +127,7 @@ func (r *Reader) serve(ctx context.Context, rng controlplane.Range, bounds contr
 	)
 	for b, err := range r.batches(ctx, loads, rng.Offset) {
 		if err != nil && size == 0 {
-			moved, err := r.explain(ctx, rng.Offset, err)
+			moved, err := r.classify(ctx, rng.Offset, err)
 			if errors.Is(err, controlplane.ErrOffsetOutOfRange) {
 				bounds = moved
 			}
@@ -147,7 +147,7 @@ func (r *Reader) serve(ctx context.Context, rng controlplane.Range, bounds contr
 func (r *Reader) batches(ctx context.Context, loads []*load, from int64) iter.Seq2[batch.Stamped, error] {
 	return func(yield func(batch.Stamped, error) bool) {
 		for _, l := range loads {
-			data, err := r.served(ctx, l)
+			data, err := r.deduplicated(ctx, l)
 			stamp := batch.Stamp{
 				BaseOffset:    l.extent.FirstOffset,
 				LogAppendTime: l.extent.LogAppendTime,

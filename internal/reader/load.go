@@ -21,7 +21,7 @@ import (
 
 const (
 	maxGets = 32 // at once, on one broker
-	// getTimeout includes the wait for a turn, so reads can't pile up in an outage.
+	// getTimeout includes the wait for a slot, so reads can't pile up in an outage.
 	getTimeout = 20 * time.Second
 	// Extents of one object share a GET if at most maxGap bytes lie between them:
 	// that many cost less than another request.
@@ -37,7 +37,7 @@ type load struct {
 	done   chan struct{} // nil if the result was there from the start
 	data   []byte
 	err    error
-	early  bool // as for a [part]; guarded by the loader's lock
+	ahead  bool // as for a [part]; guarded by the loader's lock
 }
 
 // wait returns the extent's batches, which the caller must not change. With a
@@ -60,7 +60,7 @@ type loader struct {
 	cache      *cache
 	logger     *slog.Logger
 	failureLog logthrottle.Throttle
-	turns      *semaphore.Weighted
+	getSlots   *semaphore.Weighted
 	ctx        context.Context
 	cancel     context.CancelFunc
 	running    sync.WaitGroup
@@ -68,9 +68,9 @@ type loader struct {
 	hits, misses prometheus.Counter
 
 	mu         sync.Mutex
-	loads      map[place]*load // in flight; one leaves only after it has filled the cache
-	earlyBytes int64           // of those among them that are early
-	runs       int             // the GETs that they share
+	loads      map[cacheKey]*load // in flight; one leaves only after it has filled the cache
+	aheadBytes int64              // of the loads that are read-ahead
+	runs       int                // GETs in flight, each for a run of loads
 }
 
 func newLoader(store Store, cache *cache, logger *slog.Logger, registerer prometheus.Registerer) *loader {
@@ -80,15 +80,15 @@ func newLoader(store Store, cache *cache, logger *slog.Logger, registerer promet
 	}, []string{"result"})
 	ctx, cancel := context.WithCancel(context.Background())
 	return &loader{
-		store:  store,
-		cache:  cache,
-		logger: logger,
-		turns:  semaphore.NewWeighted(maxGets),
-		ctx:    ctx,
-		cancel: cancel,
-		hits:   lookups.WithLabelValues("hit"),
-		misses: lookups.WithLabelValues("miss"),
-		loads:  make(map[place]*load),
+		store:    store,
+		cache:    cache,
+		logger:   logger,
+		getSlots: semaphore.NewWeighted(maxGets),
+		ctx:      ctx,
+		cancel:   cancel,
+		hits:     lookups.WithLabelValues("hit"),
+		misses:   lookups.WithLabelValues("miss"),
+		loads:    make(map[cacheKey]*load),
 	}
 }
 
@@ -100,17 +100,17 @@ func (l *loader) close() {
 }
 
 // start returns one load per extent, without waiting for any, and reads ahead.
-func (l *loader) start(extents []controlplane.Extent, ahead forecast) []*load {
+func (l *loader) start(extents []controlplane.Extent, ahead readAheadPlan) []*load {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	loads := make([]*load, len(extents))
 	var missed []*load
 	for i, e := range extents {
-		p := placeOf(e)
+		p := cacheKeyOf(e)
 		if data, ok := l.cache.get(p); ok {
 			loads[i] = &load{extent: e, data: data}
 		} else if shared, ok := l.loads[p]; ok {
-			l.settle(shared)
+			l.clearAhead(shared)
 			loads[i] = shared
 		} else if l.ctx.Err() != nil {
 			loads[i] = &load{extent: e, err: errClosed}
@@ -121,7 +121,7 @@ func (l *loader) start(extents []controlplane.Extent, ahead forecast) []*load {
 	}
 	l.hits.Add(float64(len(extents) - len(missed)))
 	l.misses.Add(float64(len(missed)))
-	for _, run := range neighbours(append(missed, l.readAhead(ahead, missed)...)) {
+	for _, run := range coalesce(append(missed, l.readAhead(ahead, missed)...)) {
 		l.runs++
 		l.running.Go(func() { l.read(run) })
 	}
@@ -131,12 +131,12 @@ func (l *loader) start(extents []controlplane.Extent, ahead forecast) []*load {
 // newLoad is for a caller who holds the lock.
 func (l *loader) newLoad(e controlplane.Extent) *load {
 	ld := &load{extent: e, done: make(chan struct{})}
-	l.loads[placeOf(e)] = ld
+	l.loads[cacheKeyOf(e)] = ld
 	return ld
 }
 
-// neighbours sorts loads and splits them into runs that one GET can serve.
-func neighbours(loads []*load) [][]*load {
+// coalesce sorts loads and splits them into runs that one GET can serve.
+func coalesce(loads []*load) [][]*load {
 	slices.SortFunc(loads, func(a, b *load) int {
 		return cmp.Or(cmp.Compare(a.extent.Object.Key, b.extent.Object.Key), cmp.Compare(a.extent.Position, b.extent.Position))
 	})
@@ -175,8 +175,8 @@ func (l *loader) read(run []*load) {
 	l.finish(run, compact(run, data))
 }
 
-// compact moves the loads' bytes into a buffer of their own if the one that was read is
-// over an eighth gaps. A fetch is charged for its extents, and must not pin much more.
+// compact copies the loads' bytes into a new buffer if over an eighth of the one that was
+// read is gaps. A fetch reserves memory for its extents only, and must not pin much more.
 func compact(run []*load, buffer []byte) []byte {
 	size := 0
 	for _, ld := range run {
@@ -194,18 +194,19 @@ func compact(run []*load, buffer []byte) []byte {
 	return buffer
 }
 
-// finish caches no failure, so that a repair shows at the next read.
+// finish caches the loads that succeeded, and wakes their waiters. Failures are not cached,
+// so that a repaired object is seen at the next read.
 func (l *loader) finish(run []*load, buffer []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.runs--
 	var intact []part
 	for _, ld := range run {
-		p := placeOf(ld.extent)
+		p := cacheKeyOf(ld.extent)
 		if ld.err == nil {
-			intact = append(intact, part{p, ld.data, ld.early})
+			intact = append(intact, part{p, ld.data, ld.ahead})
 		}
-		l.settle(ld)
+		l.clearAhead(ld)
 		delete(l.loads, p)
 	}
 	l.cache.read.add(buffer, intact...)
@@ -221,10 +222,10 @@ func (l *loader) get(key string, position, size int32) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(l.ctx, getTimeout)
 	defer cancel()
 	var data []byte
-	err := l.turns.Acquire(ctx, 1)
+	err := l.getSlots.Acquire(ctx, 1)
 	if err == nil {
 		data, err = l.store.Get(ctx, key, int64(position), int64(size))
-		l.turns.Release(1)
+		l.getSlots.Release(1)
 	}
 	if err == nil {
 		return data, nil

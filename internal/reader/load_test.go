@@ -40,7 +40,7 @@ func TestLocalWritesAreServedFromMemoryUntilNewerOnesPushThemOut(t *testing.T) {
 	})
 }
 
-func TestNeighboursShareAGetAndABufferInTheCache(t *testing.T) {
+func TestAdjacentExtentsShareAGetAndABufferInTheCache(t *testing.T) {
 	withRig(t, Config{}, func(t *testing.T, r *rig) {
 		r.writeAll(pairs(1), pairs(20), pairs(3))
 		for range 2 {
@@ -194,7 +194,7 @@ func TestDamageFailsLoudlyAfterTheGoodBatches(t *testing.T) {
 	}
 }
 
-func TestObjectThatIsRightlyGoneIsNotCorruption(t *testing.T) {
+func TestObjectOfATrimmedOrDeletedLogIsNotCorruption(t *testing.T) {
 	withRig(t, Config{}, func(t *testing.T, r *rig) {
 		r.write(0, pairs(1)...)
 		r.afterLocate = func() error {

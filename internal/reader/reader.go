@@ -84,9 +84,8 @@ func New(config Config) *Reader {
 	return r
 }
 
-// Committed takes the news of a commit on this broker, with all the bytes of its
-// object, which must never change. It caches them and wakes the fetches that wait
-// for those logs.
+// Committed tells the reader of a commit on this broker, with all the bytes of its object,
+// which must never change. It caches them and wakes the fetches that wait for those logs.
 func (r *Reader) Committed(object []byte, extents []controlplane.Extent) {
 	if len(extents) > 0 {
 		r.cache.addWritten(extents[0].Object, object)

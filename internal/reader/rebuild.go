@@ -9,16 +9,16 @@ import (
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
-// served waits for a load, and returns its batches without their duplicates.
+// deduplicated waits for a load, and returns its batches without their duplicates.
 //
-// A batch that is compressed anew can come out far larger than it is stored, and
-// no plan can tell. So it is rebuilt only when its turn to be sent has come.
-func (r *Reader) served(ctx context.Context, l *load) ([]byte, error) {
+// A recompressed batch can be far larger than the stored one, which [plan] can't predict. So
+// it is rebuilt only when it is about to be sent.
+func (r *Reader) deduplicated(ctx context.Context, l *load) ([]byte, error) {
 	stored, err := l.wait(ctx)
 	if err != nil || l.extent.Dropped == nil {
 		return stored, err
 	}
-	p := placeOf(l.extent)
+	p := cacheKeyOf(l.extent)
 	p.rebuilt = true
 	data, err, _ := r.rebuilds.Do(fmt.Sprint(p), func() (any, error) {
 		if data, ok := r.cache.read.get(p); ok {
@@ -26,7 +26,7 @@ func (r *Reader) served(ctx context.Context, l *load) ([]byte, error) {
 		}
 		data, err := rebuild(l.extent, stored)
 		if err == nil {
-			r.cache.read.add(data, part{place: p, data: data})
+			r.cache.read.add(data, part{cacheKey: p, data: data})
 		}
 		return data, err
 	})

@@ -9,51 +9,51 @@ import (
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
-// Mark is a record's offset and timestamp. Both are -1 if there is no such record.
-type Mark struct{ Offset, Time int64 }
+// TimedOffset is a record's offset and timestamp. Both are -1 if there is no such record.
+type TimedOffset struct{ Offset, Time int64 }
 
-func noMark() Mark { return Mark{Offset: -1, Time: -1} }
+func notFound() TimedOffset { return TimedOffset{Offset: -1, Time: -1} }
 
-func (m Mark) exists() bool { return m.Offset >= 0 }
+func (m TimedOffset) exists() bool { return m.Offset >= 0 }
 
 // OffsetAt returns the first record whose timestamp is at least t.
-func (r *Reader) OffsetAt(ctx context.Context, log controlplane.LogID, t int64) (Mark, error) {
-	return r.search(ctx, log, func(from int64) (Mark, error) {
+func (r *Reader) OffsetAt(ctx context.Context, log controlplane.LogID, t int64) (TimedOffset, error) {
+	return r.search(ctx, log, func(from int64) (TimedOffset, error) {
 		for {
 			e, ok, err := r.config.ControlPlane.ExtentAtTime(ctx, log, from, t)
 			if err != nil {
-				return noMark(), fmt.Errorf("log %d: %w", log, err)
+				return notFound(), fmt.Errorf("log %d: %w", log, err)
 			}
 			if !ok {
-				return noMark(), nil
+				return notFound(), nil
 			}
-			mark, err := r.climb(ctx, e, from, t, t)
-			if err != nil || mark.exists() {
-				return mark, err
+			found, err := r.scanExtent(ctx, e, from, t, t)
+			if err != nil || found.exists() {
+				return found, err
 			}
 			from = e.LastOffset + 1 // what matched lies below the log's start
 		}
 	})
 }
 
-// Newest returns the first of the records with the greatest timestamp.
-func (r *Reader) Newest(ctx context.Context, log controlplane.LogID) (Mark, error) {
-	return r.search(ctx, log, func(from int64) (Mark, error) {
-		newest := noMark()
+// Newest returns the first of the records with the greatest timestamp (KIP-734).
+func (r *Reader) Newest(ctx context.Context, log controlplane.LogID) (TimedOffset, error) {
+	return r.search(ctx, log, func(from int64) (TimedOffset, error) {
+		newest := notFound()
 		for {
 			e, ok, err := r.config.ControlPlane.NewestExtent(ctx, log, from)
 			if err != nil {
-				return noMark(), fmt.Errorf("newest record of log %d: %w", log, err)
+				return notFound(), fmt.Errorf("newest record of log %d: %w", log, err)
 			}
 			if !ok {
 				return newest, nil
 			}
-			mark, err := r.climb(ctx, e, from, math.MinInt64, e.MaxTime)
+			found, err := r.scanExtent(ctx, e, from, math.MinInt64, e.MaxTime)
 			if err != nil {
-				return noMark(), err
+				return notFound(), err
 			}
-			if !newest.exists() || mark.Time > newest.Time {
-				newest = mark
+			if !newest.exists() || found.Time > newest.Time {
+				newest = found
 			}
 			if e.FirstOffset >= from {
 				return newest, nil
@@ -65,47 +65,47 @@ func (r *Reader) Newest(ctx context.Context, log controlplane.LogID) (Mark, erro
 
 // search runs find from the log's start, and again if a read failed because the
 // start moved meanwhile.
-func (r *Reader) search(ctx context.Context, log controlplane.LogID, find func(start int64) (Mark, error)) (Mark, error) {
+func (r *Reader) search(ctx context.Context, log controlplane.LogID, find func(start int64) (TimedOffset, error)) (TimedOffset, error) {
 	bounds, err := r.bounds(ctx, log)
 	if err != nil {
-		return noMark(), err
+		return notFound(), err
 	}
 	for {
-		mark, err := find(bounds.Start)
+		found, err := find(bounds.Start)
 		if err == nil {
-			return mark, nil
+			return found, nil
 		}
-		if bounds, err = r.explain(ctx, bounds.Start, err); !errors.Is(err, controlplane.ErrOffsetOutOfRange) {
-			return noMark(), err
+		if bounds, err = r.classify(ctx, bounds.Start, err); !errors.Is(err, controlplane.ErrOffsetOutOfRange) {
+			return notFound(), err
 		}
 	}
 }
 
-// climb goes through an extent's records from an offset on, and returns the first
-// with the greatest timestamp, if that is at least floor. It stops early at one
-// whose timestamp is at least goal.
-func (r *Reader) climb(ctx context.Context, e controlplane.Extent, from, floor, goal int64) (Mark, error) {
-	best := noMark()
+// scanExtent goes through an extent's records from an offset on, and returns the first with
+// the greatest timestamp, if that is at least floor. It stops early at one whose timestamp
+// is at least goal.
+func (r *Reader) scanExtent(ctx context.Context, e controlplane.Extent, from, floor, goal int64) (TimedOffset, error) {
+	best := notFound()
 	improves := func(t int64) bool { return t >= floor && (!best.exists() || t > best.Time) }
 	if e.LogAppendTime {
 		if improves(e.AppendTime) {
-			best = Mark{Offset: max(from, e.FirstOffset), Time: e.AppendTime}
+			best = TimedOffset{Offset: max(from, e.FirstOffset), Time: e.AppendTime}
 		}
 		return best, nil
 	}
-	for b, err := range r.batches(ctx, r.loader.start([]controlplane.Extent{e}, forecast{}), from) {
+	for b, err := range r.batches(ctx, r.loader.start([]controlplane.Extent{e}, readAheadPlan{}), from) {
 		if err != nil {
-			return noMark(), err
+			return notFound(), err
 		}
 		if !improves(b.MaxTime()) {
 			continue
 		}
 		for record, err := range b.Records() {
 			if err != nil {
-				return noMark(), &damageError{extent: e, offset: b.Stamp.BaseOffset, cause: err.Error()}
+				return notFound(), &damageError{extent: e, offset: b.Stamp.BaseOffset, cause: err.Error()}
 			}
 			if offset := b.Stamp.BaseOffset + int64(record.OffsetDelta); offset >= from && improves(record.Time) {
-				if best = (Mark{Offset: offset, Time: record.Time}); best.Time >= goal {
+				if best = (TimedOffset{Offset: offset, Time: record.Time}); best.Time >= goal {
 					return best, nil
 				}
 			}

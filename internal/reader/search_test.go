@@ -21,11 +21,11 @@ func TestSearchesAgreeWithAScanFromEveryStart(t *testing.T) {
 		for start := range len(times) + 1 {
 			r.trim(int64(start))
 			live := times[start:]
-			firstAt := func(at int64) Mark {
+			firstAt := func(at int64) TimedOffset {
 				if i := slices.IndexFunc(live, func(t int64) bool { return t >= at }); i >= 0 {
-					return Mark{int64(start + i), live[i]}
+					return TimedOffset{int64(start + i), live[i]}
 				}
-				return Mark{-1, -1}
+				return TimedOffset{-1, -1}
 			}
 			for at := range int64(11) {
 				if got, err := r.OffsetAt(t.Context(), r.topic.Logs[0], at); err != nil || got != firstAt(at) {
@@ -46,12 +46,12 @@ func TestSearchesGoByAppendTimeWhereTheTopicDoes(t *testing.T) {
 		r.write(0, batchtest.Times(1, 2, 3))
 		r.trim(1)
 		log, appended := r.topic.Logs[0], r.written[0].AppendTime
-		for at, want := range map[int64]Mark{3: {1, appended}, appended: {1, appended}, appended + 1: {-1, -1}} {
+		for at, want := range map[int64]TimedOffset{3: {1, appended}, appended: {1, appended}, appended + 1: {-1, -1}} {
 			if got, err := r.OffsetAt(t.Context(), log, at); err != nil || got != want {
 				t.Errorf("time %d: got %v, %v; want %v", at, got, err, want)
 			}
 		}
-		if got, err := r.Newest(t.Context(), log); err != nil || got != (Mark{1, appended}) {
+		if got, err := r.Newest(t.Context(), log); err != nil || got != (TimedOffset{1, appended}) {
 			t.Errorf("newest: got %v, %v", got, err)
 		}
 	})
@@ -67,7 +67,7 @@ func TestSearchFollowsAStartThatMovesUnderIt(t *testing.T) {
 			r.remove(expired)
 			return nil
 		}
-		if got, err := r.OffsetAt(t.Context(), r.topic.Logs[0], 0); err != nil || got != (Mark{1, 6}) {
+		if got, err := r.OffsetAt(t.Context(), r.topic.Logs[0], 0); err != nil || got != (TimedOffset{1, 6}) {
 			t.Errorf("got %v, %v", got, err)
 		}
 	})

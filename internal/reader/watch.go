@@ -17,7 +17,7 @@ const (
 type waiter struct {
 	ranges []controlplane.Range
 	woken  chan struct{}       // holds a wake-up that comes while the fetch is not waiting
-	seen   []controlplane.Span // its last look at each range; guarded by the watcher's lock
+	seen   []controlplane.Span // the result of its last lookup; guarded by the watcher's lock
 }
 
 func (w *waiter) wake() {
@@ -27,8 +27,8 @@ func (w *waiter) wake() {
 	}
 }
 
-// isBehind reports whether a poll found news for the waiter. The poll may be
-// older than the waiter's own look; bounds only rise, so that is no news.
+// isBehind reports whether a poll found a change that the waiter has not seen. The poll may
+// be older than the waiter's own lookup, so only higher bounds count.
 func (w *waiter) isBehind(asked map[controlplane.LogID]bool, found map[controlplane.LogID]controlplane.Bounds) bool {
 	for i, rng := range w.ranges {
 		bounds, exists := found[rng.Log]
@@ -47,7 +47,7 @@ type watcher struct {
 
 	mu     sync.Mutex
 	byLog  map[controlplane.LogID]map[*waiter]bool
-	parked map[*waiter]bool // those that have looked and found too little
+	parked map[*waiter]bool // those that found too few bytes and are waiting
 }
 
 func newWatcher(controlPlane ControlPlane) *watcher {
@@ -135,7 +135,7 @@ func (wr *watcher) poll(ctx context.Context) bool {
 	defer cancel()
 	found, err := wr.controlPlane.Bounds(ctx, logs)
 	if err != nil {
-		// The fetches wait their time out. If the fault lasts, the next ones report it.
+		// The fetches wait until their timeout. If the fault lasts, the next ones report it.
 		return true
 	}
 	wr.mu.Lock()

@@ -11,7 +11,7 @@ import (
 
 const maxWait = 1050 * time.Millisecond
 
-func patient(req Request) Request {
+func longPoll(req Request) Request {
 	req.MaxWait = maxWait
 	return req
 }
@@ -31,7 +31,7 @@ func TestLocalCommitWakesOnlyItsLogs(t *testing.T) {
 	withRig(t, Config{}, func(t *testing.T, r *rig) {
 		defer takes(t, 0)()
 		r.local = true
-		answer := r.begin(t.Context(), patient(r.from(0, 0)))
+		answer := r.begin(t.Context(), longPoll(r.from(0, 0)))
 		r.write(2, pairs(1)...)
 		synctest.Wait()
 		r.wantCount("lookups", &r.locates, 1)
@@ -50,7 +50,7 @@ func TestCommitBetweenTheLookupAndTheWaitIsNotMissed(t *testing.T) {
 				r.write(0, pairs(1)...)
 				return nil
 			}
-			r.wantRecords(r.fetch(patient(r.from(0)))[0], 0, 2)
+			r.wantRecords(r.fetch(longPoll(r.from(0)))[0], 0, 2)
 		})
 	}
 }
@@ -61,7 +61,7 @@ func TestWaitersShareOnePollThatStopsWithThem(t *testing.T) {
 		check := takes(t, maxWait)
 		var answers []<-chan []Result
 		for range 5 {
-			answers = append(answers, r.begin(t.Context(), patient(r.from(0, 0))))
+			answers = append(answers, r.begin(t.Context(), longPoll(r.from(0, 0))))
 		}
 		for _, answer := range answers {
 			r.wantRecords((<-answer)[0], 0, 0)
@@ -80,7 +80,7 @@ func TestFetchWaitsForMinBytes(t *testing.T) {
 	withRig(t, Config{}, func(t *testing.T, r *rig) {
 		r.local = true
 		r.write(0, pairs(5)...)
-		req := patient(r.from(8, 0)) // what lies below the offset does not count
+		req := longPoll(r.from(8, 0)) // what lies below the offset does not count
 		req.MinBytes = 3 * pairSize
 		check := takes(t, maxWait)
 		r.wantRecords(r.fetch(req)[0], 8, 10)
@@ -98,8 +98,8 @@ func TestFetchWaitsForMinBytes(t *testing.T) {
 func TestFetchDoesNotWaitWithoutCause(t *testing.T) {
 	withRig(t, Config{}, func(t *testing.T, r *rig) {
 		defer takes(t, 0)()
-		r.wantError(r.fetch(patient(r.from(0, 99)))[1], controlplane.ErrOffsetOutOfRange)
-		req := patient(r.from(0))
+		r.wantError(r.fetch(longPoll(r.from(0, 99)))[1], controlplane.ErrOffsetOutOfRange)
+		req := longPoll(r.from(0))
 		req.MinBytes = 0
 		r.wantRecords(r.fetch(req)[0], 0, 0)
 		for range 3 {
@@ -114,12 +114,12 @@ func TestPollNoticesATrimAndADeletedLog(t *testing.T) {
 	withRig(t, Config{}, func(t *testing.T, r *rig) {
 		defer takes(t, 2*pollInterval)()
 		r.write(0, pairs(1)...)
-		req := patient(r.from(0))
+		req := longPoll(r.from(0))
 		req.MinBytes = plenty
 		answer := r.begin(t.Context(), req)
 		r.trim(2)
 		r.wantError((<-answer)[0], controlplane.ErrOffsetOutOfRange)
-		answer = r.begin(t.Context(), patient(r.from(2)))
+		answer = r.begin(t.Context(), longPoll(r.from(2)))
 		r.must(r.plane.DeleteTopic(t.Context(), r.topic.ID))
 		r.wantError((<-answer)[0], controlplane.ErrUnknownLog)
 	})
@@ -129,12 +129,12 @@ func TestCancellationAndDrainEndTheWait(t *testing.T) {
 	withRig(t, Config{}, func(t *testing.T, r *rig) {
 		defer takes(t, 0)()
 		ctx, cancel := context.WithCancel(t.Context())
-		cancelled, drained := r.begin(ctx, patient(r.from(0))), r.begin(t.Context(), patient(r.from(0)))
+		cancelled, drained := r.begin(ctx, longPoll(r.from(0))), r.begin(t.Context(), longPoll(r.from(0)))
 		cancel()
 		r.wantRecords((<-cancelled)[0], 0, 0)
 		r.Drain()
 		r.wantRecords((<-drained)[0], 0, 0)
-		r.wantRecords(r.fetch(patient(r.from(0)))[0], 0, 0)
+		r.wantRecords(r.fetch(longPoll(r.from(0)))[0], 0, 0)
 		r.write(0, pairs(1)...)
 		r.wantRecords(r.fetch(r.from(0))[0], 0, 2)
 	})

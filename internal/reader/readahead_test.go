@@ -54,7 +54,7 @@ func TestPartitionsThatAreOutOfStepStillShareGets(t *testing.T) {
 }
 
 func TestReadingAheadStopsAtItsShareOfTheCacheUntilThatIsUsedOrDropped(t *testing.T) {
-	withRig(t, Config{CacheBytes: 7 * minBulkBytes}, func(_ *testing.T, r *rig) { // three batches, of which one early
+	withRig(t, Config{CacheBytes: 7 * minBulkBytes}, func(_ *testing.T, r *rig) { // three batches, of which one read ahead
 		for range 12 {
 			r.write(0, bulk()...)
 		}
@@ -75,8 +75,8 @@ func TestDamageAheadIsReportedOnlyWhenItIsReached(t *testing.T) {
 		r.write(0, bulk()...)
 		r.remove(r.written[0])
 		r.step(0)
-		if lines := r.logs.AtLeast(slog.LevelWarn); len(lines) > 0 || r.loader.earlyBytes != 0 {
-			t.Errorf("%d bytes count as early, and the log has %q", r.loader.earlyBytes, lines)
+		if lines := r.logs.AtLeast(slog.LevelWarn); len(lines) > 0 || r.loader.aheadBytes != 0 {
+			t.Errorf("%d bytes count as read-ahead, and the log has %q", r.loader.aheadBytes, lines)
 		}
 		r.wantError(r.fetch(r.from(1))[0], ErrCorrupt)
 	})

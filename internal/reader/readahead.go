@@ -1,0 +1,87 @@
+package reader
+
+import (
+	"slices"
+
+	"github.com/ebbstream/ebb/internal/controlplane"
+)
+
+const (
+	// Read-ahead covers this many fetches, and at most maxAheadBytes in all.
+	aheadFetches  = 4
+	maxAheadBytes = 64 << 20
+	// minBulkBytes is the size from which a fetch is taken to come from a consumer that is
+	// catching up. Smaller ones trigger no read-ahead.
+	minBulkBytes = 256 << 10
+	// maxAheadObjects stops read-ahead once the broker has so many GETs in flight, which leaves
+	// the other slots to fetches that are waiting.
+	maxAheadObjects = maxGets / 2
+)
+
+// A readAheadPlan lists the extents that the next fetches of a lagging consumer will need.
+// They are loaded while the consumer processes this fetch.
+type readAheadPlan struct {
+	next  []controlplane.Extent // for the fetch after this one
+	later []controlplane.Extent // worth reading only along with others in their objects
+}
+
+// planReadAhead takes the extents that follow the planned ones, in each range that the fetch
+// serves.
+func planReadAhead(req Request, spans []controlplane.Span, planned []controlplane.Extent, counts []int) (ahead readAheadPlan) {
+	if sizeOf(planned) < minBulkBytes {
+		return ahead
+	}
+	for i, span := range spans {
+		if counts[i] == 0 {
+			continue
+		}
+		rest, n := slices.Concat(span.Extents[counts[i]:], span.Ahead), 0
+		for room := req.Ranges[i].MaxBytes; n < len(rest) && room > 0; n++ {
+			room -= int(rest[n].Size)
+		}
+		ahead.next, ahead.later = append(ahead.next, rest[:n]...), append(ahead.later, rest[n:]...)
+	}
+	return ahead
+}
+
+func sizeOf(extents []controlplane.Extent) (size int) {
+	for _, e := range extents {
+		size += int(e.Size)
+	}
+	return size
+}
+
+// readAhead returns new loads for as much of the plan as the cache has room for. It starts
+// on an object only if this fetch or the next needs it, and then takes all of its planned
+// extents, so that they share a GET. The caller holds the lock.
+func (l *loader) readAhead(ahead readAheadPlan, missed []*load) (loads []*load) {
+	if len(ahead.next) == 0 || l.ctx.Err() != nil {
+		return nil
+	}
+	opened := make(map[controlplane.ObjectID]bool)
+	for _, ld := range missed {
+		opened[ld.extent.Object.ID] = true
+	}
+	room := l.cache.read.roomForReadAhead()
+	for i, e := range slices.Concat(ahead.next, ahead.later) {
+		mayOpen := i < len(ahead.next) && l.runs+len(opened) < maxAheadObjects
+		p := cacheKeyOf(e)
+		if (!mayOpen && !opened[e.Object.ID]) || l.aheadBytes+int64(e.Size) > room || l.loads[p] != nil || l.cache.has(p) {
+			continue
+		}
+		opened[e.Object.ID] = true
+		ld := l.newLoad(e)
+		ld.ahead = true
+		l.aheadBytes += int64(e.Size)
+		loads = append(loads, ld)
+	}
+	return loads
+}
+
+// clearAhead stops counting a load as read-ahead. The caller holds the lock.
+func (l *loader) clearAhead(ld *load) {
+	if ld.ahead {
+		ld.ahead = false
+		l.aheadBytes -= int64(ld.extent.Size)
+	}
+}
