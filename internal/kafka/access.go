@@ -10,27 +10,27 @@ import (
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
-// rank orders those who connect by what they may do.
-type rank int
+// accessLevel is what a connection may do. A higher level includes the lower ones.
+type accessLevel int
 
 const (
-	rankStranger rank = iota + 1 // has not logged in
-	rankClient
-	rankAdmin
+	levelAnonymous accessLevel = iota + 1 // has not logged in
+	levelClient
+	levelAdmin
 )
 
 // rule says who may use an API. The zero rule lets nobody.
 type rule struct {
-	least rank
-	// deny answers a user of a lower rank. Without it the connection is closed.
+	least accessLevel
+	// deny builds the response for a user below that level. Without it the connection is closed.
 	deny func(request kmsg.Request, reason *string) kmsg.Response
 }
 
-func (r rule) allows(who rank) bool { return r.least != 0 && who >= r.least }
+func (r rule) allows(who accessLevel) bool { return r.least != 0 && who >= r.least }
 
 // accessTable is the one place that gives rights. An API that it lacks is denied.
 func accessTable() map[kmsg.Key]rule {
-	anyone, clients := rule{least: rankStranger}, rule{least: rankClient}
+	anyone, clients := rule{least: levelAnonymous}, rule{least: levelClient}
 	return map[kmsg.Key]rule{
 		kmsg.ApiVersions:      anyone,
 		kmsg.SASLHandshake:    anyone,
@@ -70,20 +70,21 @@ func accessTable() map[kmsg.Key]rule {
 	}
 }
 
-// admins is the rule for an API of admins. deny fills in the answer to a client.
+// admins is the rule for an API that needs the admin role. deny fills in the response for
+// other users.
 func admins[Request kmsg.Request, Response kmsg.Response](deny func(Request, Response, *string)) rule {
-	return rule{rankAdmin, func(request kmsg.Request, reason *string) kmsg.Response {
+	return rule{levelAdmin, func(request kmsg.Request, reason *string) kmsg.Response {
 		response := request.ResponseKind()
 		deny(request.(Request), response.(Response), reason)
 		return response
 	}}
 }
 
-// rank is that of the connection's user as of now. Without authentication,
+// currentLevel looks up the access level of the connection's user. Without authentication,
 // everyone is an admin.
-func (c *conn) rank() (rank, error) {
+func (c *conn) currentLevel() (accessLevel, error) {
 	if c.server.cfg.Users == nil {
-		return rankAdmin, nil
+		return levelAdmin, nil
 	}
 	role, err := c.server.cfg.Users.Role(c.user)
 	switch {
@@ -95,24 +96,24 @@ func (c *conn) rank() (rank, error) {
 		c.server.logOutage(err)
 		return 0, err
 	case role == controlplane.RoleAdmin:
-		return rankAdmin, nil
+		return levelAdmin, nil
 	case role == controlplane.RoleClient:
-		return rankClient, nil
+		return levelClient, nil
 	default: // a role of a later release, which may have fewer rights
-		return rankStranger, nil
+		return levelAnonymous, nil
 	}
 }
 
 // authorize replaces the handler of a request that the user may not make with its
 // refusal. After an error the connection must close.
 func (c *conn) authorize(r *request) (err error) {
-	if c.session.rank, err = c.rank(); err != nil {
+	if c.session.level, err = c.currentLevel(); err != nil {
 		return err
 	}
 	rule, name := c.server.access[r.api.key], r.api.key.Name()
 	var reason string
-	switch allowed, unwritable := rule.allows(c.session.rank), c.server.cfg.Writable(); {
-	case allowed && (rule.least != rankAdmin || unwritable == nil): // the APIs of admins are those that change things
+	switch allowed, unwritable := rule.allows(c.session.level), c.server.cfg.Writable(); {
+	case allowed && (rule.least != levelAdmin || unwritable == nil): // the APIs of admins are those that change things
 		return nil
 	case allowed:
 		reason = printable(unwritable.Error())

@@ -15,11 +15,11 @@ import (
 func TestEachServedAPIHasARule(t *testing.T) {
 	rules := accessTable()
 	for key := range apiTable() {
-		if !rules[key].allows(rankAdmin) {
+		if !rules[key].allows(levelAdmin) {
 			t.Errorf("%s is missing from accessTable", key.Name())
 		}
 	}
-	equal(t, "an API without a rule is allowed", rules[kmsg.EndTxn].allows(rankAdmin), false)
+	equal(t, "an API without a rule is allowed", rules[kmsg.EndTxn].allows(levelAdmin), false)
 }
 
 // errorCodes collects each ErrorCode in a response, however deep.
@@ -68,7 +68,7 @@ func TestClientIsRefusedEachAdminRequestAndCarriesOn(t *testing.T) {
 		&kmsg.OffsetDeleteRequest{Group: "g"}:            kerr.GroupAuthorizationFailed,
 	}
 	untested := maps.Clone(b.apis)
-	maps.DeleteFunc(untested, func(key kmsg.Key, _ api) bool { return b.access[key].allows(rankClient) })
+	maps.DeleteFunc(untested, func(key kmsg.Key, _ api) bool { return b.access[key].allows(levelClient) })
 	for req, want := range requests {
 		a, served := b.apis[kmsg.Key(req.Key())]
 		delete(untested, kmsg.Key(req.Key()))

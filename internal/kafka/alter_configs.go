@@ -9,10 +9,11 @@ import (
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
-func alterConfigsAPI() api { return handle(versions{0, 2}, change, (*Server).alterConfigs) }
+func alterConfigsAPI() api { return handle(versions{0, 2}, exclusive, (*Server).alterConfigs) }
 
-// alterConfigs replaces a resource's settings: a key that is not named is unset. But
-// whoever addresses one broker does not mean to drop what is set for the cluster.
+// alterConfigs replaces a resource's settings: a key that is not named is unset (KIP-133). A
+// request for a single broker is the exception, as it would otherwise unset the settings of
+// the whole cluster.
 func (s *Server) alterConfigs(ctx context.Context, _ session, req *kmsg.AlterConfigsRequest, resp *kmsg.AlterConfigsResponse) error {
 	alterations := make([]alteration, len(req.Resources))
 	for i, in := range req.Resources {
@@ -26,7 +27,7 @@ func (s *Server) alterConfigs(ctx context.Context, _ session, req *kmsg.AlterCon
 	}
 	for _, a := range s.alter(ctx, alterations) {
 		out := kmsg.AlterConfigsResponseResource{ResourceType: a.kind, ResourceName: a.name}
-		out.ErrorCode, out.ErrorMessage = s.explain(req, a.err)
+		out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, a.err)
 		resp.Resources = append(resp.Resources, out)
 	}
 	return nil

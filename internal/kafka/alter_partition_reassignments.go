@@ -11,10 +11,10 @@ import (
 )
 
 func alterPartitionReassignmentsAPI() api {
-	return handle(versions{0, 1}, change, (*Server).alterPartitionReassignments)
+	return handle(versions{0, 1}, exclusive, (*Server).alterPartitionReassignments)
 }
 
-// alterPartitionReassignments records a topic's new replication factor, which is
+// alterPartitionReassignments (KIP-455) records a topic's new replication factor, which is
 // how tools change it. No broker holds a partition, so there is nothing to move.
 func (s *Server) alterPartitionReassignments(
 	ctx context.Context, _ session, req *kmsg.AlterPartitionAssignmentsRequest, resp *kmsg.AlterPartitionAssignmentsResponse,
@@ -35,13 +35,13 @@ func (s *Server) alterPartitionReassignments(
 		var stored error
 		if factor > 0 && !agreesWithFactor(factor, int(l.topic.ReplicationFactor)) {
 			stored = s.cfg.ControlPlane.SetReplicationFactor(ctx, l.topic.ID, int16(factor))
-			s.changed(stored, false)
+			s.invalidateCatalog(stored, false)
 		}
 
 		out := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: in.Topic}
 		for j, p := range in.Partitions {
 			result := kmsg.AlterPartitionAssignmentsResponseTopicPartition{Partition: p.Partition}
-			result.ErrorCode, result.ErrorMessage = s.explain(req, cmp.Or(errs[j], stored))
+			result.ErrorCode, result.ErrorMessage = s.codeAndMessage(req, cmp.Or(errs[j], stored))
 			out.Partitions = append(out.Partitions, result)
 		}
 		resp.Topics = append(resp.Topics, out)
@@ -49,8 +49,8 @@ func (s *Server) alterPartitionReassignments(
 	return nil
 }
 
-// checkReassignment looks only at the number of replicas. factor is that of the
-// topic's earlier partitions in the request, or 0.
+// checkReassignment looks only at the number of replicas. factor is that of the topic's
+// earlier partitions in the request, or 0. mayChange is the guard of KIP-860.
 func checkReassignment(l lookup, p kmsg.AlterPartitionAssignmentsRequestTopicPartition, factor int, mayChange bool) error {
 	if _, err := l.log(p.Partition); err != nil {
 		return err

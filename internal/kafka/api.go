@@ -66,9 +66,9 @@ const (
 	query mode = iota
 	// longPoll is a query that may wait, and is cancelled when the client leaves.
 	longPoll
-	// change holds back all later requests until it has run.
-	change
-	// pipelined does its work in begin, and only waits for the result in its turn.
+	// exclusive holds back all later requests until it has run.
+	exclusive
+	// pipelined does its work in begin. Its finish only waits for the result.
 	pipelined
 )
 
@@ -82,17 +82,17 @@ type step struct {
 
 // reply is the result of a request.
 type reply struct {
-	response kmsg.Response // nil to send nothing
-	hangUp   bool          // read no more; close after answering what was read
+	response  kmsg.Response // nil to send nothing
+	closeConn bool          // read no more; close after answering what was read
 }
 
 // session is what a handler knows of its connection.
 type session struct {
-	clientID string // the client's own text, from the latest request
-	remote   string
-	rank     rank // of the user, when the latest request arrived
-	stream   *writer.Stream
-	answer   *membudget.Grant // for the answer whose turn it is
+	clientID       string // the client's own text, from the latest request
+	remote         string
+	level          accessLevel // of the user, when the latest request arrived
+	stream         *writer.Stream
+	responseMemory *membudget.Grant // for the response that is being built or sent
 }
 
 // handle adapts a handler that fills in a response of the request's version. An
@@ -113,7 +113,7 @@ func handle[Request kmsg.Request, Response kmsg.Response](
 			if err := handler(s, ctx, client, request.(Request), response.(Response)); err != nil {
 				s.metrics.failed(request, err)
 				s.logOutage(err)
-				return reply{hangUp: true}
+				return reply{closeConn: true}
 			}
 			return reply{response: response}
 		}}

@@ -14,13 +14,13 @@ func apiVersionsAPI() api { return handle(versions{0, 5}, query, (*Server).apiVe
 func (s *Server) apiVersions(_ context.Context, _ session, req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersionsResponse) error {
 	switch {
 	case !s.apis[kmsg.ApiVersions].versions.has(req.Version):
-		// Every client can read version 0, and picks from the list for its next try.
+		// Every client can read version 0, and picks from the list for its next try (KIP-511).
 		resp.Version, resp.ErrorCode = 0, kerr.UnsupportedVersion.Code
 	case req.Version < 5:
 	case (req.ClusterID == nil) != (req.NodeID == -1):
 		resp.ErrorCode = kerr.InvalidRequest.Code
 	case req.ClusterID != nil && (*req.ClusterID != s.cfg.ClusterID || req.NodeID != s.cfg.Cluster.Self().ID):
-		resp.ErrorCode = kerr.RebootstrapRequired.Code // the client meant another broker
+		resp.ErrorCode = kerr.RebootstrapRequired.Code // the client meant another broker (KIP-1242)
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.apis)) {
 		served := s.apis[key].versions

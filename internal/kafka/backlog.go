@@ -7,16 +7,16 @@ import (
 	"github.com/ebbstream/ebb/internal/membudget"
 )
 
-// smallBacklog passes without asking a budget. It fits a full pipeline of produces
-// to one partition each.
+// smallBacklog is how much a connection may hold outside the budget. It fits a full pipeline
+// of produces to one partition each.
 const smallBacklog = maxInFlight * 3 * entryMemory
 
-// backlog accounts for the answers to one connection's produces, from before they
-// are laid out until they are sent. They outlive the frames, and the writer counts
-// only the batches that it accepts.
+// backlog accounts for the memory of the responses to one connection's produces, from before
+// they are built until they are sent. Nothing else does: they outlive the request frames,
+// and the writer counts only the batches that it accepts.
 type backlog struct{ unbudgeted atomic.Int64 }
 
-// hold waits until an answer of that size may be built.
+// hold waits until a response of that size may be built.
 func (b *backlog) hold(ctx context.Context, from *membudget.Budget, bytes int) (release func(), err error) {
 	if b.unbudgeted.Load()+int64(bytes) <= smallBacklog { // only the read loop adds
 		b.unbudgeted.Add(int64(bytes))
@@ -26,29 +26,29 @@ func (b *backlog) hold(ctx context.Context, from *membudget.Budget, bytes int) (
 	return memory.Release, memory.Grow(ctx, bytes)
 }
 
-// decodeProduce is [request.decode] for a produce. It takes the memory for the answer.
+// decodeProduce is [request.decode] for a produce. It takes the memory for the response.
 func (f frameReader) decodeProduce(ctx context.Context, r *request, frame []byte) error {
 	body, err := r.decodeHeader(frame)
 	if err != nil {
 		return err
 	}
-	answer, fits := produceFits(body, r.body.GetVersion(), r.body.IsFlexible())
+	responseBytes, fits := produceFits(body, r.body.GetVersion(), r.body.IsFlexible())
 	if !fits {
 		return malformed("Produce v%d has more than %d topics, partitions and tags", r.body.GetVersion(), maxEntries)
 	}
-	if r.answered, err = f.backlog.hold(ctx, f.server.requestMemory, answer); err != nil {
+	if r.releaseResponse, err = f.backlog.hold(ctx, f.server.requestMemory, responseBytes); err != nil {
 		return err
 	}
 	if err = r.decodeBody(body); err != nil {
-		r.answered()
+		r.releaseResponse()
 	}
 	return err
 }
 
-// drop gives back all the memory of a request.
-func (r *request) drop() {
+// release frees all the memory of a request.
+func (r *request) release() {
 	r.memory.Release()
-	if r.answered != nil {
-		r.answered()
+	if r.releaseResponse != nil {
+		r.releaseResponse()
 	}
 }

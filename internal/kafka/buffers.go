@@ -6,7 +6,7 @@ import (
 )
 
 // sizeClasses has four capacities to each doubling, from 64 bytes to 56 MiB, which
-// fits the largest answer to a fetch. So a buffer wastes a fifth of itself at most.
+// fits the largest response to a fetch. So a buffer wastes a fifth of itself at most.
 const sizeClasses = 80
 
 func classCapacity(class int) int { return (4 + class%4) << (4 + class/4) }
@@ -30,7 +30,7 @@ func bufferCapacity(size int) int {
 // their pages in. It sorts them by size, so that a small frame never pins a large one.
 type bufferPool [sizeClasses]sync.Pool // of *[]byte
 
-// get returns an empty buffer. Its room may hold another client's bytes.
+// get returns an empty buffer. Its spare capacity may hold another client's bytes.
 func (p *bufferPool) get(size int) []byte {
 	if class := classOf(size); class < sizeClasses {
 		if buffer, ok := p[class].Get().(*[]byte); ok {

@@ -76,7 +76,7 @@ func (a *alteration) add(key string, op settings.Op, value *string) {
 // outcome for each resource.
 func (s *Server) alter(ctx context.Context, alterations []alteration) []alteration {
 	target := func(a alteration) resource { return a.resource }
-	named := tally(alterations, target)
+	named := countByKey(alterations, target)
 	alterations = firstOfEach(alterations, target)
 	resources := make([]resource, len(alterations))
 	for i, a := range alterations {
@@ -84,7 +84,7 @@ func (s *Server) alter(ctx context.Context, alterations []alteration) []alterati
 	}
 	for i, l := range s.findResources(ctx, resources) {
 		a := &alterations[i]
-		switch keys := tally(a.update.Changes, func(c settings.Change) string { return c.Key }); {
+		switch keys := countByKey(a.update.Changes, func(c settings.Change) string { return c.Key }); {
 		case a.err != nil:
 		case named[a.resource] > 1:
 			a.err = errNamedTwice("resource")
@@ -98,7 +98,7 @@ func (s *Server) alter(ctx context.Context, alterations []alteration) []alterati
 				policy.Topic = l.topic.ID
 			}
 			a.err = s.cfg.ControlPlane.Configure(ctx, policy, a.update)
-			s.changed(a.err, a.update.DryRun)
+			s.invalidateCatalog(a.err, a.update.DryRun)
 		}
 	}
 	return alterations

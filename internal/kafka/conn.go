@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// maxInFlight bounds a connection's unanswered requests. It is generous because
-	// each small produce with acks=0 takes a place until its flush.
+	// maxInFlight bounds a connection's unanswered requests. It is high because each small
+	// produce with acks=0 counts until it is flushed.
 	maxInFlight = 512
 	// maxQueued bounds those among them that hold a decoded request.
 	maxQueued = 8
@@ -30,72 +30,73 @@ type conn struct {
 	session session       // owned by the read loop
 	user    auth.Identity // set before the loops begin, if the server has users
 
-	turns  chan turn     // from the read loop to the answer loop, which always drains it
-	queued chan struct{} // a token for each turn that is not pipelined
+	inFlight chan inFlightRequest // from the read loop to the response loop, which always drains it
+	queued   chan struct{}        // a token for each request in flight that is not pipelined
 
-	reading       context.Context // ends when no further request is to be accepted
-	cancelReading context.CancelFunc
-	present       context.Context // ends when the client has left
-	cancelPresent context.CancelFunc
+	reading         context.Context // ends when no further request is to be accepted
+	cancelReading   context.CancelFunc
+	connected       context.Context // ends when the client has left
+	cancelConnected context.CancelFunc
 }
 
-// turn is an accepted request that waits to be answered.
-type turn struct {
+// inFlightRequest is an accepted request that waits for its response.
+type inFlightRequest struct {
 	correlationID int32
 	key           kmsg.Key
 	arrived       time.Time
 	mode          mode
 	finish        func(context.Context) reply
-	release       func() // called once, when the turn is over
+	release       func() // called once, after the response is sent or dropped
 }
 
 func newConn(s *Server, nc net.Conn) *conn {
 	c := &conn{
 		server:  s,
 		socket:  newSocket(nc, s.cfg.TLS, s.cfg.StallTimeout),
-		session: session{remote: nc.RemoteAddr().String(), stream: s.cfg.Writer.NewStream(), answer: s.answerMemory.NewGrant()},
+		session: session{remote: nc.RemoteAddr().String(), stream: s.cfg.Writer.NewStream(), responseMemory: s.responseMemory.NewGrant()},
 	}
 	if s.cfg.Users == nil {
 		c.openQueues()
 	}
 	c.reading, c.cancelReading = context.WithCancel(s.handlers)
-	c.present, c.cancelPresent = context.WithCancel(s.handlers)
+	c.connected, c.cancelConnected = context.WithCancel(s.handlers)
 	return c
 }
 
-// openQueues spends the memory that a client does not get before it has logged in.
+// openQueues allocates the request queues. That is put off until the login, so that an
+// unauthenticated client costs little memory.
 func (c *conn) openQueues() {
-	c.turns, c.queued = make(chan turn, maxInFlight), make(chan struct{}, maxQueued)
+	c.inFlight, c.queued = make(chan inFlightRequest, maxInFlight), make(chan struct{}, maxQueued)
 }
 
 // serve runs the connection to its end. Closing a socket with unread input resets
-// it, and a reset makes the client discard answers that it has yet to read. So
+// it, and a reset makes the client discard responses that it has yet to read. So
 // input is consumed until the client closes its side or has had time to.
 func (c *conn) serve() {
 	defer c.socket.Close()
 	frames := frameReader{server: c.server, input: bufio.NewReader(c.socket), allow: c.socket.allowInput, backlog: new(backlog)}
-	if err := c.greet(frames); err != nil {
+	if err := c.establish(frames); err != nil {
 		c.logEnd(err)
 		c.stopReading()
 		c.socket.halfClose()
 		c.socket.discardInput()
-		c.cancelPresent()
+		c.cancelConnected()
 		return
 	}
 
-	var answering sync.WaitGroup
-	answering.Go(func() {
-		c.answerAll()
+	var responding sync.WaitGroup
+	responding.Go(func() {
+		c.respondAll()
 		c.socket.halfClose()
 	})
 
 	c.logEnd(c.readAll(frames))
 	c.stopReading()
-	c.socket.resumeInput() // before the answer loop can end and set the last deadline
-	close(c.turns)
+	c.socket.resumeInput() // before the response loop can end and set the last deadline
+	close(c.inFlight)
 	c.socket.discardInput()
-	c.cancelPresent()
-	answering.Wait()
+	c.cancelConnected()
+	responding.Wait()
 }
 
 // stopReading ends the read loop. Requests that it accepted are still answered.
@@ -104,15 +105,15 @@ func (c *conn) stopReading() {
 	c.socket.interruptInput()
 }
 
-// hurry begins the connection's part of a shutdown.
-func (c *conn) hurry() {
-	c.socket.hurry()
+// beginShutdown stops reading requests and shortens the connection's timeouts.
+func (c *conn) beginShutdown() {
+	c.socket.beginShutdown()
 	c.stopReading()
 }
 
 // readAll accepts requests until there is a reason to stop.
 func (c *conn) readAll(frames frameReader) (err error) {
-	defer c.server.contain(&err)
+	defer c.server.recoverPanic(&err)
 	for c.reading.Err() == nil {
 		request, err := frames.next(c.reading)
 		if err != nil {
@@ -120,7 +121,7 @@ func (c *conn) readAll(frames frameReader) (err error) {
 		}
 		c.session.clientID = request.clientID
 		if err := c.authorize(&request); err != nil {
-			request.drop()
+			request.release()
 			return err
 		}
 		if request.api.mode == pipelined {
@@ -135,7 +136,7 @@ func (c *conn) readAll(frames frameReader) (err error) {
 func (c *conn) acceptPipelined(r request) {
 	defer r.memory.Release() // the writer counts what it keeps
 	if c.reading.Err() != nil {
-		r.answered()
+		r.releaseResponse()
 		return
 	}
 	arrived := time.Now()
@@ -143,7 +144,7 @@ func (c *conn) acceptPipelined(r request) {
 	if next.last {
 		c.stopReading()
 	}
-	c.turns <- turn{r.correlationID, r.api.key, arrived, pipelined, next.finish, r.answered}
+	c.inFlight <- inFlightRequest{r.correlationID, r.api.key, arrived, pipelined, next.finish, r.releaseResponse}
 }
 
 func (c *conn) acceptQueued(r request) {
@@ -151,30 +152,31 @@ func (c *conn) acceptQueued(r request) {
 	select {
 	case c.queued <- struct{}{}:
 	case <-c.reading.Done():
-		r.drop()
+		r.release()
 		return
 	}
-	over := make(chan struct{})
-	c.turns <- turn{r.correlationID, r.api.key, arrived, r.api.mode, r.api.begin(c.server, c.session, r).finish, func() {
-		r.drop()
+	done := make(chan struct{})
+	c.inFlight <- inFlightRequest{r.correlationID, r.api.key, arrived, r.api.mode, r.api.begin(c.server, c.session, r).finish, func() {
+		r.release()
 		<-c.queued
-		close(over)
+		close(done)
 	}}
-	if r.api.mode == change {
+	if r.api.mode == exclusive {
 		select {
-		case <-over:
+		case <-done:
 		case <-c.reading.Done():
 		}
 	}
 }
 
-// answerAll takes each turn in order, until the read loop has ended.
-func (c *conn) answerAll() {
-	// Clients match answers to requests by position, so after a gap none may follow.
-	silent := false
-	for t := range c.turns {
-		if !silent && !c.answer(t) {
-			silent = true
+// respondAll is the response loop. It answers the requests in order, until the read loop has
+// ended.
+func (c *conn) respondAll() {
+	// Clients match responses to requests by position, so after a gap none may follow.
+	failed := false
+	for t := range c.inFlight {
+		if !failed && !c.respond(t) {
+			failed = true
 			c.session.stream.Fail()
 			c.stopReading()
 		}
@@ -182,27 +184,27 @@ func (c *conn) answerAll() {
 	}
 }
 
-// answer finishes a request, and reports whether later ones can still be answered.
-func (c *conn) answer(t turn) (ok bool) {
-	defer c.session.answer.Release()
+// respond finishes a request, and reports whether later ones can still be answered.
+func (c *conn) respond(t inFlightRequest) (ok bool) {
+	defer c.session.responseMemory.Release()
 	var panicked error
-	defer c.server.contain(&panicked)
+	defer c.server.recoverPanic(&panicked)
 	ctx := c.server.handlers
 	if t.mode == longPoll {
-		ctx = c.present
+		ctx = c.connected
 	}
 	result := t.finish(ctx)
 	c.server.metrics.finished(t.key, t.arrived, result.response)
-	if t.mode == longPoll { // which may have outlasted its user
-		if _, err := c.rank(); err != nil {
+	if t.mode == longPoll { // the user may have been revoked during the wait
+		if _, err := c.currentLevel(); err != nil {
 			return false
 		}
 	}
-	if result.hangUp {
+	if result.closeConn {
 		c.stopReading()
 	}
 	if result.response == nil {
-		return !result.hangUp || t.mode == pipelined
+		return !result.closeConn || t.mode == pipelined
 	}
 	return c.send(t.correlationID, result.response)
 }
@@ -215,9 +217,9 @@ func (c *conn) logEnd(err error) {
 	}
 }
 
-// contain, deferred, turns a panic into a log line and an error, so that a bug
-// which one client trips costs no other its connection.
-func (s *Server) contain(err *error) {
+// recoverPanic, when deferred, turns a panic into a log line and an error, so that a bug
+// that one client triggers closes only its own connection.
+func (s *Server) recoverPanic(err *error) {
 	if cause := recover(); cause != nil {
 		text := printable(fmt.Sprint(cause))
 		s.log.error("panic in a Kafka request", "panic", text, "stack", string(debug.Stack()))

@@ -108,8 +108,8 @@ func TestClientThatStallsInAFrameIsDropped(t *testing.T) {
 	equal(t, "warnings", len(b.logs.Find(slog.LevelWarn, "stalled after 1 of")), 1)
 }
 
-// deafClient returns a client that has asked for more than its sockets can hold.
-func (b *broker) deafClient() *client {
+// nonReadingClient returns a client that has asked for more than its sockets can hold.
+func (b *broker) nonReadingClient() *client {
 	b.t.Helper()
 	topic := b.topic("large", 1)
 	large, err := batch.Parse(recordBatch{records: 1, valueBytes: 4 << 20}.bytes(), maxProduceFrame)
@@ -125,7 +125,7 @@ func (b *broker) deafClient() *client {
 
 func TestClientThatDoesNotReadIsDropped(t *testing.T) {
 	b := start(t, func(cfg *Config) { cfg.StallTimeout = 50 * time.Millisecond })
-	c := b.deafClient()
+	c := b.nonReadingClient()
 	testenv.Eventually(t, "a warning", func() bool { return len(b.logs.Find(slog.LevelWarn, "does not read")) == 1 })
 	if n, err := io.Copy(io.Discard, c); err != nil || n >= maxQueued*4<<20 {
 		t.Errorf("got %d bytes and error %v, want a close in the middle of the answers", n, err)
@@ -201,11 +201,11 @@ func TestShutdownDeliversEveryAcknowledgement(t *testing.T) {
 	equal(t, "warnings", len(b.logs.AtLeast(slog.LevelWarn)), 0)
 }
 
-func TestShutdownIsNotHeldByIdleStalledOrDeafClients(t *testing.T) {
+func TestShutdownIsNotHeldByIdleStalledOrNonReadingClients(t *testing.T) {
 	b := start(t, func(cfg *Config) { cfg.StallTimeout = time.Hour })
 	b.dial()
 	b.dial().write(encode(metadataRequest(1, "topic"), "", 1)[:prefixSize+1])
-	_, err := b.deafClient().Read(make([]byte, 1)) // the server has begun to write
+	_, err := b.nonReadingClient().Read(make([]byte, 1)) // the server has begun to write
 	must(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), hangGuard)
 	defer cancel()

@@ -10,11 +10,12 @@ import (
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
-func createPartitionsAPI() api { return handle(versions{0, 3}, change, (*Server).createPartitions) }
+// CreatePartitions is from KIP-195.
+func createPartitionsAPI() api { return handle(versions{0, 3}, exclusive, (*Server).createPartitions) }
 
 func (s *Server) createPartitions(ctx context.Context, _ session, req *kmsg.CreatePartitionsRequest, resp *kmsg.CreatePartitionsResponse) error {
 	name := func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic }
-	named, topics := tally(req.Topics, name), firstOfEach(req.Topics, name)
+	named, topics := countByKey(req.Topics, name), firstOfEach(req.Topics, name)
 	refs := make([]catalog.Ref, len(topics))
 	for i, t := range topics {
 		refs[i].Name = t.Topic
@@ -27,7 +28,7 @@ func (s *Server) createPartitions(ctx context.Context, _ session, req *kmsg.Crea
 			err = s.growTopic(ctx, l.topic, topics[i], req.ValidateOnly)
 		}
 		out := kmsg.CreatePartitionsResponseTopic{Topic: topics[i].Topic}
-		out.ErrorCode, out.ErrorMessage = s.explain(req, err)
+		out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, err)
 		resp.Topics = append(resp.Topics, out)
 	}
 	return nil
@@ -46,6 +47,6 @@ func (s *Server) growTopic(ctx context.Context, topic *controlplane.Topic, in km
 		}
 	}
 	err := s.cfg.ControlPlane.GrowTopic(ctx, topic.ID, int(in.Count), dryRun)
-	s.changed(err, dryRun)
+	s.invalidateCatalog(err, dryRun)
 	return err
 }

@@ -20,11 +20,12 @@ const (
 	maxNewTopics = 10_000
 )
 
-func createTopicsAPI() api { return handle(versions{0, 7}, change, (*Server).createTopics) }
+func createTopicsAPI() api { return handle(versions{0, 7}, exclusive, (*Server).createTopics) }
 
+// createTopics returns the settings of each new topic (KIP-525).
 func (s *Server) createTopics(ctx context.Context, _ session, req *kmsg.CreateTopicsRequest, resp *kmsg.CreateTopicsResponse) error {
 	name := func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }
-	named := tally(req.Topics, name)
+	named := countByKey(req.Topics, name)
 	for _, in := range firstOfEach(req.Topics, name) {
 		var topic controlplane.Topic
 		spec, err := s.newTopic(in)
@@ -36,12 +37,12 @@ func (s *Server) createTopics(ctx context.Context, _ session, req *kmsg.CreateTo
 		case err == nil:
 			spec.DryRun = req.ValidateOnly
 			topic, err = s.cfg.ControlPlane.CreateTopic(ctx, spec)
-			s.changed(err, req.ValidateOnly)
+			s.invalidateCatalog(err, req.ValidateOnly)
 		}
 
 		out := kmsg.NewCreateTopicsResponseTopic()
 		out.Topic, out.Configs = in.Topic, []kmsg.CreateTopicsResponseTopicConfig{} // Java fails on null
-		if out.ErrorCode, out.ErrorMessage = s.explain(req, err); err == nil {
+		if out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, err); err == nil {
 			out.TopicID, out.NumPartitions, out.ReplicationFactor = topic.UUID, int32(len(topic.Logs)), topic.ReplicationFactor
 			for _, entry := range topic.Layers.DescribeTopic() {
 				out.Configs = append(out.Configs, kmsg.CreateTopicsResponseTopicConfig{
@@ -54,8 +55,8 @@ func (s *Server) createTopics(ctx context.Context, _ session, req *kmsg.CreateTo
 	return nil
 }
 
-// newTopic checks what only Kafka's protocol can get wrong. The control plane
-// checks the rest.
+// newTopic checks what is specific to Kafka's protocol, where -1 selects a default
+// (KIP-464). The control plane checks the rest.
 func (s *Server) newTopic(in kmsg.CreateTopicsRequestTopic) (controlplane.NewTopic, error) {
 	spec := controlplane.NewTopic{Name: in.Topic, ReplicationFactor: defaultReplicationFactor, Settings: map[string]string{}}
 	for _, config := range in.Configs {
@@ -80,7 +81,8 @@ func (s *Server) newTopic(in kmsg.CreateTopicsRequestTopic) (controlplane.NewTop
 	return spec, nil
 }
 
-// checkAssignment holds an assignment to Kafka's rules. Only its shape is kept.
+// checkAssignment checks an assignment by Kafka's rules. Only its numbers of partitions and
+// replicas are stored.
 func (s *Server) checkAssignment(assigned []kmsg.CreateTopicsRequestTopicReplicaAssignment) error {
 	seen, brokers := make([]bool, len(assigned)), s.cfg.Cluster.Brokers()
 	for _, a := range assigned {
@@ -119,7 +121,8 @@ func checkReplicaCount(replicas int) error {
 	return nil
 }
 
-// agreesWithFactor also takes the number of replicas that Metadata lists for it.
+// agreesWithFactor reports whether a number of replicas is the factor, or the capped number
+// that Metadata lists for it.
 func agreesWithFactor(replicas, factor int) bool {
 	return replicas == factor || replicas == min(factor, maxListedReplicas)
 }

@@ -8,7 +8,8 @@ import (
 	"github.com/ebbstream/ebb/internal/catalog"
 )
 
-func deleteRecordsAPI() api { return handle(versions{0, 2}, change, (*Server).deleteRecords) }
+// DeleteRecords is from KIP-107.
+func deleteRecordsAPI() api { return handle(versions{0, 2}, exclusive, (*Server).deleteRecords) }
 
 // deleteRecords gives each partition a transaction of its own, so that requests
 // which list them in different orders can't deadlock.

@@ -10,15 +10,15 @@ import (
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
-func deleteTopicsAPI() api { return handle(versions{0, 6}, change, (*Server).deleteTopics) }
+func deleteTopicsAPI() api { return handle(versions{0, 6}, exclusive, (*Server).deleteTopics) }
 
 func (s *Server) deleteTopics(ctx context.Context, _ session, req *kmsg.DeleteTopicsRequest, resp *kmsg.DeleteTopicsResponse) error {
 	refs := deletionRefs(req)
 	itself := func(ref catalog.Ref) catalog.Ref { return ref }
-	named := tally(refs, itself)
+	named := countByKey(refs, itself)
 	refs = firstOfEach(refs, itself)
 	found := s.findLatest(ctx, refs)
-	resolved := tally(found, func(l lookup) controlplane.UUID {
+	resolved := countByKey(found, func(l lookup) controlplane.UUID {
 		if l.err != nil {
 			return controlplane.UUID{}
 		}
@@ -40,9 +40,9 @@ func (s *Server) deleteTopics(ctx context.Context, _ session, req *kmsg.DeleteTo
 		case err == nil:
 			out.Topic, out.TopicID = &topic.Name, topic.UUID
 			err = s.cfg.ControlPlane.DeleteTopic(ctx, topic.ID)
-			s.changed(err, false)
+			s.invalidateCatalog(err, false)
 		}
-		out.ErrorCode, out.ErrorMessage = s.explain(req, err)
+		out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, err)
 		resp.Topics = append(resp.Topics, out)
 	}
 	return nil

@@ -7,8 +7,8 @@ import (
 	"github.com/ebbstream/ebb/internal/catalog"
 )
 
-// These answer a user who lacks the right as Kafka does. Clients look for the
-// error under each thing that they asked about.
+// These build the response for an unauthorized user as Kafka does. Clients look for the
+// error under each resource that they named.
 
 func denyCreateTopics(req *kmsg.CreateTopicsRequest, resp *kmsg.CreateTopicsResponse, reason *string) {
 	for _, in := range firstOfEach(req.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }) {

@@ -7,29 +7,30 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// The bits by which Kafka tells a user what it may do. A role applies to all
-// resources alike.
+// The bits of a response's authorized operations (KIP-430). A role applies to all resources
+// alike.
 const (
 	describeOperations int32 = 1<<kmsg.ACLOperationDescribe | 1<<kmsg.ACLOperationDescribeConfigs
 	changeOperations   int32 = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationAlterConfigs
 )
 
-func topicOperations(who rank) int32 {
+func topicOperations(who accessLevel) int32 {
 	const clients = describeOperations | 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite
-	if who < rankAdmin {
+	if who < levelAdmin {
 		return clients
 	}
 	return clients | changeOperations | 1<<kmsg.ACLOperationDelete
 }
 
-func clusterOperations(who rank) int32 {
+func clusterOperations(who accessLevel) int32 {
 	const clients = describeOperations | 1<<kmsg.ACLOperationIdempotentWrite
-	if who < rankAdmin {
+	if who < levelAdmin {
 		return clients
 	}
 	return clients | changeOperations | 1<<kmsg.ACLOperationClusterAction
 }
 
+// DescribeCluster is from KIP-700, and its endpoint types from KIP-919.
 func describeClusterAPI() api { return handle(versions{0, 2}, query, (*Server).describeCluster) }
 
 func (s *Server) describeCluster(ctx context.Context, client session, req *kmsg.DescribeClusterRequest, resp *kmsg.DescribeClusterResponse) error {
@@ -39,7 +40,7 @@ func (s *Server) describeCluster(ctx context.Context, client session, req *kmsg.
 		if req.EndpointType == controllerEndpoint {
 			code = kerr.MismatchedEndpointType
 		}
-		resp.ErrorCode, resp.ErrorMessage = s.explain(req,
+		resp.ErrorCode, resp.ErrorMessage = s.codeAndMessage(req,
 			refuse(code, "there are only brokers, not endpoints of type %d: use bootstrap.servers", req.EndpointType))
 		return nil
 	}
@@ -48,7 +49,7 @@ func (s *Server) describeCluster(ctx context.Context, client session, req *kmsg.
 		resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: node.ID, Host: node.Host, Port: node.Port, Rack: rack(node)})
 	}
 	if req.IncludeClusterAuthorizedOperations {
-		resp.ClusterAuthorizedOperations = clusterOperations(client.rank)
+		resp.ClusterAuthorizedOperations = clusterOperations(client.level)
 	}
 	return nil
 }

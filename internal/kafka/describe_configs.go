@@ -16,7 +16,7 @@ func (s *Server) describeConfigs(ctx context.Context, _ session, req *kmsg.Descr
 	target := func(in kmsg.DescribeConfigsRequestResource) resource {
 		return resource{in.ResourceType, in.ResourceName}
 	}
-	// A description is a thousand times the size of its request: each is given once.
+	// A description is a thousand times the size of its request, so repeats are dropped.
 	asked := firstOfEach(req.Resources, target)
 	resources := make([]resource, len(asked))
 	for i, in := range asked {
@@ -26,27 +26,27 @@ func (s *Server) describeConfigs(ctx context.Context, _ session, req *kmsg.Descr
 		in := asked[i]
 		out := kmsg.DescribeConfigsResponseResource{ResourceType: in.ResourceType, ResourceName: in.ResourceName}
 		entries, err := s.configEntries(ctx, l)
-		out.ErrorCode, out.ErrorMessage = s.explain(req, err)
+		out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, err)
 		for _, entry := range entries {
 			if len(in.ConfigNames) == 0 || slices.Contains(in.ConfigNames, entry.Key) {
 				out.Configs = append(out.Configs, describeEntry(req, entry))
 			}
 		}
 		if err == nil && l.topic == nil && in.ResourceName != "" {
-			out.Configs = append(out.Configs, s.brokerFacts(in.ConfigNames)...)
+			out.Configs = append(out.Configs, s.staticBrokerConfigs(in.ConfigNames)...)
 		}
 		resp.Resources = append(resp.Resources, out)
 	}
 	return nil
 }
 
-// brokerFacts lists what tools read from one broker's description, beside the
+// staticBrokerConfigs lists the read-only configs that tools expect of a broker, beside the
 // cluster's settings. With names, it lists only those.
-func (s *Server) brokerFacts(names []string) (facts []kmsg.DescribeConfigsResponseResourceConfig) {
+func (s *Server) staticBrokerConfigs(names []string) (configs []kmsg.DescribeConfigsResponseResourceConfig) {
 	self := s.cfg.Cluster.Self()
 	add := func(name string, typ kmsg.ConfigType, value *string) {
 		if len(names) == 0 || slices.Contains(names, name) {
-			facts = append(facts, kmsg.DescribeConfigsResponseResourceConfig{
+			configs = append(configs, kmsg.DescribeConfigsResponseResourceConfig{
 				Name: name, Value: value, ReadOnly: true, Source: kmsg.ConfigSourceStaticBrokerConfig, ConfigType: typ,
 			})
 		}
@@ -56,7 +56,7 @@ func (s *Server) brokerFacts(names []string) (facts []kmsg.DescribeConfigsRespon
 	add("broker.rack", kmsg.ConfigTypeString, rack(self))
 	add("delete.topic.enable", kmsg.ConfigTypeBoolean, new("true"))
 	add("node.id", kmsg.ConfigTypeInt, &id)
-	return facts
+	return configs
 }
 
 func (s *Server) configEntries(ctx context.Context, l lookup) ([]settings.Entry, error) {

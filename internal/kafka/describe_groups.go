@@ -9,9 +9,9 @@ import (
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
-func groupOperations(who rank) int32 {
+func groupOperations(who accessLevel) int32 {
 	const clients = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDescribe
-	if who < rankAdmin {
+	if who < levelAdmin {
 		return clients
 	}
 	return clients | 1<<kmsg.ACLOperationDelete
@@ -26,13 +26,13 @@ func (s *Server) describeGroups(ctx context.Context, client session, req *kmsg.D
 		out.Group, out.State, out.ProtocolType, out.Protocol = name, string(group.Phase), group.ProtocolType, group.Protocol
 		if errors.Is(err, controlplane.ErrUnknownGroup) {
 			out.State = "Dead"
-			if req.Version < 6 { // the state alone said so
+			if req.Version < 6 { // before KIP-1043, only the state says so
 				err = nil
 			}
 		}
-		out.ErrorCode, out.ErrorMessage = s.explain(req, err)
+		out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, err)
 		if req.IncludeAuthorizedOperations {
-			out.AuthorizedOperations = groupOperations(client.rank)
+			out.AuthorizedOperations = groupOperations(client.level)
 		}
 		for _, m := range group.Members {
 			out.Members = append(out.Members, kmsg.DescribeGroupsResponseGroupMember{

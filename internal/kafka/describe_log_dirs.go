@@ -14,6 +14,7 @@ import (
 // logDir names the one directory that stands for the object store.
 const logDir = "/object-store"
 
+// DescribeLogDirs is from KIP-113.
 func describeLogDirsAPI() api { return handle(versions{0, 5}, query, (*Server).describeLogDirs) }
 
 // describeLogDirs lists only the partitions that this broker leads, so that a tool

@@ -10,16 +10,16 @@ import (
 const (
 	// maxEntries bounds the list elements and tags of one request.
 	maxEntries = 200_000
-	// entryMemory is about what one costs, from its decoding to its answer. It can
+	// entryMemory is about what one costs, from its decoding to its response. It can
 	// take as little as a byte on the wire, so a frame's size says little.
 	entryMemory = 512
-	// fewEntries pass without asking a budget, as small frames do.
+	// fewEntries is how many a request may have without using the budget.
 	fewEntries = 1024
 )
 
-// decodeWithin is [request.decode] for all but a produce, which has its own check.
+// decodeBudgeted is [request.decode] for all but a produce, which has its own check.
 // It takes the memory for the request's entries.
-func (f frameReader) decodeWithin(ctx context.Context, r *request, frame []byte) error {
+func (f frameReader) decodeBudgeted(ctx context.Context, r *request, frame []byte) error {
 	if len(frame) <= fewEntries {
 		return r.decode(frame)
 	}
@@ -33,7 +33,7 @@ func (f frameReader) decodeWithin(ctx context.Context, r *request, frame []byte)
 	if r.memory.TryGrow(entries * entryMemory) {
 		return nil
 	}
-	// Only the frame may wait, as only that is accounted for.
+	// Drop the decoded request during the wait, as only the frame's memory is accounted for.
 	version := r.body.GetVersion()
 	r.body = r.api.key.Request()
 	r.body.SetVersion(version)
@@ -43,16 +43,17 @@ func (f frameReader) decodeWithin(ctx context.Context, r *request, frame []byte)
 	return r.decode(frame)
 }
 
-// decodeAndCount takes turns with others, since kmsg can spend a hundred times a
-// frame's size before anything can be counted. Small frames have their own line.
+// decodeAndCount decodes one request at a time on the whole server, since kmsg can allocate
+// a hundred times a frame's size before anything can be counted. Small frames have a queue
+// of their own.
 func (f frameReader) decodeAndCount(ctx context.Context, r *request, frame []byte) (entries int, err error) {
-	turn := f.server.decodingSmall
+	decoding := f.server.decodingSmall
 	if len(frame) > smallFrame {
-		turn = f.server.decodingLarge
+		decoding = f.server.decodingLarge
 	}
 	select {
-	case turn <- struct{}{}:
-		defer func() { <-turn }()
+	case decoding <- struct{}{}:
+		defer func() { <-decoding }()
 	case <-ctx.Done():
 		return 0, ctx.Err()
 	}

@@ -9,7 +9,8 @@ import (
 // leaderEpoch is that of every partition. It changes when the database fails over.
 func (s *Server) leaderEpoch() int32 { return s.cfg.ControlPlane.LeaderEpoch() }
 
-// logAtEpoch is log for a request that says which leader epoch its client knows.
+// logAtEpoch is [lookup.log] for a request that carries the client's current leader epoch,
+// which it validates as in KIP-320.
 func (s *Server) logAtEpoch(l lookup, partition, epoch int32) (controlplane.LogID, error) {
 	log, err := l.log(partition)
 	switch current := s.leaderEpoch(); {
@@ -22,9 +23,9 @@ func (s *Server) logAtEpoch(l lookup, partition, epoch int32) (controlplane.LogI
 	}
 }
 
-// checkEpochLasted voids what a request has read if the epoch under which it began has
-// ended meanwhile: its offsets may stand for other records now.
-func (s *Server) checkEpochLasted(began int32) error {
+// checkEpochUnchanged fails a request if the leader epoch has changed since it began: the
+// offsets that it read may stand for other records now.
+func (s *Server) checkEpochUnchanged(began int32) error {
 	if s.leaderEpoch() != began {
 		return refuse(kerr.NotLeaderForPartition, "leader epoch %d ended during the request", began)
 	}

@@ -28,8 +28,8 @@ func refuse(code *kerr.Error, format string, args ...any) error {
 	return &refusal{code, fmt.Sprintf(format, args...)}
 }
 
-// errNoTransactions has the one code that every client takes as final. On the
-// others that fit, some retry until their timeout.
+// errNoTransactions uses the one code that every client treats as fatal. With the other
+// suitable codes, some clients retry until their timeout.
 func errNoTransactions() error {
 	return refuse(kerr.TransactionalIDAuthorizationFailed, "transactions are not supported: unset transactional.id")
 }
@@ -47,8 +47,8 @@ func (s *Server) code(request kmsg.Request, err error) int16 {
 	return outageCode(request).Code
 }
 
-// explain is code for a response that has room for a message.
-func (s *Server) explain(request kmsg.Request, err error) (code int16, message *string) {
+// codeAndMessage is [Server.code] for a response that also has an error message.
+func (s *Server) codeAndMessage(request kmsg.Request, err error) (code int16, message *string) {
 	if err == nil {
 		return 0, nil
 	}
@@ -59,14 +59,14 @@ func (s *Server) explain(request kmsg.Request, err error) (code int16, message *
 	return s.code(request, err), new(printable(text))
 }
 
-// logOutage reports a failure of a store, which many responses have no room to name.
+// logOutage logs a failure of a store, as many responses have no field for a message.
 func (s *Server) logOutage(err error) {
 	if isOutage(err) {
 		s.log.warn("Kafka requests fail because storage is unavailable", "error", printable(err.Error()))
 	}
 }
 
-// isOutage tells, of an error with no known code, whether a store is to blame.
+// isOutage reports whether an error with no known code is the failure of a store.
 func isOutage(err error) bool {
 	return !errors.Is(err, context.Canceled) && !errors.Is(err, controlplane.ErrOvertaking)
 }

@@ -27,9 +27,10 @@ func fetchAPI() api {
 	return api{key: kmsg.Fetch, versions: versions{4, 18}, mode: longPoll, begin: begin}
 }
 
-func (s *Server) fetch(ctx context.Context, client session, req *kmsg.FetchRequest) *fetchAnswer {
-	resp := &fetchAnswer{req.ResponseKind().(*kmsg.FetchResponse), map[*kmsg.FetchResponseTopicPartition]batch.Run{}}
-	// Session id 0 in each response declines a session, so every fetch is a full one.
+func (s *Server) fetch(ctx context.Context, client session, req *kmsg.FetchRequest) *fetchResponse {
+	resp := &fetchResponse{req.ResponseKind().(*kmsg.FetchResponse), map[*kmsg.FetchResponseTopicPartition]batch.Run{}}
+	// Session id 0 in each response declines a fetch session (KIP-227), so every fetch is a full
+	// one.
 	if req.SessionID != 0 && req.SessionEpoch > 0 {
 		resp.ErrorCode = kerr.FetchSessionIDNotFound.Code
 		return resp
@@ -74,7 +75,7 @@ func (s *Server) fetch(ctx context.Context, client session, req *kmsg.FetchReque
 		return resp
 	}
 	results := s.cfg.Reader.Fetch(ctx, read)
-	ended := s.checkEpochLasted(read.LeaderEpoch)
+	ended := s.checkEpochUnchanged(read.LeaderEpoch)
 	for i, result := range results {
 		out, err := slots[i], cmp.Or(ended, result.Err)
 		if out.ErrorCode = s.code(req, err); err != nil {

@@ -13,7 +13,7 @@ import (
 func findCoordinatorAPI() api { return handle(versions{0, 6}, query, (*Server).findCoordinator) }
 
 func (s *Server) findCoordinator(ctx context.Context, _ session, req *kmsg.FindCoordinatorRequest, resp *kmsg.FindCoordinatorResponse) error {
-	const firstBatched = 4
+	const firstBatched = 4 // KIP-699
 	keys := distinct(req.CoordinatorKeys)
 	if req.Version < firstBatched {
 		keys = []string{req.CoordinatorKey}
@@ -28,7 +28,7 @@ func (s *Server) findCoordinator(ctx context.Context, _ session, req *kmsg.FindC
 		if err == nil && coordinators[i].Incarnation == 0 {
 			err = refuse(kerr.CoordinatorNotAvailable, "no broker is live")
 		}
-		if out.ErrorCode, out.ErrorMessage = s.explain(req, err); err == nil {
+		if out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, err); err == nil {
 			out.NodeID, out.Host, out.Port = coordinators[i].ID, coordinators[i].Host, coordinators[i].Port
 		}
 		resp.Coordinators = append(resp.Coordinators, out)

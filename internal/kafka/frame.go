@@ -27,8 +27,8 @@ const (
 	// The server-wide budgets for frames.
 	produceMemory = 256 << 20
 	requestMemory = 256 << 20
-	// smallFrame is how much of a frame is read without asking a budget, so that
-	// small requests pass however many large ones wait.
+	// smallFrame is how much of a frame is read without using a budget, so that small requests
+	// proceed however many large ones wait.
 	smallFrame = 64 << 10
 
 	// prefixSize covers the length, key, version and correlation id of a frame.
@@ -37,16 +37,16 @@ const (
 
 // request is a decoded frame.
 type request struct {
-	api           api
-	correlationID int32
-	clientID      string
-	body          kmsg.Request
-	frame         []byte // from the server's pool; only for a produce, whose records refer to it
-	memory        *membudget.Grant
-	answered      func() // of a produce: gives back the memory of its answer
+	api             api
+	correlationID   int32
+	clientID        string
+	body            kmsg.Request
+	frame           []byte // from the server's pool; only for a produce, whose records refer to it
+	memory          *membudget.Grant
+	releaseResponse func() // of a produce: frees the memory of its response
 }
 
-// protocolError is input that has no answer but to close the connection.
+// protocolError is bad input to which the only reaction is to close the connection.
 type protocolError struct {
 	summary string // a constant, fit to be a log message
 	detail  string
@@ -67,9 +67,9 @@ type frameReader struct {
 	server *Server
 	input  *bufio.Reader
 	allow  func(time.Duration) // sets the time allowed for the reads that follow
-	// stranger limits the client to small frames of the requests that need no login.
-	stranger bool
-	backlog  *backlog
+	// anonymous limits the client to small frames of the requests that need no login.
+	anonymous bool
+	backlog   *backlog
 }
 
 // next reads one request. The caller releases its memory.
@@ -84,7 +84,7 @@ func (f frameReader) next(ctx context.Context) (request, error) {
 		r.frame = frame
 		err = f.decodeProduce(ctx, &r, frame)
 	} else if err == nil {
-		err = f.decodeWithin(ctx, &r, frame)
+		err = f.decodeBudgeted(ctx, &r, frame)
 	}
 	if err != nil {
 		r.memory.Release()
@@ -116,10 +116,10 @@ func (f frameReader) prefix() (r request, remaining int, err error) {
 	if r.api, served = f.server.apis[key]; !served {
 		return r, 0, unsupported("API key %d (%s) is not served", key, key.Name())
 	}
-	if f.stranger && !f.server.access[key].allows(rankStranger) {
+	if f.anonymous && !f.server.access[key].allows(levelAnonymous) {
 		return r, 0, &protocolError{"a Kafka client sent a request without logging in", key.Name() + " needs SASL: turn that on in the client"}
 	}
-	if f.stranger && size > maxLoginFrame {
+	if f.anonymous && size > maxLoginFrame {
 		return r, 0, malformed("a %s request of %d bytes is over the limit of %d before a login", key.Name(), size, maxLoginFrame)
 	}
 	r.body = key.Request()
@@ -199,21 +199,22 @@ func (f frameReader) rest(ctx context.Context, size int, memory *membudget.Grant
 	return frame, nil
 }
 
-// fill is [io.ReadFull], but gives up early on a client that keeps memory from others.
+// fill is [io.ReadFull], but gives up early on a client that stalls while others wait for
+// memory.
 func (f frameReader) fill(buffer []byte, memory *membudget.Grant) (filled int, err error) {
 	if memory.Bytes() == 0 {
 		return io.ReadFull(f.input, buffer)
 	}
-	dog := watch(memory.Budget().Contended, func() { f.allow(0) })
+	stall := startWatchdog(memory.Budget().Contended, func() { f.allow(0) })
 	for chunk := range slices.Chunk(buffer, transferChunk) {
 		var n int
 		n, err = io.ReadFull(f.input, chunk)
 		if filled += n; err != nil {
 			break
 		}
-		dog.progress()
+		stall.progress()
 	}
-	if dog.stop() && errors.Is(err, os.ErrDeadlineExceeded) {
+	if stall.stop() && errors.Is(err, os.ErrDeadlineExceeded) {
 		err = &protocolError{"closing the connection of a Kafka client that stalled in a request while others wait for memory",
 			fmt.Sprintf("it holds %d bytes", memory.Bytes())}
 	}
@@ -224,7 +225,7 @@ func (f frameReader) fill(buffer []byte, memory *membudget.Grant) (filled int, e
 // go on referring to frame.
 func (r *request) decode(frame []byte) error {
 	if !r.api.versions.has(r.body.GetVersion()) {
-		return nil // an ApiVersions of unknown layout, which still gets an answer
+		return nil // an ApiVersions of unknown layout, which still gets a response
 	}
 	body, err := r.decodeHeader(frame)
 	if err != nil {

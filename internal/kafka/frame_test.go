@@ -81,7 +81,7 @@ func FuzzFrame(f *testing.F) {
 			if err != nil {
 				break
 			}
-			r.drop()
+			r.release()
 			if !r.api.versions.has(r.body.GetVersion()) && r.api.key != kmsg.ApiVersions {
 				t.Errorf("%s v%d was accepted", r.api.key.Name(), r.body.GetVersion())
 			}

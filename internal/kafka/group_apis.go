@@ -25,8 +25,8 @@ func groupAPIs() []api {
 	}
 }
 
-// groupCode is code for a request that can run into one of Ebb's own limits. Its
-// response has no room to say which, so the log does.
+// groupCode is [Server.code] for a request that can hit one of Ebb's own limits. The
+// response has no field to say which, so it is logged.
 func (s *Server) groupCode(request kmsg.Request, group string, err error) int16 {
 	if errors.Is(err, groups.ErrInvalid) || errors.Is(err, groups.ErrGroupFull) || errors.Is(err, groups.ErrBrokerFull) {
 		s.log.warn("refused a request of a consumer group", "group", printable(group), "error", err)
@@ -34,6 +34,7 @@ func (s *Server) groupCode(request kmsg.Request, group string, err error) int16 
 	return s.code(request, err)
 }
 
+// identity takes the instance id of a static member (KIP-345), or nil.
 func identity(memberID string, instanceID *string) groups.Identity {
 	return groups.Identity{MemberID: memberID, InstanceID: emptyIfNull(instanceID)}
 }
@@ -53,7 +54,7 @@ func nullIfEmpty(text string) *string {
 }
 
 // distinct drops the names that have occurred before, so that repeating one does
-// not multiply the answer.
+// not multiply the response.
 func distinct(names []string) []string {
 	return firstOfEach(names, func(name string) string { return name })
 }

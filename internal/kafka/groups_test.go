@@ -19,8 +19,8 @@ func joinRequest(version int16, memberID string) *kmsg.JoinGroupRequest {
 	}
 }
 
-// settle makes c the one member of the stable group g, in generation 1.
-func (c *client) settle() (memberID string) {
+// joinAndSync makes c the one member of the stable group g, in generation 1.
+func (c *client) joinAndSync() (memberID string) {
 	c.t.Helper()
 	joined := call[*kmsg.JoinGroupResponse](c, joinRequest(3, ""))
 	wantCode(c.t, joined.ErrorCode, nil)
@@ -189,7 +189,7 @@ func TestOffsetDeleteSparesTheTopicsThatMembersRead(t *testing.T) {
 		wantCode(t, c.commit(commitRequest(9, topic, kmsg.OffsetCommitRequestTopicPartition{Offset: 5}))[0].ErrorCode, nil)
 		req.Topics = append(req.Topics, kmsg.OffsetDeleteRequestTopic{Topic: topic, Partitions: make([]kmsg.OffsetDeleteRequestTopicPartition, 1)})
 	}
-	c.settle()
+	c.joinAndSync()
 
 	topics := call[*kmsg.OffsetDeleteResponse](c, req).Topics
 	wantCode(t, topics[0].Partitions[0].ErrorCode, kerr.GroupSubscribedToTopic)
@@ -201,7 +201,7 @@ func TestListGroupsFiltersByStateAndType(t *testing.T) {
 	b := start(t)
 	b.topic("t", 1)
 	c := b.dial()
-	c.settle()
+	c.joinAndSync()
 	idle := commitRequest(9, "t", kmsg.OffsetCommitRequestTopicPartition{})
 	idle.Group = "idle"
 	c.commit(idle)
@@ -227,7 +227,7 @@ func TestGroupRequestsAreRetriableWhileTheControlPlaneIsAway(t *testing.T) {
 	b.topic("t", 1)
 	c := b.dial()
 	commit := commitRequest(9, "t", kmsg.OffsetCommitRequestTopicPartition{Offset: 5})
-	commit.MemberID, commit.Generation = c.settle(), 1
+	commit.MemberID, commit.Generation = c.joinAndSync(), 1
 	wantCode(t, c.commit(commit)[0].ErrorCode, nil)
 	must(t, b.cfg.ControlPlane.Close())
 
@@ -242,7 +242,7 @@ func TestGroupRequestsAreRetriableWhileTheControlPlaneIsAway(t *testing.T) {
 func TestShutdownAnswersAWaitingJoin(t *testing.T) {
 	b := start(t)
 	first, second := b.dial(), b.dial()
-	heartbeat := &kmsg.HeartbeatRequest{Group: "g", Generation: 1, MemberID: first.settle()}
+	heartbeat := &kmsg.HeartbeatRequest{Group: "g", Generation: 1, MemberID: first.joinAndSync()}
 	join := joinRequest(3, "")
 	second.send(join)
 	testenv.Eventually(t, "the rebalance to begin", func() bool {

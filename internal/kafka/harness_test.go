@@ -188,7 +188,7 @@ func (b *broker) awaitQueued(n int) {
 		defer b.mu.Unlock()
 		queued := 0
 		for c := range b.conns {
-			queued += len(c.turns)
+			queued += len(c.inFlight)
 		}
 		return queued == n
 	})
@@ -235,7 +235,7 @@ func (c *client) write(data []byte) {
 	must(c.t, err)
 }
 
-// receive reads the next answer into resp, whose version must be set.
+// receive reads the next response into resp, whose version must be set.
 func (c *client) receive(resp kmsg.Response) {
 	c.t.Helper()
 	var size [4]byte

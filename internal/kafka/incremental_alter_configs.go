@@ -9,8 +9,9 @@ import (
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
+// IncrementalAlterConfigs is from KIP-339.
 func incrementalAlterConfigsAPI() api {
-	return handle(versions{0, 1}, change, (*Server).incrementalAlterConfigs)
+	return handle(versions{0, 1}, exclusive, (*Server).incrementalAlterConfigs)
 }
 
 func (s *Server) incrementalAlterConfigs(
@@ -31,7 +32,7 @@ func (s *Server) incrementalAlterConfigs(
 	}
 	for _, a := range s.alter(ctx, alterations) {
 		out := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: a.kind, ResourceName: a.name}
-		out.ErrorCode, out.ErrorMessage = s.explain(req, a.err)
+		out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, a.err)
 		resp.Resources = append(resp.Resources, out)
 	}
 	return nil

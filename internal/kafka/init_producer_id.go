@@ -8,12 +8,12 @@ import (
 
 func initProducerIDAPI() api { return handle(versions{0, 5}, query, (*Server).initProducerID) }
 
-// initProducerID gives a new id also to a producer that names its old one, as Kafka
-// does outside transactions.
+// initProducerID gives a new id also to a producer that sends its current one (KIP-360), as
+// Kafka does outside transactions.
 func (s *Server) initProducerID(ctx context.Context, client session, req *kmsg.InitProducerIDRequest, resp *kmsg.InitProducerIDResponse) error {
 	resp.ProducerID, resp.ProducerEpoch = -1, -1
 	if req.TransactionalID != nil && *req.TransactionalID != "" {
-		// The response has no room for the reason.
+		// The response has no field for the reason.
 		s.log.warn("refused a transactional producer: transactions are not supported",
 			"transactional_id", printable(*req.TransactionalID), "remote", client.remote, "client", printable(client.clientID))
 		resp.ErrorCode = s.code(req, errNoTransactions())

@@ -11,7 +11,7 @@ import (
 func leaveGroupAPI() api { return handle(versions{0, 5}, query, (*Server).leaveGroup) }
 
 func (s *Server) leaveGroup(ctx context.Context, _ session, req *kmsg.LeaveGroupRequest, resp *kmsg.LeaveGroupResponse) error {
-	const firstBatched = 3
+	const firstBatched = 3 // KIP-345
 	var leaving []groups.Identity
 	if req.Version < firstBatched {
 		leaving = append(leaving, groups.Identity{MemberID: req.MemberID})

@@ -12,6 +12,7 @@ const classicGroup = "classic"
 
 func listGroupsAPI() api { return handle(versions{0, 5}, query, (*Server).listGroups) }
 
+// listGroups filters by state (KIP-518) and by type (KIP-848).
 func (s *Server) listGroups(ctx context.Context, _ session, req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsResponse) error {
 	if !anyOf(req.TypesFilter)(classicGroup) {
 		return nil

@@ -18,10 +18,10 @@ import (
 const (
 	atLatest        = -1
 	atEarliest      = -2
-	atMaxTimestamp  = -3
-	atEarliestLocal = -4 // there is one tier, so this is the earliest
-	atLatestTiered  = -5 // none, as in Kafka without tiered storage
-	atPendingUpload = -6 // likewise
+	atMaxTimestamp  = -3 // KIP-734
+	atEarliestLocal = -4 // KIP-405; there is one tier, so this is the earliest
+	atLatestTiered  = -5 // KIP-1005; none, as in Kafka without tiered storage
+	atPendingUpload = -6 // KIP-1023; likewise none
 )
 
 // maxSearches bounds a request's concurrent searches by time, which read objects.
@@ -107,7 +107,7 @@ func (l *offsetListing) askByAppendTime(ctx context.Context, out *kmsg.ListOffse
 
 func (l *offsetListing) search(out *kmsg.ListOffsetsResponseTopicPartition, find func() (reader.TimedOffset, error)) {
 	l.searches.Go(func() (panicked error) {
-		defer l.server.contain(&panicked)
+		defer l.server.recoverPanic(&panicked)
 		found, err := find()
 		l.answer(out, found, err)
 		return nil
@@ -115,7 +115,7 @@ func (l *offsetListing) search(out *kmsg.ListOffsetsResponseTopicPartition, find
 }
 
 func (l *offsetListing) answer(out *kmsg.ListOffsetsResponseTopicPartition, found reader.TimedOffset, err error) {
-	err = cmp.Or(l.server.checkEpochLasted(l.epoch), err)
+	err = cmp.Or(l.server.checkEpochUnchanged(l.epoch), err)
 	if out.ErrorCode = l.server.code(l.request, err); err == nil && found.Offset >= 0 {
 		out.Offset, out.Timestamp, out.LeaderEpoch = found.Offset, found.Time, l.epoch
 		out.OldStyleOffsets = []int64{found.Offset}

@@ -23,13 +23,12 @@ const (
 	maxLoginInput = 16 << 10
 )
 
-// greet takes a new connection through TLS and SASL, as far as the server asks
-// for them. It answers each request before it reads the next, and a connection
-// gets one attempt.
-func (c *conn) greet(frames frameReader) (err error) {
-	defer c.server.contain(&err)
+// establish takes a new connection through TLS and SASL, as far as the server requires them.
+// It answers each request before it reads the next, and a connection gets one attempt.
+func (c *conn) establish(frames frameReader) (err error) {
+	defer c.server.recoverPanic(&err)
 	if c.server.cfg.TLS == nil && c.server.cfg.Users == nil {
-		c.socket.trust()
+		c.socket.liftInputLimit()
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(c.reading, c.server.cfg.LoginTimeout)
@@ -40,17 +39,18 @@ func (c *conn) greet(frames frameReader) (err error) {
 		return explainHandshake(err)
 	}
 	if c.server.cfg.Users != nil {
-		frames.stranger = true
+		frames.anonymous = true
 		if err := c.logIn(ctx, frames); err != nil {
 			return err
 		}
 		c.openQueues()
 	}
-	c.socket.trust()
+	c.socket.liftInputLimit()
 	return nil
 }
 
-// explainHandshake passes over a client that merely left, as a port probe does.
+// explainHandshake turns a failed handshake into a [protocolError], unless the client merely
+// disconnected, as a port probe does.
 func explainHandshake(err error) error {
 	failed, onSocket := errors.AsType[*net.OpError](err)
 	switch {
@@ -85,8 +85,9 @@ func (c *conn) logIn(ctx context.Context, frames frameReader) error {
 	return &protocolError{"a Kafka client failed to log in", err.Error()}
 }
 
-// negotiate answers requests up to SaslHandshake. After its version 0, the SASL
-// messages come raw: each with a length, but no request around it.
+// negotiate answers requests up to SaslHandshake. After its version 0 (KIP-43), the SASL
+// messages come raw, each with only a length. After version 1 they come in SaslAuthenticate
+// requests (KIP-152).
 func (c *conn) negotiate(ctx context.Context, frames frameReader) (login *auth.Login, raw bool, err error) {
 	for {
 		r, err := frames.next(ctx)
@@ -112,8 +113,8 @@ func (c *conn) beginLogin(ctx context.Context, correlationID int32, req *kmsg.SA
 		return nil, &protocolError{"a Kafka client asked for a SASL mechanism that is not offered",
 			fmt.Sprintf("%.40q is not among %v; PLAIN needs TLS", req.Mechanism, resp.SupportedMechanisms)}
 	}
-	// Clients take any error code in a login as final, and kafkajs even a close after
-	// this request. A close in place of its answer is the one thing that all retry.
+	// Clients treat any error code in a login as fatal, and kafkajs even a close after this
+	// response. Closing in place of the response is the only failure that all of them retry.
 	login, err := c.server.cfg.Users.Begin(ctx, auth.Mechanism(req.Mechanism))
 	if err != nil {
 		c.server.logOutage(err)
@@ -133,7 +134,8 @@ func (s *Server) mechanisms() []string {
 	return offered
 }
 
-// stepFramed reports no session lifetime, so clients never log in again.
+// stepFramed handles one SaslAuthenticate. It reports no session lifetime, so clients never
+// re-authenticate (KIP-368).
 func (c *conn) stepFramed(ctx context.Context, frames frameReader, login *auth.Login) error {
 	r, err := frames.next(ctx)
 	if err != nil {
@@ -156,7 +158,8 @@ func (c *conn) stepFramed(ctx context.Context, frames frameReader, login *auth.L
 	return err
 }
 
-// stepRaw has no way to tell of a failure but the close.
+// stepRaw handles one raw SASL message. It can report a failure only by closing the
+// connection.
 func (c *conn) stepRaw(ctx context.Context, frames frameReader, login *auth.Login) error {
 	message, err := frames.raw()
 	if err != nil {

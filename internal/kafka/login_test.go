@@ -73,7 +73,7 @@ func (b tlsBroker) logIn(user string) *client {
 	return c
 }
 
-func TestStrangerIsServedOnlyAPIVersionsAndSASL(t *testing.T) {
+func TestAnonymousClientIsServedOnlyAPIVersionsAndSASL(t *testing.T) {
 	b := start(t, withUsers(t))
 	for key, a := range apiTable() {
 		if slices.Contains([]kmsg.Key{kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthenticate}, key) {
@@ -93,7 +93,7 @@ func TestStrangerIsServedOnlyAPIVersionsAndSASL(t *testing.T) {
 	equal(t, "warnings", len(b.logs.Find(slog.LevelWarn, "without logging in")), 1)
 }
 
-func TestStrangerGetsLittleMemory(t *testing.T) {
+func TestAnonymousClientGetsLittleMemory(t *testing.T) {
 	b := startTLS(t, withUsers(t))
 	framedClaim, rawClaim, chatty := b.dial(), b.dial(), b.dial()
 	framedClaim.write(framed(header(kmsg.SASLAuthenticate, 1), make([]byte, maxLoginFrame))[:prefixSize])
@@ -108,7 +108,7 @@ func TestStrangerGetsLittleMemory(t *testing.T) {
 	must(t, err)
 }
 
-func TestStrangerGetsLittleTime(t *testing.T) {
+func TestAnonymousClientGetsLittleTime(t *testing.T) {
 	short := func(cfg *Config) { cfg.LoginTimeout = 20 * time.Millisecond }
 	start(t, withUsers(t), short).dial().expectEOF()
 	start(t, short, func(cfg *Config) { cfg.TLS = certstest.New(t, "broker").Server(t) }).dial().expectEOF()
@@ -211,7 +211,7 @@ func TestShutdownIsNotHeldByHandshakesOrLogins(t *testing.T) {
 	equal(t, "warnings", len(b.logs.AtLeast(slog.LevelWarn)), 0)
 }
 
-func TestDeafClientDoesNotHoldUpTheClosingAlert(t *testing.T) {
+func TestNonReadingClientDoesNotHoldUpTheClosingAlert(t *testing.T) {
 	pair := certstest.New(t, "broker")
 	synctest.Test(t, func(t *testing.T) {
 		near, far := net.Pipe() // has no buffer, like a socket that is full
@@ -225,8 +225,8 @@ func TestDeafClientDoesNotHoldUpTheClosingAlert(t *testing.T) {
 		must(t, s.handshake())
 
 		began := time.Now()
-		s.hurry()
+		s.beginShutdown()
 		s.halfClose()
-		equal(t, "wait", time.Since(began), hurriedWrites)
+		equal(t, "wait", time.Since(began), shutdownWriteTime)
 	})
 }

@@ -14,34 +14,34 @@ import (
 
 func TestFetchesReserveTwiceTheirRecordsAndLeaveRoomForLaterOnes(t *testing.T) {
 	const least, most = 1 << 20, 55 << 20
-	b := membudget.New(answerMemory)
+	b := membudget.New(responseMemory)
 	last := most
 	for i := range 30 {
-		client := session{answer: b.NewGrant()}
+		client := session{responseMemory: b.NewGrant()}
 		room, err := client.reserveRecords(t.Context(), least, most)
 		must(t, err)
-		if room < least || room > last || client.answer.Bytes() != 2*room {
-			t.Fatalf("fetch %d gets %d bytes, after %d, and holds %d", i, room, last, client.answer.Bytes())
+		if room < least || room > last || client.responseMemory.Bytes() != 2*room {
+			t.Fatalf("fetch %d gets %d bytes, after %d, and holds %d", i, room, last, client.responseMemory.Bytes())
 		}
 		last = room
 	}
 	equal(t, "the last reservation", last, least)
 }
 
-func TestWatchdogCutsOnlyAStalledClientInACrowd(t *testing.T) {
+func TestWatchdogInterruptsAStalledClientOnlyWhileOthersWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var crowded, cut atomic.Bool
-		dog := watch(crowded.Load, func() { cut.Store(true) })
-		time.Sleep(10*patience + time.Millisecond)
-		equal(t, "cut while nobody waits", cut.Load(), false)
-		crowded.Store(true)
+		var contended, interrupted atomic.Bool
+		stall := startWatchdog(contended.Load, func() { interrupted.Store(true) })
+		time.Sleep(10*contendedStallTimeout + time.Millisecond)
+		equal(t, "interrupted while nobody waits", interrupted.Load(), false)
+		contended.Store(true)
 		for range 10 {
-			dog.progress()
-			time.Sleep(patience - time.Millisecond)
+			stall.progress()
+			time.Sleep(contendedStallTimeout - time.Millisecond)
 		}
-		equal(t, "cut while it makes progress", cut.Load(), false)
+		equal(t, "interrupted while it makes progress", interrupted.Load(), false)
 		time.Sleep(2 * time.Millisecond)
-		equal(t, "cut", cut.Load() && dog.stop(), true)
+		equal(t, "interrupted", interrupted.Load() && stall.stop(), true)
 	})
 }
 

@@ -36,7 +36,7 @@ func (s *Server) metadata(ctx context.Context, client session, req *kmsg.Metadat
 	resp.ClusterID = new(s.cfg.ClusterID)
 	resp.ControllerID = s.cfg.Cluster.Self().ID // any broker takes admin requests
 	if req.IncludeClusterAuthorizedOperations {
-		resp.AuthorizedOperations = clusterOperations(client.rank)
+		resp.AuthorizedOperations = clusterOperations(client.level)
 	}
 
 	refs, found, err := s.metadataTopics(ctx, client, req)
@@ -52,7 +52,7 @@ func (s *Server) metadata(ctx context.Context, client session, req *kmsg.Metadat
 			out.Topic, out.TopicID = &l.topic.Name, l.topic.UUID
 			out.Partitions = s.describePartitions(client, l.topic, brokers)
 			if req.IncludeTopicAuthorizedOperations {
-				out.AuthorizedOperations = topicOperations(client.rank)
+				out.AuthorizedOperations = topicOperations(client.level)
 			}
 		case refs[i].ID == controlplane.UUID{} || req.Version < 12: // before 12 a name can't be null
 			out.Topic, out.TopicID = &refs[i].Name, refs[i].ID
@@ -107,15 +107,15 @@ func (s *Server) autoCreate(ctx context.Context, client session, missing lookup,
 		return lookup{err: err}
 	case !cluster.Values().AutoCreateTopics || s.cfg.Writable() != nil:
 		return missing
-	case client.rank < rankAdmin:
-		// The response has no room for the reason.
+	case client.level < levelAdmin:
+		// The response has no field for the reason.
 		s.log.warn("did not create a topic on first use: that needs the admin role", "topic", name, "remote", client.remote)
 		return lookup{err: refuse(kerr.TopicAuthorizationFailed, "creating a topic needs the admin role")}
 	case !now:
 		return lookup{err: refuse(kerr.LeaderNotAvailable, "too many new topics in one request")}
 	}
 	topic, err := s.cfg.ControlPlane.CreateTopic(ctx, controlplane.NewTopic{Name: name, ReplicationFactor: defaultReplicationFactor})
-	s.changed(err, false)
+	s.invalidateCatalog(err, false)
 	if errors.Is(err, controlplane.ErrTopicExists) { // another client was quicker
 		return s.find(ctx, []catalog.Ref{{Name: name}})[0]
 	}

@@ -54,12 +54,13 @@ func newMetrics(apis map[kmsg.Key]api, registerer prometheus.Registerer) *metric
 // finished takes a nil response for a request that gets none.
 func (m *metrics) finished(key kmsg.Key, arrived time.Time, response kmsg.Response) {
 	m.apis[key].duration.Observe(time.Since(arrived).Seconds())
-	if fetch, ok := response.(*fetchAnswer); ok {
+	if fetch, ok := response.(*fetchResponse); ok {
 		m.fetchedBytes.Add(float64(fetch.recordBytes()))
 	}
 }
 
-// failed passes over the errors that only follow from another, or from a client's leaving.
+// failed counts an error, unless it only follows from an earlier one or from a client's
+// disconnect.
 func (m *metrics) failed(request kmsg.Request, err error) {
 	switch api := m.apis[kmsg.Key(request.Key())]; {
 	case knownCode(err) != nil:

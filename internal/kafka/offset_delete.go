@@ -10,6 +10,7 @@ import (
 	"github.com/ebbstream/ebb/internal/controlplane"
 )
 
+// OffsetDelete is from KIP-496.
 func offsetDeleteAPI() api { return handle(versions{0, 0}, query, (*Server).offsetDelete) }
 
 func (s *Server) offsetDelete(ctx context.Context, _ session, req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetDeleteResponse) error {

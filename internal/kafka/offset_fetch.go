@@ -16,7 +16,7 @@ func offsetFetchAPI() api { return handle(versions{0, 10}, query, (*Server).offs
 
 // offsetFetch needs no coordinator: every acknowledged offset is in the control plane.
 func (s *Server) offsetFetch(ctx context.Context, _ session, req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse) error {
-	const firstBatched = 8
+	const firstBatched = 8 // KIP-709
 	if req.Version >= firstBatched {
 		for _, group := range firstOfEach(req.Groups, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group }) {
 			resp.Groups = append(resp.Groups, s.fetchOffsets(ctx, req, group))
@@ -83,7 +83,7 @@ func (s *Server) chosenOffsets(ctx context.Context, group kmsg.OffsetFetchReques
 	}
 	type place struct{ topic, partition int }
 	places := map[controlplane.LogID]place{}
-	// A stale view could hold a deleted namesake, which has no offsets.
+	// A stale catalog could still hold a deleted topic of the same name, which has no offsets.
 	for i, l := range s.findLatest(ctx, refs) {
 		code := knownCode(l.err)
 		if l.err != nil && code == nil {

@@ -13,9 +13,9 @@ func offsetForLeaderEpochAPI() api {
 	return handle(versions{0, 4}, query, (*Server).offsetForLeaderEpoch)
 }
 
-// offsetForLeaderEpoch tells a consumer whether what it has read is still in the
-// log. Epochs change only at a restore or a failover, and batches carry the epoch
-// under which they were read, so an earlier one ends where the next found the log's end.
+// offsetForLeaderEpoch lets a consumer detect log truncation (KIP-320). Epochs change only
+// at a restore or a failover, and batches carry the epoch under which they were read. So an
+// earlier epoch ends at the offset where the log ended when the next began.
 func (s *Server) offsetForLeaderEpoch(
 	ctx context.Context, _ session, req *kmsg.OffsetForLeaderEpochRequest, resp *kmsg.OffsetForLeaderEpochResponse,
 ) error {

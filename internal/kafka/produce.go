@@ -18,9 +18,9 @@ func produceAPI() api {
 	return api{key: kmsg.Produce, versions: versions{0, 13}, mode: pipelined, begin: (*Server).produce}
 }
 
-// production is a produce on its way through the writer. It holds none of the
+// pendingProduce is a produce request that waits for the writer. It holds none of the
 // request's records.
-type production struct {
+type pendingProduce struct {
 	server   *Server
 	client   session
 	epoch    int32                // read before the topics are looked up
@@ -28,9 +28,9 @@ type production struct {
 	response *kmsg.ProduceResponse
 	pending  *writer.Pending // nil if every batch was refused
 	slots    []produceSlot   // one for each batch in pending
-	// hangUp is set by an error after which the client must start afresh: one that
-	// it retries, which no later batch may overtake, or one that it can't be told.
-	hangUp bool
+	// closeConn is set by an error after which the client must reconnect: a retriable one, as no
+	// later batch may overtake the retry, or any with acks=0, which has no response.
+	closeConn bool
 }
 
 // produceSlot is the place in a response for the outcome of one batch.
@@ -44,7 +44,7 @@ type produceSlot struct {
 func (s *Server) produce(client session, r request) step {
 	req := r.body.(*kmsg.ProduceRequest)
 	frame := r.frame
-	p := &production{
+	p := &pendingProduce{
 		server:   s,
 		client:   client,
 		epoch:    s.leaderEpoch(),
@@ -54,13 +54,14 @@ func (s *Server) produce(client session, r request) step {
 	if appends := p.validate(req, s.produceTopics(req)); len(appends) > 0 {
 		p.pending = client.stream.AppendWithRelease(s.handlers, appends, func() { s.buffers.put(frame) })
 	}
-	if p.hangUp {
+	if p.closeConn {
 		client.stream.Fail()
 	}
-	return step{finish: p.finish, last: p.hangUp}
+	return step{finish: p.finish, last: p.closeConn}
 }
 
-// produceTopics looks up each topic of req, or gives each the fault of the whole request.
+// produceTopics looks up each topic of req. If the whole request is refused, each gets that
+// error.
 func (s *Server) produceTopics(req *kmsg.ProduceRequest) []lookup {
 	var err error
 	switch {
@@ -86,8 +87,8 @@ func (s *Server) produceTopics(req *kmsg.ProduceRequest) []lookup {
 	return s.find(s.handlers, refs)
 }
 
-// validate lays out the response, and returns the batches that are fit to store.
-func (p *production) validate(req *kmsg.ProduceRequest, found []lookup) []writer.Append {
+// validate builds the response's topics and partitions, and returns the valid batches.
+func (p *pendingProduce) validate(req *kmsg.ProduceRequest, found []lookup) []writer.Append {
 	var appends []writer.Append
 	for i, t := range req.Topics {
 		outs := make([]kmsg.ProduceResponseTopicPartition, len(t.Partitions))
@@ -110,7 +111,7 @@ func (p *production) validate(req *kmsg.ProduceRequest, found []lookup) []writer
 	return appends
 }
 
-// newAppend names the topic even if it refuses the batch.
+// newAppend sets the result's topic even if the batch is invalid.
 func newAppend(l lookup, in kmsg.ProduceRequestTopicPartition) (writer.Append, error) {
 	log, err := l.log(in.Partition)
 	if err != nil {
@@ -123,21 +124,21 @@ func newAppend(l lookup, in kmsg.ProduceRequestTopicPartition) (writer.Append, e
 	}, err
 }
 
-func (p *production) fail(topic string, out *kmsg.ProduceResponseTopicPartition, err error) {
-	out.ErrorCode, out.ErrorMessage = p.server.explain(p.header, err)
+func (p *pendingProduce) fail(topic string, out *kmsg.ProduceResponseTopicPartition, err error) {
+	out.ErrorCode, out.ErrorMessage = p.server.codeAndMessage(p.header, err)
 	if out.ErrorCode == kerr.InvalidRecord.Code { // kafkajs and librdkafka don't show the message
 		p.server.log.info("refused a produce with INVALID_RECORD", "error", *out.ErrorMessage,
 			"topic", topic, "partition", out.Partition, "remote", p.client.remote, "client", printable(p.client.clientID))
 	}
-	unheard := p.header.Acks == 0
-	if unheard && !p.hangUp && knownCode(err) != nil {
+	noResponse := p.header.Acks == 0
+	if noResponse && !p.closeConn && knownCode(err) != nil {
 		p.server.log.warn("closing a Kafka connection after refusing a produce with acks=0",
 			"error", *out.ErrorMessage, "remote", p.client.remote, "client", printable(p.client.clientID))
 	}
-	p.hangUp = p.hangUp || unheard || retriable(err)
+	p.closeConn = p.closeConn || noResponse || retriable(err)
 }
 
-func (p *production) finish(ctx context.Context) reply {
+func (p *pendingProduce) finish(ctx context.Context) reply {
 	if p.pending != nil {
 		var records, bytes int
 		for i, outcome := range p.pending.Wait(ctx) {
@@ -156,7 +157,7 @@ func (p *production) finish(ctx context.Context) reply {
 		p.server.metrics.producedBytes.Add(float64(bytes))
 	}
 	if p.header.Acks == 0 {
-		return reply{hangUp: p.hangUp}
+		return reply{closeConn: p.closeConn}
 	}
-	return reply{response: p.response, hangUp: p.hangUp}
+	return reply{response: p.response, closeConn: p.closeConn}
 }

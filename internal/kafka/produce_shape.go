@@ -3,10 +3,10 @@ package kafka
 import "github.com/twmb/franz-go/pkg/kbin"
 
 // produceFits walks the body of a produce without allocating, and reports whether
-// it stays within maxEntries, and how much memory its answer may take. kmsg holds each count to the bytes that
+// it stays within maxEntries, and how much memory its response may take. kmsg holds each count to the bytes that
 // remain, but 100 MiB of empty entries would still decode into gigabytes. A body
 // that is merely cut short is left for kmsg to refuse.
-func produceFits(body []byte, version int16, flexible bool) (answer int, fits bool) {
+func produceFits(body []byte, version int16, flexible bool) (responseBytes int, fits bool) {
 	w := shapeWalker{in: kbin.Reader{Src: body}, flexible: flexible, left: maxEntries}
 	if version >= 3 {
 		w.skipString() // transactional id
@@ -18,7 +18,7 @@ func produceFits(body []byte, version int16, flexible bool) (answer int, fits bo
 		} else {
 			before := len(w.in.Src)
 			w.skipString()
-			answer += before - len(w.in.Src) // it repeats the name
+			responseBytes += before - len(w.in.Src) // it repeats the name
 		}
 		for range w.array() {
 			w.in.Span(4) // partition
@@ -28,7 +28,7 @@ func produceFits(body []byte, version int16, flexible bool) (answer int, fits bo
 		w.skipTags()
 	}
 	w.skipTags()
-	return answer + int(maxEntries-w.left)*entryMemory, w.left >= 0
+	return responseBytes + int(maxEntries-w.left)*entryMemory, w.left >= 0
 }
 
 // shapeWalker skips over fields and counts entries.

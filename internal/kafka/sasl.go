@@ -11,12 +11,14 @@ import (
 // requests that are out of place. The two are advertised without authentication
 // too, or a client would send its password as raw bytes and learn nothing.
 
-func saslHandshakeAPI() api { return handle(versions{0, 1}, query, (*Server).strayHandshake) }
+func saslHandshakeAPI() api { return handle(versions{0, 1}, query, (*Server).unexpectedHandshake) }
 
-func saslAuthenticateAPI() api { return handle(versions{0, 2}, query, (*Server).strayAuthenticate) }
+func saslAuthenticateAPI() api {
+	return handle(versions{0, 2}, query, (*Server).unexpectedAuthenticate)
+}
 
-func (s *Server) strayHandshake(_ context.Context, client session, _ *kmsg.SASLHandshakeRequest, resp *kmsg.SASLHandshakeResponse) error {
-	if s.cfg.Users == nil { // the response has no room for the reason
+func (s *Server) unexpectedHandshake(_ context.Context, client session, _ *kmsg.SASLHandshakeRequest, resp *kmsg.SASLHandshakeResponse) error {
+	if s.cfg.Users == nil { // the response has no field for the reason
 		s.log.warn("a Kafka client tried to log in, but authentication is off: start the broker with --auth, or turn SASL off in the client",
 			"remote", client.remote, "client", printable(client.clientID))
 	}
@@ -24,7 +26,7 @@ func (s *Server) strayHandshake(_ context.Context, client session, _ *kmsg.SASLH
 	return nil
 }
 
-func (*Server) strayAuthenticate(_ context.Context, _ session, _ *kmsg.SASLAuthenticateRequest, resp *kmsg.SASLAuthenticateResponse) error {
+func (*Server) unexpectedAuthenticate(_ context.Context, _ session, _ *kmsg.SASLAuthenticateRequest, resp *kmsg.SASLAuthenticateResponse) error {
 	resp.ErrorCode, resp.ErrorMessage = kerr.IllegalSaslState.Code, new("no login is in progress on this connection")
 	return nil
 }

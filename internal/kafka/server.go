@@ -2,9 +2,9 @@
 // the reader.
 //
 // Each API has a file that declares its versions beside its handler; api.go lists
-// them. A connection runs two goroutines: one reads requests and hands produces to
-// the writer, and the other runs the remaining handlers and answers in order.
-// Before that it goes through login.go, and access.go says who may use which API.
+// them. A connection runs two goroutines: the read loop reads requests and hands produces to
+// the writer, and the response loop runs the remaining handlers and answers in order. Before
+// that it goes through login.go, and access.go says who may use which API.
 package kafka
 
 import (
@@ -62,7 +62,7 @@ type Config struct {
 	// IdleTimeout closes a connection that sends no request for so long: 10 min.
 	IdleTimeout time.Duration
 	// StallTimeout closes a connection that stops in the middle of sending a
-	// request or of reading an answer: 30 s.
+	// request or of reading a response: 30 s.
 	StallTimeout time.Duration
 	// Logger receives the server's log: slog.Default().
 	Logger *slog.Logger
@@ -80,7 +80,7 @@ type Server struct {
 	// Produces have a budget of their own because other requests can keep their
 	// memory for as long as a fetch waits.
 	produceMemory, requestMemory *membudget.Budget
-	answerMemory                 *membudget.Budget
+	responseMemory               *membudget.Budget
 	buffers                      bufferPool
 	// Each holds a token while a request of that size is decoded and counted.
 	decodingSmall, decodingLarge chan struct{}
@@ -112,18 +112,18 @@ func New(cfg Config) *Server {
 		cfg.Writable = func() error { return nil }
 	}
 	s := &Server{
-		cfg:           cfg,
-		apis:          apiTable(),
-		access:        accessTable(),
-		log:           &throttledLog{logger: cmp.Or(cfg.Logger, slog.Default())},
-		ignoredDelays: newIgnoredDelays(cmp.Or(cfg.Logger, slog.Default()), cfg.Registerer),
-		produceMemory: membudget.New(produceMemory),
-		requestMemory: membudget.New(requestMemory),
-		answerMemory:  membudget.New(answerMemory),
-		decodingSmall: make(chan struct{}, 1),
-		decodingLarge: make(chan struct{}, 1),
-		stopping:      make(chan struct{}),
-		conns:         map[*conn]struct{}{},
+		cfg:            cfg,
+		apis:           apiTable(),
+		access:         accessTable(),
+		log:            &throttledLog{logger: cmp.Or(cfg.Logger, slog.Default())},
+		ignoredDelays:  newIgnoredDelays(cmp.Or(cfg.Logger, slog.Default()), cfg.Registerer),
+		produceMemory:  membudget.New(produceMemory),
+		requestMemory:  membudget.New(requestMemory),
+		responseMemory: membudget.New(responseMemory),
+		decodingSmall:  make(chan struct{}, 1),
+		decodingLarge:  make(chan struct{}, 1),
+		stopping:       make(chan struct{}),
+		conns:          map[*conn]struct{}{},
 	}
 	s.metrics = newMetrics(s.apis, cfg.Registerer)
 	s.handlers, s.cancelHandlers = context.WithCancel(context.Background())
@@ -217,7 +217,7 @@ func (s *Server) Redirect() (connected bool) {
 }
 
 // Shutdown stops taking connections and requests, answers those that it took, and
-// closes each connection so that the answers arrive. Drain the writer and the
+// closes each connection so that the responses arrive. Drain the writer and the
 // reader at the same moment, or it waits for the next flush and for long polls.
 //
 // If ctx ends first, Shutdown cancels the handlers, drops the connections and
@@ -231,7 +231,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 			l.Close()
 		}
 		for c := range s.conns {
-			c.hurry()
+			c.beginShutdown()
 		}
 	}
 	s.mu.Unlock()

@@ -10,66 +10,67 @@ import (
 )
 
 const (
-	// linger is how long a client gets to read its last answers and close.
+	// linger is how long a client gets to read its last responses and close.
 	linger = 2 * time.Second
-	// During a shutdown, a client can hold the exit for the sum of these two: the
-	// total time spent blocked in writes, and the linger.
-	hurriedWrites = 300 * time.Millisecond
-	hurriedLinger = 200 * time.Millisecond
+	// During a shutdown, a client can delay the exit by the sum of these two: the total time
+	// spent blocked in writes, and the linger.
+	shutdownWriteTime = 300 * time.Millisecond
+	shutdownLinger    = 200 * time.Millisecond
 	// transferChunk is how much a client must read within each stall timeout, and
 	// what a watchdog takes for progress.
 	transferChunk = 256 << 10
 )
 
-// socket keeps a connection's deadlines, which the read loop, the answer loop and
+// socket keeps a connection's deadlines, which the read loop, the response loop and
 // a shutdown all move. Setting one fails only on a closed connection, and then so
 // does the next read or write: those errors are dropped.
 type socket struct {
-	net.Conn   // beneath any TLS, so that closing it never waits for the client
-	wire       wire
-	stream     io.ReadWriter // wire, or TLS on it
-	stall      time.Duration
-	broken     bool          // whether a write has failed; owned by the sender
-	writesLeft time.Duration // of hurriedWrites; owned by the sender
+	net.Conn      // beneath any TLS, so that closing it never waits for the client
+	limited       limitedConn
+	stream        io.ReadWriter // limited, or TLS on top of it
+	stall         time.Duration
+	broken        bool          // whether a write has failed; owned by the sender
+	writeTimeLeft time.Duration // of shutdownWriteTime; owned by the sender
 
-	mu          sync.Mutex
-	interrupted bool
-	halfClosed  bool
-	hurried     bool
+	mu           sync.Mutex
+	interrupted  bool
+	halfClosed   bool
+	shuttingDown bool
 }
 
 func newSocket(nc net.Conn, secure *tls.Config, stall time.Duration) *socket {
-	s := &socket{Conn: nc, stall: stall, writesLeft: hurriedWrites}
-	s.wire = wire{Conn: nc, allowance: maxLoginInput}
-	s.stream = &s.wire
+	s := &socket{Conn: nc, stall: stall, writeTimeLeft: shutdownWriteTime}
+	s.limited = limitedConn{Conn: nc, remaining: maxLoginInput}
+	s.stream = &s.limited
 	if secure != nil {
-		s.stream = tls.Server(&s.wire, secure)
+		s.stream = tls.Server(&s.limited, secure)
 	}
 	return s
 }
 
-// wire is a connection as the layers above the socket may use it.
-type wire struct {
+// limitedConn is the connection beneath TLS. It limits how much a client may send before it
+// has logged in.
+type limitedConn struct {
 	net.Conn
-	trusted   bool
-	allowance int // bytes that may still be read until it is trusted
+	unlimited bool
+	remaining int // bytes that may still be read, unless unlimited
 }
 
-func (w *wire) Read(p []byte) (int, error) {
-	if w.trusted {
-		return w.Conn.Read(p)
+func (c *limitedConn) Read(p []byte) (int, error) {
+	if c.unlimited {
+		return c.Conn.Read(p)
 	}
-	if w.allowance == 0 {
+	if c.remaining == 0 {
 		return 0, malformed("the client sent %d bytes without completing its handshake and login", maxLoginInput)
 	}
-	n, err := w.Conn.Read(p[:min(len(p), w.allowance)])
-	w.allowance -= n
+	n, err := c.Conn.Read(p[:min(len(p), c.remaining)])
+	c.remaining -= n
 	return n, err
 }
 
 // SetWriteDeadline does nothing. TLS would give its closing alert five seconds,
 // which a shutdown does not have.
-func (*wire) SetWriteDeadline(time.Time) error { return nil }
+func (*limitedConn) SetWriteDeadline(time.Time) error { return nil }
 
 func (s *socket) Read(p []byte) (int, error) { return s.stream.Read(p) }
 
@@ -81,13 +82,13 @@ func (s *socket) handshake() error {
 	return nil
 }
 
-// trust lifts the limit on input. Only the reader calls it.
-func (s *socket) trust() { s.wire.trusted = true }
+// liftInputLimit is called after the login, and only by the goroutine that reads.
+func (s *socket) liftInputLimit() { s.limited.unlimited = true }
 
 // discardInput returns when the client has closed its side or a deadline passes.
 // It reads beneath TLS, which may have failed or been cut off in a record.
 func (s *socket) discardInput() {
-	_, _ = io.Copy(io.Discard, s.Conn) // however it ends, the client is done with
+	_, _ = io.Copy(io.Discard, s.Conn) // the connection is closed next, whatever the error
 }
 
 // allowInput gives reads from now on this long, unless input was interrupted.
@@ -114,7 +115,7 @@ func (s *socket) resumeInput() {
 	_ = s.SetReadDeadline(time.Time{})
 }
 
-// halfClose tells the client that no more answers follow.
+// halfClose tells the client that no more responses follow.
 func (s *socket) halfClose() {
 	if secure, ok := s.stream.(*tls.Conn); ok && !s.broken {
 		s.allowOutput()
@@ -127,34 +128,34 @@ func (s *socket) halfClose() {
 	defer s.mu.Unlock()
 	s.halfClosed = true
 	wait := linger
-	if s.hurried {
-		wait = hurriedLinger
+	if s.shuttingDown {
+		wait = shutdownLinger
 	}
 	_ = s.SetReadDeadline(time.Now().Add(wait))
 }
 
-// hurry shortens every wait for the client, those under way included.
-func (s *socket) hurry() {
+// beginShutdown shortens every wait for the client, including those under way.
+func (s *socket) beginShutdown() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.hurried = true
-	_ = s.SetWriteDeadline(time.Now().Add(hurriedWrites))
+	s.shuttingDown = true
+	_ = s.SetWriteDeadline(time.Now().Add(shutdownWriteTime))
 	if s.halfClosed {
-		_ = s.SetReadDeadline(time.Now().Add(hurriedLinger))
+		_ = s.SetReadDeadline(time.Now().Add(shutdownLinger))
 	}
 }
 
 // send writes a frame. A slow client may take long over it, but may not stall.
 func (s *socket) send(frame []byte, progress func()) error {
 	for chunk := range slices.Chunk(frame, transferChunk) {
-		began, hurried := s.allowOutput()
+		began, shuttingDown := s.allowOutput()
 		if _, err := s.stream.Write(chunk); err != nil {
 			s.broken = true
 			return err
 		}
 		progress()
-		if hurried {
-			s.writesLeft -= time.Since(began)
+		if shuttingDown {
+			s.writeTimeLeft -= time.Since(began)
 		}
 	}
 	return nil
@@ -163,13 +164,13 @@ func (s *socket) send(frame []byte, progress func()) error {
 // interruptOutput fails the write that is under way.
 func (s *socket) interruptOutput() { _ = s.SetWriteDeadline(time.Unix(1, 0)) }
 
-func (s *socket) allowOutput() (now time.Time, hurried bool) {
+func (s *socket) allowOutput() (now time.Time, shuttingDown bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now, wait := time.Now(), s.stall
-	if s.hurried {
-		wait = s.writesLeft
+	if s.shuttingDown {
+		wait = s.writeTimeLeft
 	}
 	_ = s.SetWriteDeadline(now.Add(wait))
-	return now, s.hurried
+	return now, s.shuttingDown
 }

@@ -22,8 +22,8 @@ type lookup struct {
 	err   error
 }
 
-// find looks up all of a request's topics at once. It calls one unknown only on
-// the control plane's word.
+// find looks up all of a request's topics at once, by name or by id (KIP-516). It reports
+// one as unknown only after the control plane has confirmed that.
 func (s *Server) find(ctx context.Context, refs []catalog.Ref) []lookup {
 	topics, err := s.cfg.Catalog.Find(ctx, refs)
 	found := make([]lookup, len(refs))
@@ -54,10 +54,10 @@ func allFailed(topics int, err error) []lookup {
 	return slices.Repeat([]lookup{{err: err}}, topics)
 }
 
-// changed follows each attempt to change a topic or a policy, so that the next
-// produce sees the result. After an outage the change may have landed all the same,
-// but the view is kept for Metadata; the next version check finds out.
-func (s *Server) changed(err error, dryRun bool) {
+// invalidateCatalog follows each attempt to change a topic or a policy, so that the next
+// produce sees the result. After an outage the change may have been committed all the same,
+// but the catalog is kept so that Metadata can be served; its next version check finds out.
+func (s *Server) invalidateCatalog(err error, dryRun bool) {
 	if err == nil && !dryRun {
 		s.cfg.Catalog.Invalidate()
 	}
@@ -100,8 +100,8 @@ func (q *boundsQuery) run(ctx context.Context, store *controlplane.Store) {
 	}
 }
 
-// tally counts how often each key occurs among items.
-func tally[Item any, Key comparable](items []Item, key func(Item) Key) map[Key]int {
+// countByKey counts how often each key occurs among items.
+func countByKey[Item any, Key comparable](items []Item, key func(Item) Key) map[Key]int {
 	counts := make(map[Key]int, len(items))
 	for _, item := range items {
 		counts[key(item)]++

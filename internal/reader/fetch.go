@@ -22,7 +22,7 @@ type Request struct {
 	LeaderEpoch        int32         // is set on every batch
 }
 
-// Result is the answer for one range. It has records or an error, never both.
+// Result is the outcome for one range. It has records or an error, never both.
 type Result struct {
 	Bounds  controlplane.Bounds
 	Records batch.Run // refers to the cache, and pins whole objects while it is kept
@@ -109,7 +109,7 @@ func isReady(req Request, spans []controlplane.Span) bool {
 			return true
 		}
 		if n := len(span.Extents); n > 0 && span.Extents[n-1].LastOffset+1 < span.Bounds.End {
-			return true // the log already holds more than one answer can
+			return true // the log already holds more than one response can
 		}
 		for _, e := range span.Extents {
 			available += bytesFrom(e, req.Ranges[i].Offset)

@@ -10,7 +10,7 @@ import (
 	"github.com/ebbstream/ebb/internal/batch/batchtest"
 )
 
-func TestFetchAnswerIsEncodedAsKmsgWouldInEachVersion(t *testing.T) {
+func TestFetchResponseIsEncodedAsKmsgWouldInEachVersion(t *testing.T) {
 	run := batch.Run{
 		{Batch: batchtest.Parse(t, batchtest.Values("a", string(make([]byte, 200)))), Stamp: batch.Stamp{BaseOffset: 5}},
 		{Batch: batchtest.Parse(t, batchtest.Values("b")), Stamp: batch.Stamp{BaseOffset: 7}},
@@ -26,7 +26,7 @@ func TestFetchAnswerIsEncodedAsKmsgWouldInEachVersion(t *testing.T) {
 			{Topic: "second", TopicID: [16]byte{2}},
 		}}
 		slot := &response.Topics[0].Partitions[1]
-		answer := &fetchAnswer{response, map[*kmsg.FetchResponseTopicPartition]batch.Run{slot: run}}
+		answer := &fetchResponse{response, map[*kmsg.FetchResponseTopicPartition]batch.Run{slot: run}}
 		room := answer.frameSize()
 		got := appendResponse(nil, 1, answer)
 

@@ -7,14 +7,14 @@ import (
 	"github.com/ebbstream/ebb/internal/batch"
 )
 
-// A fetchAnswer is a response that copies its batches straight from the reader's cache
+// A fetchResponse is a response that copies its batches straight from the reader's cache
 // into its frame. kmsg would need them in one slice first, which is a second copy.
-type fetchAnswer struct {
+type fetchResponse struct {
 	*kmsg.FetchResponse // without records
 	records             map[*kmsg.FetchResponseTopicPartition]batch.Run
 }
 
-func (a *fetchAnswer) recordBytes() (size int) {
+func (a *fetchResponse) recordBytes() (size int) {
 	for _, run := range a.records {
 		size += run.Size()
 	}
@@ -22,7 +22,7 @@ func (a *fetchAnswer) recordBytes() (size int) {
 }
 
 // frameSize is enough for the frame in any version.
-func (a *fetchAnswer) frameSize() int {
+func (a *fetchResponse) frameSize() int {
 	const fields = 64 // of the whole, a topic or a partition
 	size := fields + a.recordBytes()
 	for _, t := range a.Topics {
@@ -31,9 +31,9 @@ func (a *fetchAnswer) frameSize() int {
 	return size
 }
 
-// AppendTo encodes the answer, and lets go of its batches: they pin whole objects,
-// which a client that is slow to read must not.
-func (a *fetchAnswer) AppendTo(dst []byte) []byte {
+// AppendTo encodes the response and drops its batches. They pin whole objects in memory,
+// which must not last while a slow client reads.
+func (a *fetchResponse) AppendTo(dst []byte) []byte {
 	dst = kbin.AppendInt32(dst, a.ThrottleMillis)
 	if a.Version >= 7 {
 		dst = kbin.AppendInt16(dst, a.ErrorCode)
@@ -59,7 +59,7 @@ func (a *fetchAnswer) AppendTo(dst []byte) []byte {
 	return a.appendNoTags(dst)
 }
 
-func (a *fetchAnswer) appendPartition(dst []byte, p *kmsg.FetchResponseTopicPartition) []byte {
+func (a *fetchResponse) appendPartition(dst []byte, p *kmsg.FetchResponseTopicPartition) []byte {
 	dst = kbin.AppendInt32(dst, p.Partition)
 	dst = kbin.AppendInt16(dst, p.ErrorCode)
 	dst = kbin.AppendInt64(dst, p.HighWatermark)
@@ -78,14 +78,14 @@ func (a *fetchAnswer) appendPartition(dst []byte, p *kmsg.FetchResponseTopicPart
 }
 
 // appendLength begins an array or bytes.
-func (a *fetchAnswer) appendLength(dst []byte, n int) []byte {
+func (a *fetchResponse) appendLength(dst []byte, n int) []byte {
 	if a.IsFlexible() {
 		return kbin.AppendUvarint(dst, uint32(n+1))
 	}
 	return kbin.AppendInt32(dst, int32(n))
 }
 
-func (a *fetchAnswer) appendNoTags(dst []byte) []byte {
+func (a *fetchResponse) appendNoTags(dst []byte) []byte {
 	if a.IsFlexible() {
 		return append(dst, 0)
 	}

@@ -9,28 +9,29 @@ import (
 )
 
 const (
-	// answerMemory is the server-wide budget for answers, from the first read of a
+	// responseMemory is the server-wide budget for responses, from the first read of a
 	// fetch until its client has taken the last byte.
-	answerMemory = 256 << 20
-	// answerCopies of a fetch's records exist at once: as read, and as framed.
-	answerCopies = 2
-	usualAnswer  = 4 << 10
+	responseMemory = 256 << 20
+	// responseCopies is how many copies of a fetch's records exist at once: as read from the
+	// store, and in the frame.
+	responseCopies    = 2
+	usualResponseSize = 4 << 10
 )
 
 // reserveRecords implements [reader.ReserveFunc] on the memory for the connection's response.
 func (c session) reserveRecords(ctx context.Context, least, most int) (int, error) {
-	if answerCopies*most <= smallFrame {
+	if responseCopies*most <= smallFrame {
 		return most, nil
 	}
-	if err := c.answer.Reserve(ctx, answerCopies*least, answerCopies*most); err != nil {
+	if err := c.responseMemory.Reserve(ctx, responseCopies*least, responseCopies*most); err != nil {
 		return 0, err
 	}
-	return c.answer.Bytes() / answerCopies, nil
+	return c.responseMemory.Bytes() / responseCopies, nil
 }
 
-// send reports whether the client took the whole answer.
+// send reports whether the client took the whole response.
 func (c *conn) send(correlationID int32, response kmsg.Response) bool {
-	s, memory := c.server, c.session.answer
+	s, memory := c.server, c.session.responseMemory
 	defer memory.Release()
 
 	frame := appendResponse(s.buffers.get(frameSize(response)), correlationID, response)
@@ -39,12 +40,12 @@ func (c *conn) send(correlationID int32, response kmsg.Response) bool {
 		memory.Resize(cap(frame))
 	}
 
-	// The requests that wait for their answers hold memory too.
-	dog := watch(func() bool { return s.answerMemory.Contended() || s.requestMemory.Contended() }, c.socket.interruptOutput)
-	err := c.socket.send(frame, dog.progress)
-	switch crowded := dog.stop(); {
+	// The requests queued behind this one hold memory too, so both budgets count.
+	stall := startWatchdog(func() bool { return s.responseMemory.Contended() || s.requestMemory.Contended() }, c.socket.interruptOutput)
+	err := c.socket.send(frame, stall.progress)
+	switch contended := stall.stop(); {
 	case !errors.Is(err, os.ErrDeadlineExceeded) || s.isStopping():
-	case crowded:
+	case contended:
 		s.log.warn("closing the connection of a Kafka client that does not read its answers while others wait for memory",
 			"remote", c.session.remote, "answer_bytes", len(frame))
 	default:
@@ -53,10 +54,10 @@ func (c *conn) send(correlationID int32, response kmsg.Response) bool {
 	return err == nil
 }
 
-// frameSize is enough for the frame of a fetch's answer, and for most others.
+// frameSize is enough for the frame of a fetch's response, and for most others.
 func frameSize(response kmsg.Response) int {
-	if fetch, ok := response.(*fetchAnswer); ok {
+	if fetch, ok := response.(*fetchResponse); ok {
 		return fetch.frameSize()
 	}
-	return usualAnswer
+	return usualResponseSize
 }
