@@ -28,9 +28,9 @@ func TestOneLineAMinuteIsAllowedAndTheRestAreCounted(t *testing.T) {
 		var throttle Throttle
 		want(t, outcome(throttle.Allow()), "allowed after 0")
 		want(t, outcome(throttle.Allow()), "suppressed")
-		time.Sleep(time.Minute - 1)
+		time.Sleep(time.Minute - time.Nanosecond)
 		want(t, outcome(throttle.Allow()), "suppressed")
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		want(t, outcome(throttle.Allow()), "allowed after 2")
 		time.Sleep(time.Hour)
 		want(t, outcome(throttle.Allow()), "allowed after 0")
