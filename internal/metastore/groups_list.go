@@ -34,7 +34,7 @@ func (s *Groups) Find(ctx context.Context, names []string, place meta.Placement)
 
 // List lists a page of groups, whoever coordinates them.
 func (s *Groups) List(ctx context.Context, page meta.GroupPage, place meta.Placement) ([]meta.GroupSummary, error) {
-	query := selectGroups + ` WHERE id > $1 ORDER BY id LIMIT $2`
+	var query sqldb.SQL = selectGroups + ` WHERE id > $1 ORDER BY id LIMIT $2`
 	if page.WithMembers {
 		query = selectGroups + ` WHERE id > $1 AND idle_since IS NULL ORDER BY id LIMIT $2`
 	}
@@ -43,7 +43,7 @@ func (s *Groups) List(ctx context.Context, page meta.GroupPage, place meta.Place
 }
 
 // readGroups reads groups and the live brokers from one snapshot.
-func (s *Groups) readGroups(ctx context.Context, place meta.Placement, query string, args ...any) ([]meta.GroupSummary, []meta.Broker, error) {
+func (s *Groups) readGroups(ctx context.Context, place meta.Placement, query sqldb.SQL, args ...any) ([]meta.GroupSummary, []meta.Broker, error) {
 	var (
 		groups []meta.GroupSummary
 		live   *[]meta.Broker

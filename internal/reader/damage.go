@@ -5,9 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
-	"sync"
-	"time"
 
 	"github.com/ebbstream/ebb/internal/batch"
 	"github.com/ebbstream/ebb/internal/meta"
@@ -16,8 +13,11 @@ import (
 // ErrCorrupt is wrapped by the error of a read that needs a missing or damaged object.
 var ErrCorrupt = errors.New("stored records are missing or damaged")
 
+// maxCorruptionLines bounds how many damaged objects are logged in a minute.
+const maxCorruptionLines = 10
+
 // A damageError says that the store does not hold what an extent describes. That
-// is corruption only if the extent is still live: see [Reader.explain].
+// is corruption only if the extent is still live: see [Reader.classify].
 type damageError struct {
 	extent meta.Extent
 	offset int64 // the first that can't be read
@@ -53,11 +53,11 @@ func verify(e meta.Extent, data []byte) ([]byte, error) {
 	return data, nil
 }
 
-// explain turns the error of a read from offset into the one for the client. An
-// object may rightly be gone if its log was trimmed or deleted since the lookup,
-// so damage counts as corruption only after another look at the log's bounds.
-// Those are returned with [meta.ErrOffsetOutOfRange].
-func (r *Reader) explain(ctx context.Context, offset int64, err error) (meta.Bounds, error) {
+// classify turns the error of a read from offset into the one for the client. An object may
+// have been deleted because its log was trimmed or deleted since the lookup, so it reads the
+// log's bounds again before it reports corruption. It returns them with
+// [meta.ErrOffsetOutOfRange].
+func (r *Reader) classify(ctx context.Context, offset int64, err error) (meta.Bounds, error) {
 	damage, ok := errors.AsType[*damageError](err)
 	if !ok {
 		return meta.Bounds{}, err
@@ -71,46 +71,22 @@ func (r *Reader) explain(ctx context.Context, offset int64, err error) (meta.Bou
 		return bounds, fmt.Errorf("%w: the log's start moved past %d to %d", meta.ErrOffsetOutOfRange, offset, bounds.Start)
 	}
 	r.corruptReads.Inc()
-	r.corruptions.error(e.Object.Key, "a live object is missing or damaged",
-		slog.String("object", e.Object.Key), slog.Int64("log", int64(e.Log)),
-		slog.Int64("first_offset", damage.offset), slog.Int64("last_offset", e.LastOffset), slog.String("cause", damage.cause))
+	if _, ok := r.corruptionLog.Allow(e.Object.Key); ok {
+		r.config.Logger.Error("a live object is missing or damaged",
+			slog.String("object", e.Object.Key), slog.Int64("log", int64(e.Log)),
+			slog.Int64("first_offset", damage.offset), slog.Int64("last_offset", e.LastOffset), slog.String("cause", damage.cause))
+	}
 	return bounds, fmt.Errorf("%w: %w", ErrCorrupt, damage)
 }
 
 func (r *Reader) bounds(ctx context.Context, log meta.LogID) (meta.Bounds, error) {
 	all, err := r.config.Logs.Bounds(ctx, []meta.LogID{log})
 	if err != nil {
-		return meta.Bounds{}, fmt.Errorf("look up the bounds of log %d: %w", log, err)
+		return meta.Bounds{}, fmt.Errorf("log %d: %w", log, err)
 	}
 	bounds, ok := all[log]
 	if !ok {
 		return meta.Bounds{}, fmt.Errorf("%w: its topic was deleted", meta.ErrUnknownLog)
 	}
 	return bounds, nil
-}
-
-// maxLinesPerMinute bounds a quietLog, over all subjects.
-const maxLinesPerMinute = 10
-
-// A quietLog writes at most one line a minute on each subject.
-type quietLog struct {
-	logger *slog.Logger
-
-	mu     sync.Mutex
-	logged map[string]time.Time
-}
-
-func newQuietLog(logger *slog.Logger) *quietLog {
-	return &quietLog{logger: logger, logged: make(map[string]time.Time)}
-}
-
-func (q *quietLog) error(subject, message string, attrs ...slog.Attr) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	maps.DeleteFunc(q.logged, func(_ string, at time.Time) bool { return time.Since(at) >= time.Minute })
-	if _, recent := q.logged[subject]; recent || len(q.logged) >= maxLinesPerMinute {
-		return
-	}
-	q.logged[subject] = time.Now()
-	q.logger.LogAttrs(context.Background(), slog.LevelError, message, attrs...)
 }

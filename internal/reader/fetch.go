@@ -3,7 +3,6 @@ package reader
 import (
 	"context"
 	"errors"
-	"fmt"
 	"iter"
 	"slices"
 	"time"
@@ -12,18 +11,18 @@ import (
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
-// Request is a fetch. Its limits mean what they do in Kafka: the first batch of
-// the first range that has one is served whole, whatever its size, and all others
-// only if they fit both their range's MaxBytes and the request's.
+// Request is a fetch. Its limits mean what they do in Kafka (KIP-74): the first batch of the
+// first range that has one is served whole, whatever its size, and all others only if they
+// fit both their range's MaxBytes and the request's.
 type Request struct {
 	Ranges             []meta.Range
 	MinBytes, MaxBytes int
 	MaxWait            time.Duration // for MinBytes to gather
-	Ration             Ration        // nil leaves only the limits above
+	Reserve            ReserveFunc   // nil leaves only the limits above
 	LeaderEpoch        int32         // is set on every batch
 }
 
-// Result is the answer for one range. It has records or an error, never both.
+// Result is the outcome for one range. It has records or an error, never both.
 type Result struct {
 	Bounds  meta.Bounds
 	Records batch.Run // refers to the cache, and pins whole objects while it is kept
@@ -43,7 +42,7 @@ func (r *Reader) Fetch(ctx context.Context, req Request) []Result {
 		return slices.Repeat([]Result{{Err: err}}, len(req.Ranges))
 	}
 
-	loads, counts := r.loadWithin(ctx, &req, spans)
+	loads, counts := r.startLoads(ctx, &req, spans)
 	results := make([]Result, len(spans))
 	sent := 0
 	for i, span := range spans {
@@ -76,7 +75,7 @@ func (req Request) limitedTo(maxBytes int) Request {
 // await locates the ranges, and again after each change to one of their logs,
 // until the fetch should be answered.
 func (r *Reader) await(ctx context.Context, req Request) ([]meta.Span, error) {
-	// Watch before the first look, so that no commit falls between the two.
+	// Watch before the first lookup, so that no commit falls between the two.
 	w := r.watcher.watch(req.Ranges)
 	defer r.watcher.forget(w)
 	timeout := time.NewTimer(req.MaxWait)
@@ -84,7 +83,7 @@ func (r *Reader) await(ctx context.Context, req Request) ([]meta.Span, error) {
 	for deadline := time.Now().Add(req.MaxWait); ; {
 		spans, err := r.config.Logs.Locate(ctx, req.Ranges)
 		if err != nil {
-			return nil, fmt.Errorf("locate records: %w", err)
+			return nil, err
 		}
 		if isReady(req, spans) || !time.Now().Before(deadline) {
 			return spans, nil
@@ -110,7 +109,7 @@ func isReady(req Request, spans []meta.Span) bool {
 			return true
 		}
 		if n := len(span.Extents); n > 0 && span.Extents[n-1].LastOffset+1 < span.Bounds.End {
-			return true // the log already holds more than one answer can
+			return true // the log already holds more than one response can
 		}
 		for _, e := range span.Extents {
 			available += bytesFrom(e, req.Ranges[i].Offset)
@@ -128,7 +127,7 @@ func (r *Reader) serve(ctx context.Context, rng meta.Range, bounds meta.Bounds, 
 	)
 	for b, err := range r.batches(ctx, loads, rng.Offset) {
 		if err != nil && size == 0 {
-			moved, err := r.explain(ctx, rng.Offset, err)
+			moved, err := r.classify(ctx, rng.Offset, err)
 			if errors.Is(err, meta.ErrOffsetOutOfRange) {
 				bounds = moved
 			}
@@ -148,7 +147,7 @@ func (r *Reader) serve(ctx context.Context, rng meta.Range, bounds meta.Bounds, 
 func (r *Reader) batches(ctx context.Context, loads []*load, from int64) iter.Seq2[batch.Stamped, error] {
 	return func(yield func(batch.Stamped, error) bool) {
 		for _, l := range loads {
-			data, err := r.served(ctx, l)
+			data, err := r.deduplicated(ctx, l)
 			stamp := batch.Stamp{
 				BaseOffset:    l.extent.FirstOffset,
 				LogAppendTime: l.extent.LogAppendTime,

@@ -117,7 +117,7 @@ func (r *rig) restore() Report {
 
 func (r *rig) exec(statement string) {
 	r.Helper()
-	r.must(r.DB.Once(r.Context(), sqldb.Write, func(tx *sqldb.Tx) { tx.Queue(statement) }))
+	r.must(r.DB.Once(r.Context(), sqldb.Write, func(tx *sqldb.Tx) { tx.Queue(sqldb.SQL(statement)) }))
 }
 
 func (r *rig) purge() {

@@ -50,7 +50,7 @@ func Migrate(ctx context.Context, db *sqldb.DB) error {
 		if err != nil {
 			return err
 		}
-		migrations = append(migrations, sqldb.Migration{Script: string(script), OldestUser: minCompatibleVersion})
+		migrations = append(migrations, sqldb.Migration{Script: string(script), MinCompatibleVersion: minCompatibleVersion})
 	}
 	return db.Migrate(ctx, sqldb.Lock{Class: migrationLocks}, migrations)
 }

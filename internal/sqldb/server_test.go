@@ -45,7 +45,7 @@ func TestATransactionOverridesTheSettingsThatItDependsOnAndLowersNone(t *testing
 	}
 }
 
-func TestSettingsThatASessionCannotMendAreNamed(t *testing.T) {
+func TestSettingsThatASessionCannotChangeAreNamed(t *testing.T) {
 	t.Parallel()
 	warnings := strings.Join(identify(t, open(t, testenv.Postgres(t)+"&track_counts=off")).Warnings, "\n")
 	if !strings.Contains(warnings, "track_counts off") || strings.Contains(warnings, "track_activities") {
@@ -116,7 +116,7 @@ func TestOneRefusalOfAWriteRetiresEveryConnection(t *testing.T) {
 	setDefault := func(readOnly string) {
 		name := strings.Split(strings.Split(url, "?")[0], "/")[3]
 		ok(t, operator.Once(t.Context(), Write, func(tx *Tx) {
-			tx.Queue(`ALTER DATABASE ` + name + ` SET default_transaction_read_only = ` + readOnly)
+			tx.Queue(SQL(`ALTER DATABASE ` + name + ` SET default_transaction_read_only = ` + readOnly))
 		}))
 	}
 	setDefault("on") // as a managed service does when its disk is full
@@ -161,7 +161,7 @@ func TestOneSilentConnectionRetiresTheOthers(t *testing.T) {
 	}
 }
 
-func TestAServerThatWithholdsItsTimelineIsUsedWithAWarning(t *testing.T) {
+func TestAServerThatHidesItsTimelineIsUsedWithAWarning(t *testing.T) {
 	t.Parallel()
 	proxy := testenv.ProxyPostgres(t, testenv.Postgres(t))
 	proxy.Rewrite(func(request []byte) []byte {

@@ -1,6 +1,7 @@
 package sqldb
 
 import (
+	"cmp"
 	"context"
 	"slices"
 )
@@ -11,7 +12,8 @@ type Tx struct {
 	dialect *dialect
 	session session
 	queued  []*Statement
-	failed  bool // by the database, as opposed to given up by its body
+	refused error // for the first statement that could not be translated
+	failed  bool  // whether the database returned an error; not set by an error of the body
 }
 
 // Statement is a queued statement. Its results are there once it has been sent.
@@ -24,13 +26,19 @@ type Statement struct {
 	lock *advisory
 }
 
+// SQL is the text of one statement. The compiler converts only constants to it:
+// values go in arguments.
+type SQL string
+
 // Queue adds a statement to the next round trip. One that is given an empty
-// [Table] is left out, as it has no rows to work on. The text must be a
-// constant: values go in args.
-func (tx *Tx) Queue(sql string, args ...any) *Statement {
-	statement := &Statement{}
-	if !slices.ContainsFunc(args, isEmptyTable) {
-		statement.translation = tx.dialect.translate(sql, args)
+// [Table] is left out, as it has no rows to work on. If the statement can't be
+// translated, nothing more is sent: [Tx.Send] and the commit fail with the reason.
+func (tx *Tx) Queue(sql SQL, args ...any) *Statement {
+	translation, err := tx.dialect.translate(sql, args)
+	statement := &Statement{translation: translation}
+	if err != nil {
+		tx.refused = cmp.Or(tx.refused, err)
+	} else if !slices.ContainsFunc(args, isEmptyTable) {
 		statement.args = tx.dialect.bind(args)
 		tx.queued = append(tx.queued, statement)
 	}
@@ -66,12 +74,15 @@ func (tx *Tx) SkipSync() {
 // Send runs the queued statements in order, in one round trip.
 func (tx *Tx) Send() error {
 	if len(tx.queued) == 0 {
-		return nil
+		return tx.refused
 	}
 	return tx.send(false)
 }
 
 func (tx *Tx) send(commit bool) error {
+	if tx.refused != nil {
+		return tx.refused
+	}
 	statements := tx.queued
 	tx.queued = nil
 	err := tx.session.send(tx.ctx, statements, commit)
@@ -109,18 +120,18 @@ type advisory struct {
 	won   func(Lock)
 }
 
-// Lock queues a wait for sole hold of lock.
+// Lock queues a wait for an exclusive lock.
 func (tx *Tx) Lock(lock Lock) {
 	tx.Queue(`SELECT pg_advisory_xact_lock($1, $2)`, lock.Class, lock.ID).lock = &advisory{}
 }
 
-// LockShared queues a wait until nobody has sole hold of lock, and keeps it so.
+// LockShared queues a wait for a shared lock.
 func (tx *Tx) LockShared(lock Lock) {
 	tx.Queue(`SELECT pg_advisory_xact_lock_shared($1, $2)`, lock.Class, lock.ID).lock = &advisory{}
 }
 
-// TryLock queues an attempt at sole hold of lock. A lock that is taken this way
-// must be taken in no other.
+// TryLock queues an attempt at an exclusive lock, without waiting. A lock that is taken this
+// way must never be taken with [Tx.Lock] or [Tx.LockShared].
 func (tx *Tx) TryLock(lock Lock, won *bool) {
 	*won = false
 	tx.Queue(`SELECT pg_try_advisory_xact_lock($1, $2)`, lock.Class, lock.ID).Into(won).

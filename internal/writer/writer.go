@@ -5,9 +5,8 @@
 // goroutine of its own uploads it; one goroutine commits the buffers in the order
 // in which they were sealed, and answers their requests.
 //
-// The writer neither deletes nor repeats a write. An object that is not
-// committed falls to the cleaner when its reservation expires, and a request that
-// fails is its producer's to send again.
+// The writer never deletes an object or retries a write. The cleaner deletes an uncommitted
+// object when its reservation expires, and a producer retries a request that fails.
 package writer
 
 import (
@@ -23,8 +22,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/ebbstream/ebb/internal/logthrottle"
 	"github.com/ebbstream/ebb/internal/meta"
 )
+
+// DefaultUploadTTL is the default of [Config.UploadTTL].
+const DefaultUploadTTL = 15 * time.Minute
 
 const (
 	// A buffer is full, and goes early, at either of these. A request is never
@@ -32,14 +35,14 @@ const (
 	fullBytes   = 8 << 20
 	fullBatches = 4096
 
-	// How many buffers may be between seal and answer when another is sealed. The
-	// bar is low for one that has room left: while storage is slow, it had better
-	// go on filling than wait in line as a tiny object.
+	// These bound the buffers that are sealed and not yet answered. The limit for sealing one
+	// that is not full is lower: while storage is slow, it is better to keep filling it than to
+	// queue a tiny object.
 	maxInFlight        = 8
 	maxInFlightPartial = 2
 
-	// An upload that hangs holds up every commit behind it, so it gets only so long,
-	// and a second more for each uploadBytesPerSecond.
+	// An upload that hangs blocks every commit behind it, so it has a timeout, with a second
+	// more for each uploadBytesPerSecond.
 	uploadTimeout        = 10 * time.Second
 	uploadBytesPerSecond = 400 << 10
 
@@ -67,14 +70,13 @@ type Config struct {
 
 	// FlushInterval is the least gap between uploads: 250 ms.
 	FlushInterval time.Duration
-	// UploadTTL is the age at which an uncommitted object is an orphan: 15 min.
+	// UploadTTL is the age at which an uncommitted object is an orphan: [DefaultUploadTTL].
 	UploadTTL time.Duration
 	// BufferBytes bounds the requests that are accepted and not yet answered:
 	// 64 MiB. A larger request is accepted when it is the only one.
 	BufferBytes int64
-	// OnCommit is called after each commit that added extents, and before its
-	// requests are answered. It may keep the object's bytes, which never change.
-	// It must not block.
+	// OnCommit is called after each commit that added extents, and before its requests are
+	// answered. It may keep the object's bytes, which never change. It must not block.
 	OnCommit func(object []byte, extents []meta.Extent)
 	// Logger is told of failures: slog.Default().
 	Logger *slog.Logger
@@ -84,13 +86,13 @@ type Config struct {
 
 // Writer buffers, uploads and commits batches. It is safe for concurrent use.
 type Writer struct {
-	config   Config
-	memory   *semaphore.Weighted // first come, first served, so a large request can't starve
-	failures failureLog
-	streams  atomic.Uint64 // the last id given out
+	config     Config
+	memory     *semaphore.Weighted // first come, first served, so a large request can't starve
+	failureLog logthrottle.Throttle
+	streams    atomic.Uint64 // the last id given out
 
 	duplicates prometheus.Counter
-	buffered   prometheus.Gauge // what is held of memory
+	buffered   prometheus.Gauge // bytes acquired from memory
 
 	changed   chan struct{} // tells the sealer to look at the fields under mu again
 	sealed    chan *buffer  // from the sealer to the committer
@@ -108,20 +110,20 @@ type Writer struct {
 // New starts a writer. The caller must close it.
 func New(config Config) *Writer {
 	config.FlushInterval = cmp.Or(config.FlushInterval, 250*time.Millisecond)
-	config.UploadTTL = cmp.Or(config.UploadTTL, 15*time.Minute)
+	config.UploadTTL = cmp.Or(config.UploadTTL, DefaultUploadTTL)
 	config.BufferBytes = cmp.Or(config.BufferBytes, 64<<20)
+	config.Logger = cmp.Or(config.Logger, slog.Default())
 	ctx, cancel := context.WithCancel(context.Background())
 	metrics := promauto.With(config.Registerer)
 	metrics.NewGauge(prometheus.GaugeOpts{
 		Name: "ebb_writer_buffer_limit_bytes", Help: "Size of the write buffer, at which producers are made to wait.",
 	}).Set(float64(config.BufferBytes))
 	w := &Writer{
-		config:   config,
-		memory:   semaphore.NewWeighted(config.BufferBytes),
-		failures: failureLog{logger: cmp.Or(config.Logger, slog.Default())},
-		changed:  make(chan struct{}, 1),
-		sealed:   make(chan *buffer, maxInFlight),
-		cancel:   cancel,
+		config:  config,
+		memory:  semaphore.NewWeighted(config.BufferBytes),
+		changed: make(chan struct{}, 1),
+		sealed:  make(chan *buffer, maxInFlight),
+		cancel:  cancel,
 		duplicates: metrics.NewCounter(prometheus.CounterOpts{
 			Name: "ebb_dedupe_dropped_records_total", Help: "Records that were dropped because their id had been seen.",
 		}),

@@ -38,6 +38,6 @@ func durableStack(b *testing.B) *harness.Stack {
 
 func queryInt(r harness.RawDB, query string) (n int) {
 	r.Stack.T.Helper()
-	harness.Must(r.Stack.T, r.Once(r.Stack.T.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(query).Into(&n) }))
+	harness.Must(r.Stack.T, r.Once(r.Stack.T.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(sqldb.SQL(query)).Into(&n) }))
 	return n
 }

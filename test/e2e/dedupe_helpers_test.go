@@ -74,10 +74,10 @@ func rowCounts(r harness.RawDB) map[string]int {
 			name string
 			rows int
 		)
-		tx.Queue(list).Into(&name).Each(func() { counts[name] = 0 })
+		tx.Queue(sqldb.SQL(list)).Into(&name).Each(func() { counts[name] = 0 })
 		err := tx.Send()
 		for table := range counts {
-			tx.Queue(`SELECT count(*) FROM ` + table).Into(&rows).Each(func() { counts[table] = rows })
+			tx.Queue(sqldb.SQL(`SELECT count(*) FROM ` + table)).Into(&rows).Each(func() { counts[table] = rows })
 		}
 		return err
 	}))

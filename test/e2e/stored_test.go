@@ -135,7 +135,7 @@ func readSchema(s *harness.Stack) (lines []string) {
 	defer db.Close()
 	var line string
 	harness.Must(s.T, db.Once(s.T.Context(), sqldb.Read, func(tx *sqldb.Tx) {
-		tx.Queue(query).Into(&line).Each(func() { lines = append(lines, line) })
+		tx.Queue(sqldb.SQL(query)).Into(&line).Each(func() { lines = append(lines, line) })
 	}))
 	return lines
 }

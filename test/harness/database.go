@@ -33,7 +33,7 @@ func (s *Stack) OpenRawDB() RawDB {
 // Exec runs one statement in a transaction of its own.
 func (r RawDB) Exec(statement string, args ...any) {
 	r.Stack.T.Helper()
-	Must(r.Stack.T, r.Once(r.Stack.T.Context(), sqldb.Long, func(tx *sqldb.Tx) { tx.Queue(statement, args...) }))
+	Must(r.Stack.T, r.Once(r.Stack.T.Context(), sqldb.Long, func(tx *sqldb.Tx) { tx.Queue(sqldb.SQL(statement), args...) }))
 }
 
 // PostgresConn connects to the PostgreSQL database until the test ends.

@@ -114,6 +114,6 @@ func databaseBytes(r harness.RawDB) float64 {
 		query = `SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_stat_user_tables`
 	}
 	var size int64
-	harness.Must(r.Stack.T, r.Once(r.Stack.T.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(query).Into(&size) }))
+	harness.Must(r.Stack.T, r.Once(r.Stack.T.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(sqldb.SQL(query)).Into(&size) }))
 	return float64(size)
 }
