@@ -23,7 +23,7 @@ import (
 
 const delayedSize = 100
 
-// For a long run: go test ./internal/controlplane -run Model -rapid.checks 1000
+// For a long run: go test ./internal/metastore -run Model -rapid.checks 1000
 func TestTheControlPlaneAgreesWithItsModel(t *testing.T) {
 	given := make(map[string]bool)
 	flag.Visit(func(f *flag.Flag) { given[f.Name] = true })

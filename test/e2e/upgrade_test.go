@@ -32,7 +32,7 @@ func nextRelease(t *testing.T) func() (path string, err error) {
 	t.Helper()
 	dir := t.TempDir()
 	script, overlay := filepath.Join(dir, "next.sql"), filepath.Join(dir, "overlay.json")
-	added, err := filepath.Abs("../../internal/controlplane/migrations/9999_next.sql")
+	added, err := filepath.Abs("../../internal/schema/migrations/9999_next.sql")
 	harness.Must(t, err)
 	replace, err := json.Marshal(map[string]map[string]string{"Replace": {added: script}})
 	harness.Must(t, err)

@@ -31,9 +31,9 @@ func (s *Stack) OpenRawDB() RawDB {
 }
 
 // Exec runs one statement in a transaction of its own.
-func (r RawDB) Exec(statement string, args ...any) {
+func (r RawDB) Exec(statement sqldb.SQL, args ...any) {
 	r.Stack.T.Helper()
-	Must(r.Stack.T, r.Once(r.Stack.T.Context(), sqldb.Long, func(tx *sqldb.Tx) { tx.Queue(sqldb.SQL(statement), args...) }))
+	Must(r.Stack.T, r.Once(r.Stack.T.Context(), sqldb.Long, func(tx *sqldb.Tx) { tx.Queue(statement, args...) }))
 }
 
 // PostgresConn connects to the PostgreSQL database until the test ends.
