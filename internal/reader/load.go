@@ -76,7 +76,7 @@ type loader struct {
 func newLoader(store Store, cache *cache, logger *slog.Logger, registerer prometheus.Registerer) *loader {
 	lookups := promauto.With(registerer).NewCounterVec(prometheus.CounterOpts{
 		Name: "ebb_reader_cache_lookups_total",
-		Help: "Extents that were wanted, by whether the cache or a read in flight had them.",
+		Help: "Extents (runs of one partition's records in one object) that were wanted, by whether the cache or a read in flight had them.",
 	}, []string{"result"})
 	ctx, cancel := context.WithCancel(context.Background())
 	return &loader{
