@@ -23,7 +23,7 @@ func splitAddress(address string) (host string, port int32, err error) {
 
 func isWildcard(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }
 
-// isLoopback asks no resolver, so any name but localhost counts as reachable.
+// isLoopback does no DNS lookup, so any name but localhost counts as not loopback.
 func isLoopback(address string) bool {
 	host, _, _ := splitAddress(address)
 	ip, _ := netip.ParseAddr(host)
@@ -47,8 +47,8 @@ func checkAdvertised(address string) error {
 	return nil
 }
 
-// node is this broker as clients are told of it.
-func (c Config) node(bound net.Addr) (meta.Broker, error) {
+// advertisedBroker returns this broker as Metadata describes it to clients.
+func (c Config) advertisedBroker(bound net.Addr) (meta.Broker, error) {
 	host, port, err := splitAddress(cmp.Or(c.Advertise, bound.String()))
 	if err == nil && isWildcard(host) {
 		host, err = os.Hostname()
@@ -60,7 +60,7 @@ func (c Config) node(bound net.Addr) (meta.Broker, error) {
 	return meta.Broker{ID: *id, Host: host, Port: port, Zone: c.Zone}, nil
 }
 
-// hostNames are the names by which the operator has called this broker.
+// hostNames returns the hosts of the configured addresses, and the machine's name.
 func (c Config) hostNames() []string {
 	var names []string
 	for _, address := range []string{c.HTTP, c.Listen, c.Advertise} {

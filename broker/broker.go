@@ -33,7 +33,7 @@ import (
 type Broker struct {
 	config  Config
 	stores  stores
-	metrics *registrar
+	metrics *teeRegisterer
 
 	kafkaListener, httpListener net.Listener
 	tls                         *tls.Config // nil for plaintext
@@ -70,21 +70,21 @@ func Start(ctx context.Context, config Config) (*Broker, error) {
 	if err := config.check(); err != nil {
 		return nil, err
 	}
-	b := &Broker{config: config, metrics: newRegistrar(config.Registerer)}
+	b := &Broker{config: config, metrics: newTeeRegisterer(config.Registerer)}
 	b.shutdown = sync.OnceValue(func() error {
-		defer b.metrics.withdraw()
+		defer b.metrics.unregisterAll()
 		b.supervisor.Stopping(config.ShutdownGrace)
 		return b.stop()
 	})
 	if err := b.start(ctx); err != nil {
-		defer b.metrics.withdraw()
-		return nil, errors.Join(cmp.Or(b.metrics.clash, err), b.closeShared(0))
+		defer b.metrics.unregisterAll()
+		return nil, errors.Join(cmp.Or(b.metrics.err, err), b.closeShared(0))
 	}
 	config.Logger.Info("broker ready", "kafka", b.Addr(), "http", b.HTTPAddr(), "broker", b.member.Self().ID)
 	return b, nil
 }
 
-// start leaves nothing running on failure that closeShared does not end.
+// If start fails, closeShared stops everything that it left running.
 func (b *Broker) start(ctx context.Context) error {
 	if err := b.loadCertificate(); err != nil {
 		return err
@@ -135,9 +135,9 @@ func (b *Broker) start(ctx context.Context) error {
 		ClusterID: string(plane.Cluster.ID()), Writable: b.stores.guard.Writable, Catalog: b.stores.catalog, TLS: b.tls, Users: users,
 		Logger: b.config.Logger, Registerer: b.metrics,
 	})
-	if b.metrics.clash != nil {
-		b.drainClients(ctx) // there are none, but it ends the parts that would serve them
-		return b.metrics.clash
+	if b.metrics.err != nil {
+		b.drainClients(ctx) // there are no clients yet, but this stops the parts that would serve them
+		return b.metrics.err
 	}
 	b.serve("kafka", func() error { return b.kafka.Serve(b.kafkaListener) })
 	b.jobs.Start()
@@ -168,12 +168,12 @@ func (b *Broker) listen(ctx context.Context) (err error) {
 }
 
 func (b *Broker) join(ctx context.Context) error {
-	self, err := b.config.node(b.kafkaListener.Addr())
+	self, err := b.config.advertisedBroker(b.kafkaListener.Addr())
 	if err != nil {
 		return err
 	}
 	leases := membership.NewLeases(b.stores.plane.DB)
-	if b.config.location().Embedded() { // the data directory's lock says that no other is alive
+	if b.config.location().Embedded() { // the data directory's lock proves that no other broker is alive
 		if err := leases.EvictAll(ctx); err != nil {
 			return err
 		}

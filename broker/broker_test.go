@@ -17,7 +17,7 @@ import (
 	"github.com/ebbstream/ebb/scheduler"
 )
 
-func TestExpiredRecordsLeaveTheLogAndThenTheStore(t *testing.T) {
+func TestExpiredRecordsAreTrimmedAndTheirObjectsDeleted(t *testing.T) {
 	onBothStacks(t, func(t *testing.T, config Config) {
 		r := startRig(t, config)
 		r.topic("follows")
@@ -40,13 +40,13 @@ func TestExpiredRecordsLeaveTheLogAndThenTheStore(t *testing.T) {
 		_, err = r.admin.DeleteTopic(t.Context(), "keeps")
 		r.ok(err)
 		r.awaitObjects(0)
-		if loud := r.logs.AtLeast(slog.LevelWarn); len(loud) > 0 {
-			t.Errorf("logged %q", loud)
+		if warnings := r.logs.AtLeast(slog.LevelWarn); len(warnings) > 0 {
+			t.Errorf("logged %q", warnings)
 		}
 	})
 }
 
-func TestAProducerGoesOnWhenItsTopicIsCreatedAgain(t *testing.T) {
+func TestAProducerContinuesAfterItsTopicIsRecreated(t *testing.T) {
 	onBothStacks(t, func(t *testing.T, config Config) {
 		r := startRig(t, config)
 		r.topic("t")

@@ -30,7 +30,7 @@ type Config struct {
 	// HTTP is the address of the metrics, the health checks and the admin API.
 	// Default: 127.0.0.1:9644.
 	HTTP string
-	// BrokerID is the Kafka node id. Nil has one assigned.
+	// BrokerID is the Kafka node id. If it is nil, one is assigned.
 	BrokerID *int32
 	// Zone is where the broker runs. A client with diskless_az=ZONE in its id is
 	// sent to the brokers of that zone.
@@ -64,7 +64,7 @@ type Config struct {
 	// and administrative changes. Consumer groups work, and their offsets go to the copy.
 	ReadOnly bool
 
-	// FlushInterval is the least gap between uploads, or NoWait. Default: 5 ms if
+	// FlushInterval is the minimum time between uploads, or NoWait. Default: 5 ms if
 	// ObjectStore is a directory, and 250 ms on S3 or with Store.
 	FlushInterval time.Duration
 	// UploadTTL is the age at which an uncommitted object is an orphan. Default: 15 min.
@@ -73,7 +73,8 @@ type Config struct {
 	BufferBytes int64
 	// CacheBytes bounds the read cache. Default: 256 MiB.
 	CacheBytes int64
-	// ProducerExpiry is the idle time after which a producer's state goes. Default: 24 h.
+	// ProducerExpiry is the idle time after which a producer's state is deleted. Default: 24
+	// h.
 	ProducerExpiry time.Duration
 
 	// GroupInitialDelay is how long an empty consumer group waits for more members
@@ -100,8 +101,8 @@ type Config struct {
 	// ShutdownGrace is how long Shutdown waits before it cancels. Default: 10 s.
 	ShutdownGrace time.Duration
 
-	// RetentionInterval is the least gap between two trims of a partition, or
-	// NoWait. Default: 30 s.
+	// RetentionInterval is the minimum time between two trims of a partition, or NoWait.
+	// Default: 30 s.
 	RetentionInterval time.Duration
 	// RetentionMaxPartitions caps the trims of one cycle. Default: 1,000.
 	RetentionMaxPartitions int
@@ -145,7 +146,7 @@ func (c Config) location() storage.Location {
 // ConfigError reports a field of [Config] that can't be used as it is.
 type ConfigError struct {
 	Field string // the field's name, such as "ObjectStore"
-	Err   error  // names the value, less any secret, and gives a valid example
+	Err   error  // names the value, without any secret, and gives a valid example
 }
 
 func (e *ConfigError) Error() string { return e.Field + ": " + e.Err.Error() }

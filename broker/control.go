@@ -20,9 +20,9 @@ var ErrJobPaused = supervisor.ErrPaused
 // for a job that this broker does not run, and [scheduler.ErrStopped] once
 // [Broker.Shutdown] has begun.
 func (b *Broker) RunJob(ctx context.Context, name string) (scheduler.Result, error) {
-	ran, err := b.supervisor.Run(ctx, supervisor.Run{Job: name})
+	ran, err := b.supervisor.Run(ctx, supervisor.RunRequest{Job: name})
 	if err != nil {
-		return scheduler.Result{}, b.refusal("run", name, err)
+		return scheduler.Result{}, b.jobError("run", name, err)
 	}
 	return ran.Result, ran.Err
 }
@@ -35,23 +35,23 @@ func (b *Broker) RunJob(ctx context.Context, name string) (scheduler.Result, err
 // It gives [scheduler.ErrUnknownJob] for a name that is neither built in, extra
 // nor paused, and [scheduler.ErrStopped] after [Broker.Shutdown].
 func (b *Broker) PauseJob(ctx context.Context, name, reason string) error {
-	return b.refusal("pause", name, b.supervisor.Pause(ctx, name, reason))
+	return b.jobError("pause", name, b.supervisor.Pause(ctx, name, reason))
 }
 
 // ResumeJob ends a job's pause, whoever made it, and does nothing if there is none.
 // Its errors are those of [Broker.PauseJob].
 func (b *Broker) ResumeJob(ctx context.Context, name string) error {
-	return b.refusal("resume", name, b.supervisor.Resume(ctx, name))
+	return b.jobError("resume", name, b.supervisor.Resume(ctx, name))
 }
 
-// refusal puts the supervisor's error, if any, in terms that a caller can match.
-func (b *Broker) refusal(verb, name string, err error) error {
+// jobError translates the supervisor's error, if any, to one that a caller can match.
+func (b *Broker) jobError(verb, name string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, supervisor.ErrElsewhere):
+	case errors.Is(err, supervisor.ErrNotOnThisBroker):
 		err = fmt.Errorf("%w: this broker does not run it", scheduler.ErrUnknownJob)
-	case b.phase.Load() == stopping: // a closed control plane has words of its own
+	case b.phase.Load() == stopping: // err may be that of the closed control plane
 		err = scheduler.ErrStopped
 	}
 	return fmt.Errorf("%s job %s: %w", verb, name, err)

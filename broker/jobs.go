@@ -24,7 +24,7 @@ const (
 	maxJobBudget = 10 * time.Second
 )
 
-// superviseJobs makes the scheduler, with the cluster's pauses in force.
+// superviseJobs creates the scheduler, with the cluster's pauses applied.
 func (b *Broker) superviseJobs(ctx context.Context) error {
 	specs, err := b.jobSpecs()
 	if err != nil {
@@ -70,7 +70,8 @@ func (b *Broker) jobSpecs() (specs []scheduler.Spec, err error) {
 	return append(specs, config.ExtraJobs...), nil
 }
 
-// guardedQueue hands out nothing unless the database is known to own the store.
+// guardedQueue claims no object for deletion unless the database is known to own the
+// store.
 type guardedQueue struct {
 	cleaner.Queue
 	guard *clustermarker.Guard

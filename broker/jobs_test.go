@@ -97,7 +97,7 @@ func TestTheNextStartShowsThatAShutdownWasForced(t *testing.T) {
 		r = startRig(t, stuck)
 		metricstest.Expect(t, r.series, metric, 0)
 		r.ok(r.Shutdown())
-		// The record has little time, and a busy machine may not make it.
+		// Recording it has a short timeout, which a busy machine may miss.
 		testenv.Eventually(t, "a forced shutdown to show", func() bool {
 			r = startRig(t, stuck)
 			at := metricstest.Value(t, r.series, metric)

@@ -10,15 +10,16 @@ import (
 )
 
 const (
-	// lostUploadsPoll is how often a broker looks whether a failover's listing is due.
+	// lostUploadsPoll is how often a broker checks whether the store must be listed after a
+	// failover.
 	lostUploadsPoll = 5 * time.Second
 	// listingLease bounds a listing, and is the time after which one that failed is repeated.
 	listingLease = 6 * time.Hour
 )
 
-// findLostUploads hands the cleaner the objects whose rows a failover lost, until
-// the result is closed. It is no job, as a listing can't stop at a safe point and
-// go on later.
+// findLostUploads queues for deletion the objects whose rows a failover lost, until the
+// result is closed. It is not a job, because a listing can't stop at a safe point and
+// resume later.
 func (s *stores) findLostUploads(logger *slog.Logger) closeFunc {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
@@ -44,13 +45,14 @@ func (s *stores) queueLostUploads(ctx context.Context, logger *slog.Logger) {
 	}
 	claiming, endClaim := context.WithTimeout(ctx, lostUploadsPoll)
 	defer endClaim()
-	lost, due, _ := s.auditIndex().ClaimLostUploads(claiming, listingLease) // the membership reports an outage
+	lost, due, _ := s.auditIndex().ClaimLostUploads(claiming, listingLease) // package membership reports an outage
 	if !due {
 		return
 	}
 	listing, endListing := context.WithTimeout(ctx, listingLease)
 	defer endListing()
-	switch queued, err := audit.QueueLostUploads(listing, s.auditIndex(), s.objects, lost); {
+	queued, err := audit.QueueLostUploads(listing, s.auditIndex(), s.objects, lost)
+	switch {
 	case err == nil:
 		logger.Info("queued for deletion the uploads that a failover lost", "objects", queued)
 	case ctx.Err() == nil:

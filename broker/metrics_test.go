@@ -71,7 +71,7 @@ func TestLabelledBrokersShareARegistryAndEachServesWhatItWasGiven(t *testing.T) 
 	serves(b, `ebb_scheduler_workers{node="b"}`, true)
 }
 
-func TestATakenNameFailsTheStartAndLeavesNothingBehind(t *testing.T) {
+func TestADuplicateMetricNameFailsTheStartAndRegistersNothing(t *testing.T) {
 	t.Parallel()
 	config := embeddedConfig(t)
 	for _, name := range []string{"ebb_stored_objects", "ebb_cleaner_lag_seconds", "ebb_reader_corrupt_reads_total"} {

@@ -19,7 +19,7 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-// onBothStacks gives test a config for each stack, with no waits to speak of.
+// onBothStacks gives test a config for each stack, with waits of 1 ms.
 func onBothStacks(t *testing.T, test func(t *testing.T, config Config)) {
 	t.Parallel()
 	t.Run("embedded", func(t *testing.T) {
@@ -125,11 +125,12 @@ func (r *rig) start(topic string) int64 {
 	return offsets[topic][0].Offset
 }
 
-// objects counts what the store holds beside its marker.
+// objects counts what the store holds apart from the cluster marker.
 func (r *rig) objects() (count int) {
 	r.t.Helper()
 	for info, err := range r.stores.objects.List(r.t.Context(), "") {
-		if r.ok(err); info.Key != clustermarker.Key {
+		r.ok(err)
+		if info.Key != clustermarker.Key {
 			count++
 		}
 	}

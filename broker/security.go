@@ -13,9 +13,8 @@ import (
 // minTokenLength makes a random token too long to guess over the network.
 const minTokenLength = 16
 
-// checkExposure refuses an address that strangers could reach and use. The
-// error spells other fields in full, by which a command finds them and puts its
-// flags in their place.
+// checkExposure refuses an address beyond loopback that has no authentication. The error
+// names other fields as broker.Config.X, which the CLI replaces with its flags.
 func (c Config) checkExposure(address string, protected bool, remedy string) error {
 	if protected || c.AllowAnonymous || isLoopback(address) {
 		return nil
@@ -25,14 +24,14 @@ func (c Config) checkExposure(address string, protected bool, remedy string) err
 }
 
 func checkToken(token string) error {
-	foreign := func(r rune) bool { return r <= ' ' || r > '~' }
-	if token != "" && (len(token) < minTokenLength || strings.ContainsFunc(token, foreign)) {
+	illegal := func(r rune) bool { return r <= ' ' || r > '~' }
+	if token != "" && (len(token) < minTokenLength || strings.ContainsFunc(token, illegal)) {
 		return fmt.Errorf("want at least %d printable ASCII characters and no space, such as the output of `openssl rand -hex 16`", minTokenLength)
 	}
 	return nil
 }
 
-// checkPaired finds one of the two TLS files missing.
+// checkPaired fails if file is missing while the other TLS file is set.
 func checkPaired(file, other, example string) error {
 	if file == "" && other != "" {
 		return fmt.Errorf("TLS needs both a certificate and its key: name this PEM file too, such as %s", example)
@@ -44,7 +43,8 @@ func (b *Broker) loadCertificate() (err error) {
 	if b.config.TLSCert == "" {
 		return nil
 	}
-	switch b.tls, err = certs.ServerConfig(b.config.TLSCert, b.config.TLSKey, b.config.Logger); {
+	b.tls, err = certs.ServerConfig(b.config.TLSCert, b.config.TLSKey, b.config.Logger)
+	switch {
 	case errors.Is(err, certs.ErrKey):
 		return &ConfigError{"TLSKey", err}
 	case err != nil:

@@ -14,13 +14,14 @@ import (
 const (
 	cancelWait = time.Second
 	closeWait  = 900 * time.Millisecond
-	// markerWait is the part of closeWait that is for closing the marker.
+	// markerWait is the part of closeWait that is for closing the cluster marker.
 	markerWait = 400 * time.Millisecond
 )
 
 const (
-	leaveHeadStart = time.Second
-	leaveTimeout   = 3 * time.Second
+	// leaveWait is how long draining waits for the broker to leave the cluster.
+	leaveWait    = time.Second
+	leaveTimeout = 3 * time.Second
 	// redirectTime is how long clients get to learn, from this broker, that it has left.
 	redirectTime = 300 * time.Millisecond
 )
@@ -47,37 +48,38 @@ func (b *Broker) stop() error {
 	clients := inBackground(func() { b.drainClients(force) })
 
 	var abandoned error
-	spare := cancelWait
+	extra := cancelWait
 	if late := b.stillRunning(grace, clients); len(late) > 0 {
-		spare = 0
+		extra = 0
 		b.config.Logger.Warn("the shutdown grace is over: cancelling what still runs", "running", strings.Join(late, ", "))
 		b.jobs.Cancel()
 		cancelClients()
 
 		wait, endWait := context.WithTimeout(context.Background(), cancelWait)
 		defer endWait()
-		if deaf := b.stillRunning(wait, clients); len(deaf) > 0 {
-			abandoned = fmt.Errorf("abandoned what ignored its cancellation: %s", strings.Join(deaf, ", "))
+		if stuck := b.stillRunning(wait, clients); len(stuck) > 0 {
+			abandoned = fmt.Errorf("abandoned what ignored its cancellation: %s", strings.Join(stuck, ", "))
 		}
 	}
 
-	err := errors.Join(abandoned, b.closeShared(spare))
+	err := errors.Join(abandoned, b.closeShared(extra))
 	b.config.Logger.Info("broker stopped", "took", time.Since(began).Round(time.Millisecond))
 	return err
 }
 
-// drainClients answers what was accepted. When force ends it gives that up,
-// which the shutdown's one warning has reported.
+// drainClients answers the requests that were accepted. When force ends it cancels them,
+// and logs nothing, as stop has logged a warning.
 func (b *Broker) drainClients(force context.Context) {
 	b.writer.Drain()
-	// A client that loses its connection asks where to go, and should not be sent
-	// back here. But a control plane that hangs must not keep the doors open.
+	// Leave first, so that a client that loses its connection is not sent back here by
+	// Metadata. But the wait is bounded, so that a hung control plane can't keep the
+	// listener open.
 	left := inBackground(func() { b.leave(force) })
 	redirected := false
 	select {
 	case <-left:
 		redirected = b.othersRemain() && b.kafka.Redirect()
-	case <-time.After(min(leaveHeadStart, b.config.ShutdownGrace/4)):
+	case <-time.After(min(leaveWait, b.config.ShutdownGrace/4)):
 	}
 	b.reader.Drain()
 	b.groups.Close()
@@ -91,7 +93,7 @@ func (b *Broker) drainClients(force context.Context) {
 	b.config.Logger.Debug("clients drained")
 }
 
-// leave takes the broker off the list, which hands its groups over too.
+// leave removes the broker from the cluster, which hands its groups over too.
 func (b *Broker) leave(force context.Context) {
 	ctx, cancel := context.WithTimeout(force, leaveTimeout)
 	defer cancel()
@@ -100,14 +102,14 @@ func (b *Broker) leave(force context.Context) {
 	}
 }
 
-// othersRemain reports whether the broker is off the list, and clients have
-// another to go to.
+// othersRemain reports whether the broker has left the list of live brokers, and another
+// is on it.
 func (b *Broker) othersRemain() bool {
 	return !slices.Contains(b.member.Brokers(), b.member.Self()) // the list is never empty
 }
 
-// stillRunning waits for the jobs and the clients until ctx ends, and names
-// those that it waited for in vain.
+// stillRunning waits for the jobs and the clients until ctx ends, and names those that
+// have not finished.
 func (b *Broker) stillRunning(ctx context.Context, clients <-chan struct{}) []string {
 	select {
 	case <-clients:
@@ -122,9 +124,10 @@ func (b *Broker) stillRunning(ctx context.Context, clients <-chan struct{}) []st
 	}
 }
 
-// closeShared closes whatever part of the shared state is open. The marker gets the
-// spare time: if it is not closed, the next start has to watch it.
-func (b *Broker) closeShared(spare time.Duration) error {
+// closeShared closes whatever part of the shared state is open. extra is time that the
+// shutdown has not used. It goes to closing the cluster marker, as the next start has to
+// watch one that was left open.
+func (b *Broker) closeShared(extra time.Duration) error {
 	var err error
 	closed := inBackground(func() {
 		if b.http != nil {
@@ -136,12 +139,12 @@ func (b *Broker) closeShared(spare time.Duration) error {
 			}
 		}
 		b.serving.Wait()
-		err = b.stores.close(markerWait + spare)
+		err = b.stores.close(markerWait + extra)
 	})
 	select {
 	case <-closed:
 		return err
-	case <-time.After(closeWait + spare):
+	case <-time.After(closeWait + extra):
 		// Nothing is lost by this: every acknowledged write is durable already.
 		b.config.Logger.Info("not waiting any longer for the stores to close")
 		return nil

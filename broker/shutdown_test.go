@@ -60,8 +60,8 @@ func TestACallInFlightCompletesAgainstOpenStores(t *testing.T) {
 
 		metricstest.Expect(t, r.series, `ebb_cleaner_objects_total{outcome="deleted"}`, 1)
 		metricstest.Expect(t, r.series, `ebb_job_cycles_total{name="cleaner",outcome="error"}`, 0)
-		if loud := r.logs.AtLeast(slog.LevelWarn); len(loud) > 0 {
-			t.Errorf("logged %q", loud)
+		if warnings := r.logs.AtLeast(slog.LevelWarn); len(warnings) > 0 {
+			t.Errorf("logged %q", warnings)
 		}
 		if _, err := r.stores.plane.Topics.CatalogVersion(t.Context()); err == nil {
 			t.Error("the control plane is still open")
@@ -98,8 +98,8 @@ func TestAJobThatOutlastsTheGraceIsCancelledBeforeTheStoresClose(t *testing.T) {
 	started <- r
 	r.ok(r.Shutdown())
 	r.ok(afterCancel)
-	if loud := r.logs.AtLeast(slog.LevelWarn); len(loud) != 1 || !strings.Contains(loud[0], "mine") {
-		t.Errorf("logged %q, want one warning that names the job", loud)
+	if warnings := r.logs.AtLeast(slog.LevelWarn); len(warnings) != 1 || !strings.Contains(warnings[0], "mine") {
+		t.Errorf("logged %q, want one warning that names the job", warnings)
 	}
 	metricstest.Expect(t, r.series, `ebb_job_cycles_total{name="mine",outcome="cancelled"}`, 1)
 }

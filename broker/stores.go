@@ -26,8 +26,8 @@ type stores struct {
 	guard   *clustermarker.Guard
 	catalog *catalog.Catalog
 
-	owned      []io.Closer   // in the order in which they were opened
-	markerTime time.Duration // what closing may spend on the marker
+	owned         []io.Closer   // in the order in which they were opened
+	markerTimeout time.Duration // how long close may spend on the cluster marker
 }
 
 // closeFunc is a closer that can't fail.
@@ -69,7 +69,7 @@ func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Reg
 	if s.objects, err = storemetrics.Measure(s.objects, metrics); err != nil {
 		return err
 	}
-	if err := s.guardHistory(ctx, config); err != nil {
+	if err := s.openGuard(ctx, config); err != nil {
 		return err
 	}
 	if isBucket {
@@ -83,10 +83,10 @@ func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Reg
 	return nil
 }
 
-// guardHistory keeps the broker to the database that owns the store. One that is
-// refused gets no leader epoch, and one that is taken has its epoch before the marker
-// is written.
-func (s *stores) guardHistory(ctx context.Context, config Config) (err error) {
+// openGuard checks that the database owns the object store, and keeps checking. The order
+// matters: a database that is refused gets no leader epoch, and one that is accepted has
+// its epoch before the cluster marker is written.
+func (s *stores) openGuard(ctx context.Context, config Config) (err error) {
 	s.guard, err = clustermarker.Open(ctx, clustermarker.Config{
 		Tokens: clustermarker.NewTokens(s.plane.DB), Store: s.objects, ReadOnly: config.ReadOnly, Logger: config.Logger,
 	})
@@ -111,7 +111,7 @@ func (s *stores) guardHistory(ctx context.Context, config Config) (err error) {
 }
 
 func (s *stores) closeGuard() {
-	ctx, cancel := context.WithTimeout(context.Background(), s.markerTime)
+	ctx, cancel := context.WithTimeout(context.Background(), s.markerTimeout)
 	defer cancel()
 	s.guard.Close(ctx)
 }
@@ -128,8 +128,8 @@ func (s *stores) openObjects(ctx context.Context, config Config) (err error) {
 	return err
 }
 
-func (s *stores) close(markerTime time.Duration) error {
-	s.markerTime = markerTime
+func (s *stores) close(markerTimeout time.Duration) error {
+	s.markerTimeout = markerTimeout
 	var err error
 	for _, closer := range slices.Backward(s.owned) {
 		err = errors.Join(err, closer.Close())

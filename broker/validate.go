@@ -103,15 +103,15 @@ func checkExtraJobs(specs []scheduler.Spec) error {
 	return err
 }
 
-func checkJobDurations(byJob map[string]time.Duration, most time.Duration) error {
+func checkJobDurations(byJob map[string]time.Duration, limit time.Duration) error {
 	known := builtin.Names()
 	for _, name := range slices.Sorted(maps.Keys(byJob)) {
 		switch d := byJob[name]; {
 		case name != allJobs && !slices.Contains(known, name):
 			return fmt.Errorf("%q is not a job; want one of %s or %s, such as cleaner=2s", name, strings.Join(known, ", "), allJobs)
-		case d < time.Millisecond || d > most:
+		case d < time.Millisecond || d > limit:
 			return fmt.Errorf("%s=%s is not between 1ms and %s; want a value such as %[1]s=2s",
-				name, units.FormatDuration(d), units.FormatDuration(most))
+				name, units.FormatDuration(d), units.FormatDuration(limit))
 		}
 	}
 	return nil

@@ -46,8 +46,8 @@ func Start(t testing.TB, adjust ...func(*broker.Config)) *broker.Broker {
 	return b
 }
 
-// testLog falls silent when its test ends. An abandoned job may log later, and
-// package testing would answer that with a panic.
+// testLog discards output once its test has ended. An abandoned job may log later, and
+// package testing would then panic.
 type testLog struct {
 	mu  sync.Mutex
 	out io.Writer

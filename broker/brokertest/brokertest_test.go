@@ -71,28 +71,30 @@ func TestBrokerRestartsOnADirectoryOfTheTests(t *testing.T) {
 	ok(t, err)
 	defer client.Close()
 	record, err := client.ProduceSync(t.Context(), kgo.StringRecord("after")).First()
-	if ok(t, err); record.Offset != 1 {
+	ok(t, err)
+	if record.Offset != 1 {
 		t.Errorf("the second record has offset %d", record.Offset)
 	}
 }
 
-// watchedTest keeps what Start says to its test, and runs its cleanups on demand.
-type watchedTest struct {
+// recordingTB records the output and the failures that Start reports, and runs its
+// cleanups on demand.
+type recordingTB struct {
 	testing.TB
 	log      strings.Builder
 	failures []string
 	cleanups []func()
 }
 
-func (w *watchedTest) Output() io.Writer { return &w.log }
+func (w *recordingTB) Output() io.Writer { return &w.log }
 
-func (w *watchedTest) Cleanup(f func()) { w.cleanups = append(w.cleanups, f) }
+func (w *recordingTB) Cleanup(f func()) { w.cleanups = append(w.cleanups, f) }
 
-func (w *watchedTest) Errorf(format string, args ...any) {
+func (w *recordingTB) Errorf(format string, args ...any) {
 	w.failures = append(w.failures, fmt.Sprintf(format, args...))
 }
 
-func (w *watchedTest) end() {
+func (w *recordingTB) end() {
 	for _, cleanup := range slices.Backward(w.cleanups) {
 		cleanup()
 	}
@@ -102,7 +104,7 @@ func TestBrokerLogsThroughItsTestAndEndsWithIt(t *testing.T) {
 	t.Parallel()
 	var dir string
 	t.Run("test", func(t *testing.T) {
-		test := &watchedTest{TB: t}
+		test := &recordingTB{TB: t}
 		var logger *slog.Logger
 		brokertest.Start(test, func(c *broker.Config) { dir, logger = c.DataDir, c.Logger })
 		test.end()
@@ -120,18 +122,20 @@ func TestAbandonedJobFailsTheTest(t *testing.T) {
 	t.Parallel()
 	running, release := make(chan struct{}), make(chan struct{})
 	defer close(release)
-	deaf := scheduler.JobFunc(func(context.Context, *scheduler.Cycle) (scheduler.Result, error) {
+	stuck := scheduler.JobFunc(func(context.Context, *scheduler.Cycle) (scheduler.Result, error) {
 		close(running)
 		<-release
 		return scheduler.Result{}, nil
 	})
-	test := &watchedTest{TB: t}
+	test := &recordingTB{TB: t}
 	brokertest.Start(test,
-		func(c *broker.Config) { c.ExtraJobs = []scheduler.Spec{{Name: "deaf", Job: deaf, Interval: time.Hour}} },
+		func(c *broker.Config) {
+			c.ExtraJobs = []scheduler.Spec{{Name: "stuck", Job: stuck, Interval: time.Hour}}
+		},
 		func(c *broker.Config) { c.ShutdownGrace = time.Millisecond })
 	<-running
 	test.end()
-	if len(test.failures) != 1 || !strings.Contains(test.failures[0], "deaf") {
+	if len(test.failures) != 1 || !strings.Contains(test.failures[0], "stuck") {
 		t.Errorf("the test's failures are %q, want one that names the job", test.failures)
 	}
 }

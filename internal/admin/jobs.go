@@ -77,7 +77,7 @@ func (b *backend) runJob(r *http.Request, in adminapi.RunRequest) (adminapi.JobR
 			`"seconds" is %v, but must be from 0 to %d: ask again for a longer run`, in.Seconds, adminapi.MaxRunSeconds)
 	}
 	name, limit := r.PathValue("name"), time.Duration(cmp.Or(in.Seconds, adminapi.MaxRunSeconds)*float64(time.Second))
-	ran, err := b.Jobs.Run(r.Context(), supervisor.Run{Job: name, Limit: limit, Force: in.Force})
+	ran, err := b.Jobs.Run(r.Context(), supervisor.RunRequest{Job: name, Limit: limit, Force: in.Force})
 	if err != nil {
 		return adminapi.JobRun{}, jobError(err)
 	}
@@ -104,7 +104,7 @@ func jobError(err error) error {
 		return statusErrorf(http.StatusBadRequest, "%v", err)
 	case errors.Is(err, supervisor.ErrPaused):
 		return statusErrorf(http.StatusConflict, "%v: resume it, or force the run", err)
-	case errors.Is(err, supervisor.ErrElsewhere):
+	case errors.Is(err, supervisor.ErrNotOnThisBroker):
 		return statusErrorf(http.StatusUnprocessableEntity, "%v", err)
 	case errors.Is(err, scheduler.ErrStopped):
 		return statusErrorf(http.StatusServiceUnavailable, "the broker is shutting down")

@@ -89,8 +89,9 @@ func logIn(t *testing.T, l *Login, name, password string) (sent []string, err er
 	must(t, err)
 	var answer []byte
 	for conversation := client.NewConversation(); err == nil; {
-		message, distrust := conversation.Step(string(answer))
-		if must(t, distrust); conversation.Valid() {
+		message, clientErr := conversation.Step(string(answer))
+		must(t, clientErr)
+		if conversation.Valid() {
 			break
 		}
 		sent = append(sent, message)
@@ -118,7 +119,7 @@ func TestOnlyTheRightPasswordLogsIn(t *testing.T) {
 	}
 }
 
-func TestUnknownUserHasASaltOfItsOwnOnEveryBroker(t *testing.T) {
+func TestUnknownUserGetsTheSameDecoySaltOnEveryBroker(t *testing.T) {
 	ann := newUser(t, RoleClient)
 	challenge := func(name string) string {
 		d, _ := open(t, ann)
@@ -128,7 +129,7 @@ func TestUnknownUserHasASaltOfItsOwnOnEveryBroker(t *testing.T) {
 		return saltAndIterations
 	}
 	if known, bob := challenge("ann"), challenge("bob"); bob != challenge("bob") || bob == challenge("eve") || len(bob) != len(known) {
-		t.Errorf("got %q for a user and %q for a stranger", known, bob)
+		t.Errorf("got %q for a user and %q for an unknown name", known, bob)
 	}
 }
 
@@ -139,7 +140,8 @@ func TestRecordedLoginCannotBeReplayed(t *testing.T) {
 	for _, renewNonce := range []bool{false, true} {
 		l, final := begin(t, d, ScramSHA256), strings.Split(sent[1], ",")
 		challenge, err := l.Step(t.Context(), []byte(sent[0]))
-		if must(t, err); renewNonce {
+		must(t, err)
+		if renewNonce {
 			final[1], _, _ = strings.Cut(string(challenge), ",")
 		}
 		_, err = l.Step(t.Context(), []byte(strings.Join(final, ",")))
@@ -173,7 +175,7 @@ func FuzzScram(f *testing.F) {
 	})
 }
 
-func TestAccessFollowsTheControlPlaneWithinTheStatedTimes(t *testing.T) {
+func TestUserChangesAndOutagesTakeEffectWithinTheStatedTimes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ann := newUser(t, RoleAdmin)
 		d, s := open(t, ann)
@@ -189,7 +191,7 @@ func TestAccessFollowsTheControlPlaneWithinTheStatedTimes(t *testing.T) {
 			}
 		}
 
-		s.set(errors.New("away"))
+		s.set(errors.New("unavailable"))
 		after(28*time.Second, RoleAdmin, nil)
 		_, err = d.Begin(t.Context(), Plain)
 		wantError(t, "a login in an outage", err, ErrUnavailable)
@@ -214,7 +216,8 @@ func TestLoginsShareQueriesAndSeeEarlierChanges(t *testing.T) {
 		s.set(nil, newUser(t, RoleClient))
 		for range 100 {
 			logins.Go(func() {
-				if begin(t, d, Plain); d.Empty() {
+				begin(t, d, Plain)
+				if d.Empty() {
 					t.Error("a login missed the new user")
 				}
 			})

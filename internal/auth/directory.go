@@ -1,5 +1,5 @@
-// Package auth hashes passwords, runs the server's side of SASL, and tells what
-// has become of a user since it logged in.
+// Package auth stores users, hashes passwords, runs the server side of SASL, and reports
+// whether a logged-in user has since been changed or deleted.
 package auth
 
 import (
@@ -20,15 +20,15 @@ const (
 	// pollInterval is how long a change of a user goes unseen on open connections.
 	pollInterval = time.Second
 	pollTimeout  = 5 * time.Second
-	// trustFor is how long users keep their access while no poll succeeds.
-	trustFor = 30 * time.Second
+	// maxStaleness is how long users keep their access while no poll succeeds.
+	maxStaleness = 30 * time.Second
 )
 
 var (
-	// ErrRevoked ends the access of a user who has logged in.
+	// ErrRevoked means that a logged-in user no longer has access.
 	ErrRevoked = errors.New("the user was deleted or has a new password")
-	// ErrUnavailable says nothing about the user. It must not reach a client as a
-	// failed login, which clients take as final.
+	// ErrUnavailable means that the users could not be read. It must not reach a client as a
+	// failed login, which clients don't retry.
 	ErrUnavailable = errors.New("users can't be checked")
 )
 
@@ -43,8 +43,8 @@ type Directory struct {
 	latest  atomic.Pointer[snapshot]
 	hashers *semaphore.Weighted // a unit for each password being hashed
 
-	next    atomic.Pointer[poll] // has not begun
-	wanted  chan struct{}        // holds a token if someone waits for next
+	next    atomic.Pointer[poll] // the poll that has not begun yet
+	pollNow chan struct{}        // signals that someone waits for next
 	cancel  context.CancelFunc
 	polling sync.WaitGroup
 }
@@ -63,13 +63,14 @@ type poll struct {
 	err  error
 }
 
-// Open reads the users, and keeps up with them until [Directory.Close].
+// Open reads the users, and polls for changes until [Directory.Close].
 func Open(ctx context.Context, source Source) (*Directory, error) {
 	d := &Directory{
 		source: source,
-		// Strangers can have passwords hashed, but only on a quarter of the cores.
+		// Unauthenticated clients can cause hashing, so it is limited to a quarter of the
+		// cores.
 		hashers: semaphore.NewWeighted(int64(max(runtime.GOMAXPROCS(0)/4, 1))),
-		wanted:  make(chan struct{}, 1),
+		pollNow: make(chan struct{}, 1),
 	}
 	d.latest.Store(&snapshot{})
 	d.next.Store(&poll{done: make(chan struct{})})
@@ -77,7 +78,7 @@ func Open(ctx context.Context, source Source) (*Directory, error) {
 		return nil, err
 	}
 	ctx, d.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	d.polling.Go(func() { d.keepUp(ctx) })
+	d.polling.Go(func() { d.runPolls(ctx) })
 	return d, nil
 }
 
@@ -91,19 +92,19 @@ func (d *Directory) Close() error {
 // Empty reports whether there is no user who could log in.
 func (d *Directory) Empty() bool { return len(d.latest.Load().users) == 0 }
 
-func (d *Directory) keepUp(ctx context.Context) {
+func (d *Directory) runPolls(ctx context.Context) {
 	for {
 		select {
 		case <-time.After(pollInterval):
-		case <-d.wanted:
+		case <-d.pollNow:
 		case <-ctx.Done():
 			return
 		}
-		this := d.next.Swap(&poll{done: make(chan struct{})})
+		current := d.next.Swap(&poll{done: make(chan struct{})})
 		bounded, cancel := context.WithTimeout(ctx, pollTimeout)
-		this.err = d.read(bounded)
+		current.err = d.read(bounded)
 		cancel()
-		close(this.done)
+		close(current.done)
 	}
 }
 
@@ -129,7 +130,7 @@ func (d *Directory) read(ctx context.Context) error {
 func (d *Directory) refresh(ctx context.Context) error {
 	next := d.next.Load()
 	select {
-	case d.wanted <- struct{}{}:
+	case d.pollNow <- struct{}{}:
 	default:
 	}
 	select {
@@ -140,7 +141,8 @@ func (d *Directory) refresh(ctx context.Context) error {
 	}
 }
 
-// Identity is a user who has proved to know one particular password.
+// Identity is an authenticated user. The salt identifies the password that it logged in
+// with.
 type Identity struct {
 	Name string
 	salt []byte
@@ -152,19 +154,20 @@ func (d *Directory) Role(id Identity) (Role, error) {
 	s := d.latest.Load()
 	user, known := s.users[id.Name]
 	switch {
-	case time.Since(s.asOf) > trustFor:
-		return "", fmt.Errorf("%w: the control plane has not answered for %v", ErrUnavailable, trustFor)
+	case time.Since(s.asOf) > maxStaleness:
+		return "", fmt.Errorf("%w: the control plane has not answered for %v", ErrUnavailable, maxStaleness)
 	case !known || !bytes.Equal(user.Verifier.Salt, id.salt):
 		return "", ErrRevoked
 	}
 	return user.Role, nil
 }
 
-// verifier makes one up for an unknown name. No password matches that, but a
-// stranger can't tell so from its salt or from the time that a check takes.
+// verifier returns the user's verifier, or a decoy for an unknown name. No password
+// matches a decoy, and neither its salt nor the time of a check reveals that the user does
+// not exist.
 func (d *Directory) verifier(name string) Verifier {
 	s := d.latest.Load()
-	decoy := Verifier{Salt: sign(sha256.New, s.decoyKey, name)[:saltSize], Iterations: iterations}
+	decoy := Verifier{Salt: hmacSum(sha256.New, s.decoyKey, name)[:saltSize], Iterations: iterations}
 	if user, known := s.users[name]; known {
 		return user.Verifier
 	}

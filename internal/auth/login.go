@@ -12,14 +12,14 @@ import (
 // Mechanism is the name of a SASL mechanism.
 type Mechanism string
 
-// The mechanisms. Plain sends the password itself.
+// The mechanisms: SCRAM (KIP-84) and PLAIN (KIP-43), which sends the password itself.
 const (
 	ScramSHA256 Mechanism = "SCRAM-SHA-256"
 	ScramSHA512 Mechanism = "SCRAM-SHA-512"
 	Plain       Mechanism = "PLAIN"
 )
 
-// ErrDenied is a failed login. Its text is fit for the client, and holds nothing
+// ErrDenied is a failed login. Its text is safe to send to the client, and holds nothing
 // that the client sent.
 var ErrDenied = errors.New("authentication failed")
 
@@ -34,12 +34,12 @@ type Login struct {
 	mechanism Mechanism
 	claimed   Identity
 	// next takes the client's next message. It is nil once the attempt is over.
-	next   func(ctx context.Context, message string) (answer string, err error)
-	proved bool
+	next          func(ctx context.Context, message string) (answer string, err error)
+	authenticated bool
 }
 
-// Begin starts a login that sees every change of a user made before it. It fails
-// with [ErrUnavailable] if that can't be promised.
+// Begin starts a login that sees every change of a user made before it. It fails with
+// [ErrUnavailable] if the users can't be refreshed.
 func (d *Directory) Begin(ctx context.Context, mechanism Mechanism) (*Login, error) {
 	l := &Login{directory: d, mechanism: mechanism}
 	switch mechanism {
@@ -60,7 +60,8 @@ func (d *Directory) Begin(ctx context.Context, mechanism Mechanism) (*Login, err
 // [ErrDenied] is the client's fault.
 func (l *Login) Step(ctx context.Context, message []byte) ([]byte, error) {
 	step := l.next
-	if l.next = nil; step == nil {
+	l.next = nil
+	if step == nil {
 		return nil, fmt.Errorf("%w: the exchange is over", ErrDenied)
 	}
 	answer, err := step(ctx, string(message))
@@ -69,7 +70,7 @@ func (l *Login) Step(ctx context.Context, message []byte) ([]byte, error) {
 
 // Identity returns the user once the login has succeeded.
 func (l *Login) Identity() (Identity, bool) {
-	if !l.proved {
+	if !l.authenticated {
 		return Identity{}, false
 	}
 	return l.claimed, true
@@ -88,8 +89,8 @@ func (l *Login) plain(ctx context.Context, message string) (string, error) {
 	if len(fields) != 3 {
 		return "", l.malformed()
 	}
-	actAs, name, password := fields[0], fields[1], fields[2]
-	if actAs != "" && actAs != name {
+	authzID, name, password := fields[0], fields[1], fields[2]
+	if authzID != "" && authzID != name {
 		return "", errImpersonation
 	}
 	if err := l.directory.hashers.Acquire(ctx, 1); err != nil {
@@ -103,7 +104,8 @@ func (l *Login) plain(ctx context.Context, message string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if l.proved = hmac.Equal(keys.Stored, v.SHA256.Stored); !l.proved {
+	l.authenticated = hmac.Equal(keys.Stored, v.SHA256.Stored)
+	if !l.authenticated {
 		return "", errWrongPassword
 	}
 	return "", nil

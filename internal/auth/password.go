@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// iterations is Kafka's default. A client pays for them on each connection.
+	// iterations is Kafka's default. A client computes them on each connection.
 	iterations = 4096
 	saltSize   = 24
 
@@ -58,10 +58,10 @@ func deriveKeys(h func() hash.Hash, password string, v Verifier) (ScramKeys, err
 	if err != nil {
 		return ScramKeys{}, fmt.Errorf("hash a password: %w", err)
 	}
-	return ScramKeys{Stored: digest(h, sign(h, salted, "Client Key")), Server: sign(h, salted, "Server Key")}, nil
+	return ScramKeys{Stored: digest(h, hmacSum(h, salted, "Client Key")), Server: hmacSum(h, salted, "Server Key")}, nil
 }
 
-func sign(h func() hash.Hash, key []byte, text string) []byte {
+func hmacSum(h func() hash.Hash, key []byte, text string) []byte {
 	mac := hmac.New(h, key)
 	mac.Write([]byte(text))
 	return mac.Sum(nil)

@@ -13,15 +13,16 @@ import (
 	"strings"
 )
 
-// scram is the state between the two steps of RFC 5802. The steps are written out
-// here because a strict library refuses the nonce that librdkafka sent until 2.6.1.
+// scram is the state between the two steps of SCRAM (RFC 5802, KIP-84). They are
+// implemented here because a strict library refuses the nonce that librdkafka sent until
+// 2.6.1.
 type scram struct {
 	hash func() hash.Hash
 	keys ScramKeys // empty for an unknown user
 
 	header             string // GS2, with its last comma
 	clientNonce, nonce string
-	transcript         string // the first two messages, less the header
+	transcript         string // the first two messages without the header: the start of the RFC's AuthMessage
 }
 
 // scramFirst takes "n,[a=NAME],n=NAME,r=NONCE[,extensions]". A name is not
@@ -31,14 +32,14 @@ func (l *Login) scramFirst(_ context.Context, message string) (string, error) {
 	if len(fields) < 4 {
 		return "", l.malformed()
 	}
-	name, named := strings.CutPrefix(fields[2], "n=")
-	clientNonce, fresh := strings.CutPrefix(fields[3], "r=")
-	switch binding, actAs := fields[0], fields[1]; {
-	case !named || !fresh || clientNonce == "":
+	name, hasName := strings.CutPrefix(fields[2], "n=")
+	clientNonce, hasNonce := strings.CutPrefix(fields[3], "r=")
+	switch binding, authzID := fields[0], fields[1]; {
+	case !hasName || !hasNonce || clientNonce == "":
 		return "", l.malformed()
 	case binding != "n" && binding != "y":
 		return "", fmt.Errorf("%w: channel binding is not supported", ErrDenied)
-	case actAs != "" && actAs != "a="+name:
+	case authzID != "" && authzID != "a="+name:
 		return "", errImpersonation
 	}
 
@@ -69,9 +70,10 @@ func (l *Login) scramFinal(s scram, message string) (string, error) {
 
 	transcript := s.transcript + "," + signed
 	clientKey := make([]byte, len(proof))
-	subtle.XORBytes(clientKey, proof, sign(s.hash, s.keys.Stored, transcript))
-	if l.proved = hmac.Equal(digest(s.hash, clientKey), s.keys.Stored); !l.proved {
+	subtle.XORBytes(clientKey, proof, hmacSum(s.hash, s.keys.Stored, transcript))
+	l.authenticated = hmac.Equal(digest(s.hash, clientKey), s.keys.Stored)
+	if !l.authenticated {
 		return "", errWrongPassword
 	}
-	return "v=" + base64.StdEncoding.EncodeToString(sign(s.hash, s.keys.Server, transcript)), nil
+	return "v=" + base64.StdEncoding.EncodeToString(hmacSum(s.hash, s.keys.Server, transcript)), nil
 }

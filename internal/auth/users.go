@@ -11,7 +11,7 @@ import (
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
 
-// The ways in which a change of a user can be refused.
+// Errors that a change of a user can return.
 var (
 	ErrUnknownUser = errors.New("unknown user")
 	ErrInvalidUser = errors.New("invalid user")
@@ -39,7 +39,8 @@ type User struct {
 	Verifier Verifier
 }
 
-// Verifier can check a password, but does not give it away.
+// Verifier holds the salted SCRAM credentials of a password, from which the password can't
+// be read.
 type Verifier struct {
 	Salt           []byte // new with each password
 	Iterations     int
@@ -52,8 +53,8 @@ type ScramKeys struct{ Stored, Server []byte }
 // UserList is all users at one moment.
 type UserList struct {
 	Version int64 // never 0, and new after each change
-	// DecoyKey is a secret that all brokers share, so that they make up the same
-	// salt for a name that no user has.
+	// DecoyKey is a secret that all brokers share, so that they derive the same fake salt
+	// for an unknown user name.
 	DecoyKey string
 	Users    []User // by name
 }
@@ -96,16 +97,16 @@ func (s *Store) Set(ctx context.Context, change UserChange) (role Role, created 
 	}
 	err = s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
 		var (
-			users int
-			held  string
+			users   int
+			oldRole string
 		)
 		lockUsers(tx)
 		tx.Queue(`SELECT count(*) FROM users`).Into(&users)
-		found := tx.Queue(`SELECT role FROM users WHERE name = $1`, change.Name).Into(&held)
+		found := tx.Queue(`SELECT role FROM users WHERE name = $1`, change.Name).Into(&oldRole)
 		if err := tx.Send(); err != nil {
 			return err
 		}
-		role, created = cmp.Or(change.Role, Role(held), RoleClient), found.Rows() == 0
+		role, created = cmp.Or(change.Role, Role(oldRole), RoleClient), found.Rows() == 0
 
 		switch v := change.Verifier; {
 		case created && v == nil:
@@ -144,8 +145,8 @@ func (s *Store) Delete(ctx context.Context, name string) error {
 // lockUsers takes a lock that no transaction holds together with any other.
 func lockUsers(tx *sqldb.Tx) { tx.Queue(`UPDATE user_list SET version = version + 1`) }
 
-// List returns the list. If its version is still the known one, the users are
-// left out, which makes asking often cheap. Pass 0 to get them in any case.
+// List returns the users. If the list's version equals known, the users are left out,
+// which makes polling cheap. Pass 0 to get them in any case.
 func (s *Store) List(ctx context.Context, known int64) (UserList, error) {
 	var (
 		list UserList

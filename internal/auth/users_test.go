@@ -12,10 +12,10 @@ import (
 	"github.com/ebbstream/ebb/internal/testenv"
 )
 
-func verifierOf(mark byte) *Verifier {
+func verifierOf(seed byte) *Verifier {
 	return &Verifier{
-		Salt: []byte{mark, 0}, Iterations: 4096,
-		SHA256: ScramKeys{[]byte{mark, 1}, []byte{mark, 2}}, SHA512: ScramKeys{[]byte{mark, 3}, []byte{mark, 4}},
+		Salt: []byte{seed, 0}, Iterations: 4096,
+		SHA256: ScramKeys{[]byte{seed, 1}, []byte{seed, 2}}, SHA512: ScramKeys{[]byte{seed, 3}, []byte{seed, 4}},
 	}
 }
 
@@ -45,12 +45,14 @@ func TestChangeOfAUserKeepsWhatItDoesNotName(t *testing.T) {
 		}
 
 		same, err := NewStore(schematest.Open(t, dsn)).List(t.Context(), known.Version)
-		if noError(t, err); !reflect.DeepEqual(same, known) || len(known.DecoyKey) < 32 {
+		noError(t, err)
+		if !reflect.DeepEqual(same, known) || len(known.DecoyKey) < 32 {
 			t.Errorf("with no change: got %v, want %v", same, known)
 		}
 		noError(t, store.Delete(t.Context(), "bob"))
 		rest, err := store.List(t.Context(), known.Version)
-		if noError(t, err); len(rest.Users) != 1 || rest.Users[0].Name != "Zoe" {
+		noError(t, err)
+		if len(rest.Users) != 1 || rest.Users[0].Name != "Zoe" {
 			t.Errorf("after a delete: got %v", rest.Users)
 		}
 	})
@@ -86,16 +88,17 @@ func TestUserThatManyCreateAtOnceIsCreatedOnce(t *testing.T) {
 			setting   sync.WaitGroup
 			creations atomic.Int32
 		)
-		for mark := range byte(8) {
+		for seed := range byte(8) {
 			setting.Go(func() {
-				if _, created, err := store.Set(t.Context(), UserChange{"bob", "", verifierOf(mark)}); err != nil {
+				if _, created, err := store.Set(t.Context(), UserChange{"bob", "", verifierOf(seed)}); err != nil {
 					t.Error(err)
 				} else if created {
 					creations.Add(1)
 				}
 			})
 		}
-		if setting.Wait(); creations.Load() != 1 {
+		setting.Wait()
+		if creations.Load() != 1 {
 			t.Errorf("created %d times", creations.Load())
 		}
 	})

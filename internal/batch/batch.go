@@ -1,7 +1,7 @@
-// Package batch validates, reads and rebuilds Kafka record batches (magic 2).
+// Package batch validates, reads and rebuilds Kafka record batches (magic 2, KIP-98).
 //
-// [Parse] checks everything about a batch from a producer, so that what is
-// stored can't trip a consumer. [Cut] checks only that stored bytes are intact.
+// [Parse] checks everything about a batch from a producer, so that no consumer fails on
+// what is stored. [Cut] checks only that stored bytes are intact.
 package batch
 
 import (
@@ -13,7 +13,7 @@ import (
 	"math"
 )
 
-// The reasons for refusing a batch. Errors wrap them and give the cause in words.
+// The reasons for rejecting a batch. Returned errors wrap them and add the details.
 var (
 	ErrCorrupt           = errors.New("corrupt record batch")
 	ErrInvalid           = errors.New("invalid record batch")
@@ -82,7 +82,7 @@ func Inspect(records []byte, maxBytes int, check func(Record) error) (Batch, err
 	if err := b.checkHeader(); err != nil {
 		return Batch{}, err
 	}
-	b = b.withNarrowWindow()
+	b = b.withCappedWindow()
 	// Some clients leave the header's maximum wrong or unset.
 	b.maxTime = math.MinInt64
 	for r, err := range b.Records() {
@@ -187,11 +187,11 @@ func (b Batch) AppendTo(dst []byte) []byte {
 	return dst
 }
 
-// Stamp is what the log, and not the producer, decides about a batch.
+// Stamp is the header fields that the broker sets, and not the producer.
 type Stamp struct {
 	BaseOffset    int64
 	LeaderEpoch   int32
-	LogAppendTime bool  // whether AppendTime stands for every record's timestamp
+	LogAppendTime bool  // whether AppendTime replaces every record's timestamp (KIP-32)
 	AppendTime    int64 // Unix ms
 }
 
@@ -233,7 +233,7 @@ func (r Run) AppendTo(dst []byte) []byte {
 	return dst
 }
 
-// setMaxTime also renews the CRC.
+// setMaxTime also recomputes the CRC.
 func setMaxTime(data []byte, t int64) {
 	binary.BigEndian.PutUint64(data[maxTimeAt:], uint64(t))
 	binary.BigEndian.PutUint32(data[crcAt:], checksum(data))

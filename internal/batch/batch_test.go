@@ -64,7 +64,7 @@ func refusals() map[string]refusal {
 		"negative epoch":     {edit(func(b *rb) { b.ProducerID, b.FirstSequence = 7, 0 }), batch.ErrInvalid, "negative epoch"},
 		"gap in offsets":     {record(0, 0, 2, 1, 1, 0), batch.ErrInvalid, "offset delta 1"},
 		"empty record":       {record(), batch.ErrInvalid, "record 0"},
-		"spare byte":         {record(0, 0, 0, 1, 1, 0, 0), batch.ErrInvalid, "record 0"},
+		"extra byte":         {record(0, 0, 0, 1, 1, 0, 0), batch.ErrInvalid, "record 0"},
 		"value past the end": {record(0, 0, 0, 1, 20, 0), batch.ErrInvalid, "record 0"},
 		"negative headers":   {record(0, 0, 0, 1, 1, 1), batch.ErrInvalid, "record 0"},
 		"missing header":     {record(0, 0, 0, 1, 1, 2), batch.ErrInvalid, "record 0"},
@@ -133,7 +133,7 @@ func TestRecordsKeepNullApartFromEmpty(t *testing.T) {
 	}
 }
 
-func TestStampsGoOnACopy(t *testing.T) {
+func TestAppendStampedLeavesTheOriginalUnchanged(t *testing.T) {
 	raw := batchtest.Times(5, 9)
 	b := batchtest.Parse(t, raw)
 	sent := b.AppendStamped(nil, batch.Stamp{BaseOffset: 40, LeaderEpoch: 3, LogAppendTime: true, AppendTime: 77})
@@ -158,7 +158,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(batchtest.Encode(c.apply(batchtest.Values("a", "bb", "ccc"))))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		// A mutation seldom keeps the CRC, so also try it with that mended.
+		// A mutation seldom keeps the CRC, so also try it with that corrected.
 		inputs := [][]byte{data}
 		if raw := new(kmsg.RecordBatch); raw.ReadFrom(data) == nil {
 			inputs = append(inputs, batchtest.Encode(*raw))

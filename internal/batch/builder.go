@@ -6,12 +6,12 @@ import (
 	"slices"
 )
 
-// rebuilds belongs to the process, like decoders.
+// rebuilds is a process-wide semaphore, like the slots of decoders.
 var rebuilds = make(chan struct{}, runtime.GOMAXPROCS(0))
 
-// BeginRebuild waits for a turn to copy a batch's records into builders and finish
-// those. A builder holds its records uncompressed for longer than their decoder is
-// borrowed, so the few decoders alone don't bound that memory.
+// BeginRebuild waits for a slot in which to copy a batch's records into builders and
+// finish those. A builder holds its records uncompressed after their decoder is released,
+// so the limit on decoders alone does not bound that memory.
 func BeginRebuild() (end func()) {
 	rebuilds <- struct{}{}
 	return func() { <-rebuilds }
@@ -29,7 +29,7 @@ type Builder struct {
 // Len is the number of records so far.
 func (w *Builder) Len() int { return int(w.count) }
 
-// Add appends a copy of r, less the headers with one of the keys in omit.
+// Add appends a copy of r, without the headers whose key is in omit.
 func (w *Builder) Add(r Record, omit ...string) {
 	if w.count == 0 {
 		w.baseTime, w.maxTime = r.Time, r.Time
@@ -86,8 +86,8 @@ func (w *Builder) Finish(codec Codec) Batch {
 	return first(data)
 }
 
-// Subset names some records of a batch: bit i%8 of byte i/8 stands for record i.
-// It is a stored format. Nil is empty.
+// Subset is a bitmap of a batch's records: bit i%8 of byte i/8 stands for record i. It is
+// a stored format. Nil is empty.
 type Subset []byte
 
 // With returns the subset with a record added. It may change s.
@@ -104,7 +104,7 @@ func (s Subset) Has(record int32) bool {
 	return int(record/8) < len(s) && s[record/8]&(1<<(record%8)) != 0
 }
 
-// Without rebuilds the batch without some of its records, but not all of them.
+// Without rebuilds the batch without the dropped records. At least one must remain.
 func (b Batch) Without(dropped Subset) (Batch, error) {
 	defer BeginRebuild()()
 	var kept Builder

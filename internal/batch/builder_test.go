@@ -23,7 +23,8 @@ func TestARebuiltBatchIsDenseAndKeepsItsRecordsAndCodec(t *testing.T) {
 		if i%2 == 0 {
 			r.Key, r.Headers = fmt.Append(nil, i), []kmsg.Header{{Key: "null"}, {Key: "", Value: []byte{}}}
 		}
-		if records = append(records, r); i%3 == 0 {
+		records = append(records, r)
+		if i%3 == 0 {
 			dropped = dropped.With(i)
 		}
 	}

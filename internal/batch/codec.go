@@ -52,18 +52,18 @@ const (
 
 var errOverLimit = errors.New("over the limit")
 
-// decoders belongs to the process, like the processors and memory that it
-// rations. It carries nothing from one batch to the next.
+// decoders is process-wide, because the CPU and memory that it limits are. It keeps no
+// state from one batch to the next.
 var decoders = decoderPool{slots: make(chan struct{}, runtime.GOMAXPROCS(0))}
 
-// A decoderPool lends at most one decoder per processor. More would finish no
-// sooner, and would let many small requests inflate to any amount of memory.
+// A decoderPool allows at most one decoder in use per processor. More would finish no
+// sooner, and would let many small requests decompress to any amount of memory.
 type decoderPool struct {
 	slots chan struct{}
 	idle  sync.Pool
 }
 
-func (p *decoderPool) borrow() *decoder {
+func (p *decoderPool) acquire() *decoder {
 	p.slots <- struct{}{}
 	if d, ok := p.idle.Get().(*decoder); ok {
 		return d
@@ -71,7 +71,7 @@ func (p *decoderPool) borrow() *decoder {
 	return &decoder{limit: maxDecompressed}
 }
 
-func (p *decoderPool) giveBack(d *decoder) {
+func (p *decoderPool) release(d *decoder) {
 	d.src.Reset(nil)
 	if cap(d.out) > maxIdleBuffer {
 		d.out = nil
@@ -110,7 +110,8 @@ func (d *decoder) decompress(codec Codec, src []byte) ([]byte, error) {
 	case errors.Is(err, errOverLimit), errors.Is(err, zstd.ErrDecoderSizeExceeded):
 		return nil, fmt.Errorf("%w: its records decompress to more than %d bytes", ErrTooLarge, d.limit)
 	case err != nil:
-		// Not ErrCorrupt, which clients retry: the CRC shows that it was sent so.
+		// Not ErrCorrupt, which clients retry: the CRC matched, so the producer sent these
+		// bytes.
 		return nil, fmt.Errorf("%w: decompress %v: %w", ErrInvalid, codec, err)
 	}
 	return d.out, nil
@@ -147,18 +148,19 @@ func (d *decoder) readZstd(src []byte) (err error) {
 	return err
 }
 
-// withNarrowWindow returns a copy of a zstd batch whose first frame declares a window of
-// maxDecompressed, if it declared more. The library, in release 1 too, holds the window
-// to its limit on the output, though no match can reach further back than that is long.
-func (b Batch) withNarrowWindow() Batch {
+// withCappedWindow returns a copy of a zstd batch whose first frame declares a window of
+// maxDecompressed, if it declared more. The library, in release 1 too, rejects a window
+// above its output limit. Lowering it is safe, as no match can reach further back than the
+// output is long.
+func (b Batch) withCappedWindow() Batch {
 	var header zstd.Header
 	if b.Codec() != Zstd || header.Decode(b.data[headerSize:]) != nil || header.WindowSize <= maxDecompressed || header.WindowSize > maxZstdWindow {
 		return b
 	}
 	// RFC 8878, 3.1.1.1.2. No checksum of zstd's covers this byte.
-	const windowDescriptor, leastWindowLog = 5, 10
+	const windowDescriptor, minWindowLog = 5, 10
 	b.data = slices.Clone(b.data)
-	b.data[headerSize+windowDescriptor] = byte(bits.TrailingZeros(maxDecompressed)-leastWindowLog) << 3
+	b.data[headerSize+windowDescriptor] = byte(bits.TrailingZeros(maxDecompressed)-minWindowLog) << 3
 	binary.BigEndian.PutUint32(b.data[crcAt:], checksum(b.data))
 	return b
 }

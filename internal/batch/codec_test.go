@@ -90,7 +90,7 @@ func TestCompressedRecordsAreChecked(t *testing.T) {
 			if _, err := batch.Parse(batchtest.Encode(b), 1<<20); !errors.Is(err, batch.ErrInvalid) {
 				t.Errorf("%s, %s: got %v", name, fault, err)
 			}
-			batchtest.Parse(t, c.apply(manyRecords(10))) // the decoder is none the worse
+			batchtest.Parse(t, c.apply(manyRecords(10))) // the decoder still works
 		}
 	}
 }

@@ -11,10 +11,11 @@ import (
 	"github.com/pierrec/lz4/v4"
 )
 
-// minCompressed is the size below which a codec's framing eats its gain.
+// minCompressed is the size below which a codec's framing costs more bytes than
+// compression saves.
 const minCompressed = 256
 
-// encoders belongs to the process, like decoders.
+// encoders is process-wide, like decoders.
 var encoders = sync.Pool{New: func() any { return new(encoder) }}
 
 // An encoder keeps the state of the codecs that it has used, which is costly to make.
@@ -31,13 +32,13 @@ func compress(codec Codec, records []byte) ([]byte, Codec) {
 	}
 	e := encoders.Get().(*encoder)
 	defer encoders.Put(e)
-	if packed, err := e.encode(codec, records); err == nil && len(packed) < len(records) {
-		return packed, codec
+	if compressed, err := e.encode(codec, records); err == nil && len(compressed) < len(records) {
+		return compressed, codec
 	}
 	return records, None
 }
 
-func (e *encoder) encode(codec Codec, records []byte) (packed []byte, err error) {
+func (e *encoder) encode(codec Codec, records []byte) (compressed []byte, err error) {
 	switch codec {
 	case Gzip:
 		if e.gzip == nil {
@@ -70,11 +71,11 @@ type streamEncoder interface {
 }
 
 func stream(w streamEncoder, records []byte) ([]byte, error) {
-	var packed bytes.Buffer
-	w.Reset(&packed)
+	var compressed bytes.Buffer
+	w.Reset(&compressed)
 	if _, err := w.Write(records); err != nil {
 		return nil, err
 	}
 	err := w.Close()
-	return packed.Bytes(), err
+	return compressed.Bytes(), err
 }

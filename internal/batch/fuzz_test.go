@@ -27,7 +27,8 @@ func FuzzRebuiltBatchHoldsWhatWasKept(f *testing.F) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if all.Add(r); !batch.Subset(dropped).Has(r.OffsetDelta) {
+			all.Add(r)
+			if !batch.Subset(dropped).Has(r.OffsetDelta) {
 				want = append(want, string(r.Value))
 			}
 		}

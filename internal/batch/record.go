@@ -34,9 +34,9 @@ func (r Record) Headers() iter.Seq2[[]byte, []byte] {
 
 // Records yields the records in order, and ends after the first error.
 //
-// The records of a compressed batch lie in a borrowed buffer, and few such
-// buffers exist. So a record is valid only until the loop ends, and the body of
-// the loop must neither block nor read another compressed batch.
+// The records of a compressed batch are in the buffer of a pooled decoder, and the pool is
+// small. So a record is valid only until the loop ends, and the body of the loop must
+// neither block nor read another compressed batch.
 func (b Batch) Records() iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		if err := b.scan(func(r Record) bool { return yield(r, nil) }); err != nil {
@@ -49,8 +49,8 @@ func (b Batch) Records() iter.Seq2[Record, error] {
 func (b Batch) scan(visit func(Record) bool) error {
 	payload := b.data[headerSize:]
 	if codec := b.Codec(); codec != None {
-		d := decoders.borrow()
-		defer decoders.giveBack(d)
+		d := decoders.acquire()
+		defer decoders.release(d)
 		var err error
 		if payload, err = d.decompress(codec, payload); err != nil {
 			return err
@@ -78,7 +78,7 @@ func (b Batch) scan(visit func(Record) bool) error {
 	return nil
 }
 
-// parseRecord reports whether body is exactly one record, less its length.
+// parseRecord reports whether body is exactly one record, without its length prefix.
 func parseRecord(body []byte, baseTime int64) (r Record, ok bool) {
 	c := cursor{rest: body}
 	c.take(1) // attributes, which have no meaning yet

@@ -1,8 +1,8 @@
-// Package catalog keeps a bounded view of topics and cluster settings in memory,
-// so that a produce or a fetch seldom asks the control plane about them.
+// Package catalog is a bounded cache of topics and cluster settings, so that a produce or
+// a fetch seldom asks the control plane about them.
 //
-// The view is dropped whole when the control plane's catalog version changes.
-// Callers do the checking as they pass: the package starts no goroutine.
+// The cached view is dropped whole when the control plane's catalog version changes. The
+// version is checked on the callers' goroutines: the package starts none.
 package catalog
 
 import (
@@ -32,20 +32,20 @@ type Source interface {
 	Find(ctx context.Context, names []string, ids []meta.UUID) ([]meta.Topic, error)
 }
 
-// Catalog is safe for concurrent use. What it returns is shared and must not be
-// modified. While the control plane is unavailable it serves what it last knew.
+// Catalog is safe for concurrent use. What it returns is shared and must not be modified.
+// While the control plane is unavailable it serves what is cached.
 type Catalog struct {
 	source   Source
-	capacity int           // of a view, in the unit of weight
-	checking chan struct{} // holds a token during a version check
+	capacity int           // of a view, in bytes as topicSize estimates them
+	checking chan struct{} // a lock, held during a version check
 
-	mu         sync.Mutex // guards the rest
-	view       *view
-	version    int64
-	trustUntil time.Time
-	started    uint64 // checks so far
-	finished   uint64 // the number of the last check that came to a result
-	checkErr   error  // its result
+	mu        sync.Mutex // guards the rest
+	view      *view
+	version   int64
+	nextCheck time.Time
+	started   uint64 // checks so far
+	finished  uint64 // the number of the last check that completed
+	checkErr  error  // its result
 }
 
 // New returns an empty catalog.
@@ -70,7 +70,7 @@ type Ref struct {
 // Find returns the topic of each ref, or nil where the control plane says that
 // there is none. After an error, nil means only that the topic is not in memory.
 func (c *Catalog) Find(ctx context.Context, refs []Ref) ([]*meta.Topic, error) {
-	known := c.current(ctx)
+	cached := c.current(ctx)
 	topics := make([]*meta.Topic, len(refs))
 	var (
 		missed []int
@@ -78,7 +78,7 @@ func (c *Catalog) Find(ctx context.Context, refs []Ref) ([]*meta.Topic, error) {
 		ids    []meta.UUID
 	)
 	for i, ref := range refs {
-		switch topic := known.find(ref); {
+		switch topic := cached.find(ref); {
 		case topic != nil && len(topic.Logs) >= ref.Partitions:
 			topics[i] = topic
 		case ref.ID != meta.UUID{}:
@@ -95,53 +95,53 @@ func (c *Catalog) Find(ctx context.Context, refs []Ref) ([]*meta.Topic, error) {
 	defer cancel()
 	loaded, err := c.source.Find(ctx, names, ids)
 	if err != nil {
-		return topics, fmt.Errorf("look up topics: %w", err)
+		return topics, err
 	}
-	// The answer comes from its own index, since the view may evict part of it.
-	answer := newIndex()
+	// The result has its own index, since the view may evict part of it.
+	result := newIndex()
 	for _, topic := range loaded {
-		answer.add(&topic)
-		known.add(&topic)
+		result.add(&topic)
+		cached.add(&topic)
 	}
 	for _, i := range missed {
-		topics[i] = answer.find(refs[i])
+		topics[i] = result.find(refs[i])
 	}
 	return topics, nil
 }
 
 // All returns every topic, by name.
 func (c *Catalog) All(ctx context.Context) ([]*meta.Topic, error) {
-	known := c.current(ctx)
-	if topics, ok := known.listing(); ok {
+	cached := c.current(ctx)
+	if topics, ok := cached.listing(); ok {
 		return topics, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	loaded, err := c.source.List(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("list topics: %w", err)
+		return nil, err
 	}
 	topics := make([]*meta.Topic, len(loaded))
 	for i, topic := range loaded {
 		topics[i] = &topic
 	}
-	known.setListing(topics)
+	cached.setListing(topics)
 	return topics, nil
 }
 
 // Cluster returns the cluster's settings.
 func (c *Catalog) Cluster(ctx context.Context) (settings.Layers, error) {
-	known := c.current(ctx)
-	if layers := known.cluster.Load(); layers != nil {
+	cached := c.current(ctx)
+	if layers := cached.cluster.Load(); layers != nil {
 		return *layers, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	layers, err := c.source.ClusterLayers(ctx)
 	if err != nil {
-		return settings.Layers{}, fmt.Errorf("read the cluster settings: %w", err)
+		return settings.Layers{}, err
 	}
-	known.cluster.Store(&layers)
+	cached.cluster.Store(&layers)
 	return layers, nil
 }
 
@@ -167,19 +167,19 @@ func (c *Catalog) Refresh(ctx context.Context) error {
 // puts an old topic into a newer view.
 func (c *Catalog) current(ctx context.Context) *view {
 	c.mu.Lock()
-	known, due, next := c.view, !time.Now().Before(c.trustUntil), c.finished+1
+	cached, due, next := c.view, !time.Now().Before(c.nextCheck), c.finished+1
 	c.mu.Unlock()
 	if !due {
-		return known
+		return cached
 	}
-	_ = c.check(ctx, next) // on failure the old view is the best that there is
+	_ = c.check(ctx, next) // on failure, the old view is served
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.view
 }
 
-// check returns the result of a version check numbered atLeast or later, and runs
-// one only if no other caller has done so by its turn.
+// check returns the result of a version check numbered atLeast or later. It runs one only
+// if no other caller has completed one while it waited for the lock.
 func (c *Catalog) check(ctx context.Context, atLeast uint64) error {
 	select {
 	case c.checking <- struct{}{}:
@@ -200,17 +200,17 @@ func (c *Catalog) check(ctx context.Context, atLeast uint64) error {
 	defer cancel()
 	version, err := c.source.CatalogVersion(bounded)
 	if err != nil && ctx.Err() != nil {
-		return ctx.Err() // this caller gave up, which tells the others nothing
+		return ctx.Err() // only this caller was cancelled, so no result is recorded for the others
 	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.finished = c.started
 	if err != nil {
-		c.checkErr, c.trustUntil = fmt.Errorf("check the catalog version: %w", err), time.Now().Add(maxAge)
+		c.checkErr, c.nextCheck = fmt.Errorf("check the catalog version: %w", err), time.Now().Add(maxAge)
 		return c.checkErr
 	}
-	c.checkErr, c.trustUntil = nil, began.Add(maxAge)
+	c.checkErr, c.nextCheck = nil, began.Add(maxAge)
 	if version != c.version {
 		c.version, c.view = version, newView(c.capacity)
 	}

@@ -181,7 +181,7 @@ func TestRefreshesMergeButNeverJoinAnOlderCheck(t *testing.T) {
 	})
 }
 
-func TestSlowLoadDoesNotOutliveAnInvalidation(t *testing.T) {
+func TestLoadThatBeganBeforeAnInvalidationIsNotCached(t *testing.T) {
 	run(t, func(t *testing.T, source *slowSource, c *Catalog) {
 		expect(t, c, named("b"), 1)
 		source.latency = time.Millisecond
@@ -195,7 +195,7 @@ func TestSlowLoadDoesNotOutliveAnInvalidation(t *testing.T) {
 	})
 }
 
-func TestOutageKeepsWhatIsKnownAndCallsNothingUnknown(t *testing.T) {
+func TestOutageServesCachedTopicsAndFailsMisses(t *testing.T) {
 	for name, fail := range map[string]func(*slowSource){
 		"down": func(s *slowSource) { s.err = errors.New("down") },
 		"hung": func(s *slowSource) { s.latency = time.Hour },
@@ -218,10 +218,10 @@ func TestOutageKeepsWhatIsKnownAndCallsNothingUnknown(t *testing.T) {
 	}
 }
 
-func TestViewIsBoundedButAnswersAreWhole(t *testing.T) {
+func TestViewIsBoundedButResultsAreComplete(t *testing.T) {
 	run(t, func(t *testing.T, source *slowSource, c *Catalog) {
 		source.set(1, "a", "b", "c", "d")
-		c.capacity = 2 * weight(&source.topics[0])
+		c.capacity = 2 * topicSize(&source.topics[0])
 		expect(t, c, []Ref{{Name: "a"}, {Name: "b"}, {Name: "c"}, {Name: "d"}}, 1, 1, 1, 1)
 		if all, err := c.All(t.Context()); len(all) != 4 {
 			t.Errorf("got %d topics and error %v, want 4", len(all), err)

@@ -8,11 +8,11 @@ import (
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
-// viewCapacity bounds the weight of a view.
+// viewCapacity bounds the estimated bytes of a view.
 const viewCapacity = 64 << 20
 
-// weight estimates the bytes that a topic holds.
-func weight(topic *meta.Topic) int {
+// topicSize estimates the bytes that a topic holds.
+func topicSize(topic *meta.Topic) int {
 	bytes := 1024 + 4*len(topic.Logs)
 	for key, value := range topic.Layers.Topic {
 		bytes += len(key) + len(value)
@@ -45,14 +45,14 @@ func (x index) find(ref Ref) *meta.Topic {
 type view struct {
 	cluster atomic.Pointer[settings.Layers]
 
-	mu     sync.RWMutex // guards the rest
-	topics index
-	room   int           // weight that still fits
-	all    []*meta.Topic // by name; nil unless topics holds exactly these
+	mu        sync.RWMutex // guards the rest
+	topics    index
+	freeBytes int           // capacity that is left
+	all       []*meta.Topic // by name; nil unless topics holds exactly these
 }
 
 func newView(capacity int) *view {
-	return &view{topics: newIndex(), room: capacity}
+	return &view{topics: newIndex(), freeBytes: capacity}
 }
 
 func (v *view) find(ref Ref) *meta.Topic {
@@ -89,15 +89,15 @@ func (v *view) add(topic *meta.Topic) {
 func (v *view) put(topic *meta.Topic) {
 	old := v.topics.byName[topic.Name]
 	if old != nil && old.UUID == topic.UUID && len(old.Logs) >= len(topic.Logs) {
-		return // any other change raises the version, which ends this view
+		return // any other change raises the version, which drops this view
 	}
 	if old != nil {
 		v.remove(old)
 	}
 	v.all = nil
-	v.room -= weight(topic)
+	v.freeBytes -= topicSize(topic)
 	for _, victim := range v.topics.byName {
-		if v.room >= 0 {
+		if v.freeBytes >= 0 {
 			break
 		}
 		v.remove(victim)
@@ -108,5 +108,5 @@ func (v *view) put(topic *meta.Topic) {
 func (v *view) remove(topic *meta.Topic) {
 	delete(v.topics.byName, topic.Name)
 	delete(v.topics.byID, topic.UUID)
-	v.room += weight(topic)
+	v.freeBytes += topicSize(topic)
 }

@@ -13,7 +13,7 @@ const listPage = 5000
 // Find returns the coordinator of each group, whether or not the group exists.
 // It is the zero Broker while no broker is live.
 func (c *Coordinator) Find(ctx context.Context, names []string) ([]meta.Broker, error) {
-	if self, _ := c.lease(); len(names) == 1 && c.peek(names[0], func(*group) {}) {
+	if self, _ := c.lease(); len(names) == 1 && c.ifLoaded(names[0], func(*group) {}) {
 		return []meta.Broker{self}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
@@ -29,7 +29,7 @@ func (c *Coordinator) Find(ctx context.Context, names []string) ([]meta.Broker, 
 	return coordinators, nil
 }
 
-// Summary is a line in a list of groups.
+// Summary is one group in the result of [Coordinator.List].
 type Summary struct {
 	Name         string
 	Phase        Phase
@@ -39,7 +39,7 @@ type Summary struct {
 // List returns the groups for which [Coordinator.Find] names this broker.
 func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
 	self, _ := c.lease()
-	var mine []Summary
+	var owned []Summary
 	for next := (meta.GroupPage{Limit: listPage}); ; {
 		page, err := c.config.Store.List(ctx, next, membership.Coordinator)
 		if err != nil {
@@ -47,12 +47,12 @@ func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
 		}
 		for _, g := range page {
 			if g.Coordinator.Incarnation == self.Incarnation {
-				mine = append(mine, Summary{g.Name, phaseOf(g.Phase), g.ProtocolType})
+				owned = append(owned, Summary{g.Name, phaseOf(g.Phase), g.ProtocolType})
 			}
 			next.After = g.ID
 		}
 		if len(page) < listPage {
-			return mine, nil
+			return owned, nil
 		}
 	}
 }
@@ -65,7 +65,7 @@ type Description struct {
 	Members                []Member
 }
 
-// Member is a member as others see it.
+// Member describes a member, for DescribeGroups and for the leader's JoinGroup response.
 type Member struct {
 	Identity
 	ClientID, ClientHost string
@@ -75,17 +75,19 @@ type Member struct {
 
 // Describe returns the present state of a group.
 func (c *Coordinator) Describe(ctx context.Context, name string) (d Description, err error) {
-	if c.peek(name, func(g *group) { d = g.describe() }) {
+	if c.ifLoaded(name, func(g *group) { d = g.describe() }) {
 		return d, nil
 	}
-	// Monitors describe every group again and again, so an empty one costs no write.
+	// Monitoring tools poll every group, so an empty one is described without claiming it,
+	// which is a write.
 	if err := meta.CheckGroupName(name); err != nil {
 		return d, err
 	}
 	bounded, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	found, err := c.config.Store.Find(bounded, []string{name}, membership.Coordinator)
-	switch self, _ := c.lease(); {
+	self, _ := c.lease()
+	switch {
 	case err != nil:
 		return d, err
 	case found[0].Coordinator.Incarnation != self.Incarnation:
@@ -95,15 +97,15 @@ func (c *Coordinator) Describe(ctx context.Context, name string) (d Description,
 	case !found[0].HasMembers:
 		return Description{Phase: Empty, ProtocolType: found[0].ProtocolType}, nil
 	}
-	err = c.withGroup(ctx, name, meta.ErrUnknownGroup, func(s *seat) error {
-		s.locked(func() { d = s.group.describe() })
+	err = c.withGroup(ctx, name, meta.ErrUnknownGroup, func(e *entry) error {
+		e.locked(func() { d = e.group.describe() })
 		return nil
 	})
 	return d, err
 }
 
 func (g *group) describe() Description {
-	d := Description{Phase: g.phase, ProtocolType: g.protocolType, Protocol: g.protocol, Members: g.roster()}
+	d := Description{Phase: g.phase, ProtocolType: g.protocolType, Protocol: g.protocol, Members: g.describeMembers()}
 	if g.phase != Stable {
 		d.Protocol = ""
 		for i := range d.Members {
@@ -113,7 +115,7 @@ func (g *group) describe() Description {
 	return d
 }
 
-func (g *group) roster() []Member {
+func (g *group) describeMembers() []Member {
 	members := make([]Member, len(g.members))
 	for i, m := range g.members {
 		metadata, _ := m.metadata(g.protocol)

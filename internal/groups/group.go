@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Phase is where a group is in its protocol, by Kafka's name.
+// Phase is the state of a group, named as in Kafka.
 type Phase string
 
 // A rebalance takes a group from Empty or Stable through the two phases between.
@@ -17,7 +17,7 @@ const (
 	Stable              Phase = "Stable"
 )
 
-// Protocol is a way to share out work that a member supports, such as an assignor.
+// Protocol is a group protocol that a member supports, such as a partition assignor.
 type Protocol struct {
 	Name     string `json:"name"`
 	Metadata []byte `json:"metadata"`
@@ -26,26 +26,26 @@ type Protocol struct {
 // Identity is who a request claims to come from.
 type Identity struct {
 	MemberID   string
-	InstanceID string // set by a static member, which keeps it when it restarts
+	InstanceID string // group.instance.id of a static member (KIP-345), which survives its restarts
 }
 
-// member is one client in a group. Its slices are replaced and never changed, so
-// answers can share them.
+// member is one client in a group. Its slices are replaced and never modified, so
+// responses can share them.
 type member struct {
-	profile
-	heard   time.Time // when it was last known to be alive
-	expires time.Time // of its session, which does not run while it waits
-	synced  bool      // whether it has asked for this generation's assignment
+	storedMember
+	lastSeen time.Time // when it was last known to be alive
+	expires  time.Time // of its session, which does not run while it waits
+	synced   bool      // whether it has asked for this generation's assignment
 
-	joining chan<- answer[Joined] // set while it waits
-	syncing chan<- answer[Synced]
+	joining chan<- response[Joined] // set while its JoinGroup waits for a response
+	syncing chan<- response[Synced] // likewise for its SyncGroup
 }
 
 func (m *member) waiting() bool { return m.joining != nil || m.syncing != nil }
 
 func (m *member) touch() {
-	m.heard = time.Now()
-	m.expires = m.heard.Add(m.SessionTimeout)
+	m.lastSeen = time.Now()
+	m.expires = m.lastSeen.Add(m.SessionTimeout)
 }
 
 func (m *member) metadata(protocol string) (metadata []byte, supported bool) {
@@ -57,8 +57,9 @@ func (m *member) metadata(protocol string) (metadata []byte, supported bool) {
 	return nil, false
 }
 
-// answer is the end of a request that waited. Its channel has room for it.
-type answer[T any] struct {
+// response is the result of a request that waited. Its channel is buffered, so sending
+// never blocks.
+type response[T any] struct {
 	value T
 	err   error
 }
@@ -69,39 +70,39 @@ type group struct {
 	limits       limits
 	log          *slog.Logger
 
-	phase        Phase
-	generation   int32
-	protocolType string
-	protocol     string
-	leader       string
-	members      []*member // oldest first
-	byID         map[string]*member
-	promised     map[string]time.Time // ids that were handed out to join with, and until when
+	phase          Phase
+	generation     int32
+	protocolType   string
+	protocol       string
+	leader         string
+	members        []*member // oldest first
+	byID           map[string]*member
+	pendingMembers map[string]time.Time // expiry by member id, for ids issued and not yet used to join (KIP-394)
 
-	deadline  time.Time // for members to join, or else to sync; zero once they have
-	gathering time.Time // a group that was empty waits until then for more members
+	deadline        time.Time // for members to join, or else to sync; zero once they have
+	initialDelayEnd time.Time // a group that was empty waits until then for more members (KIP-134)
 
 	unsaved bool                 // the state must be stored before the outbox is sent
-	outbox  []func(failed error) // answers; failed, if set, replaces them
+	outbox  []func(failed error) // queued responses; failed, if set, is sent in their place
 }
 
-// post queues the answer to a waiting request, if there is one.
-func post[T any](g *group, waiter *chan<- answer[T], value T, err error) {
-	to := *waiter
-	if to == nil {
+// queueResponse queues the response to a waiting request, if there is one.
+func queueResponse[T any](g *group, waiter *chan<- response[T], value T, err error) {
+	reply := *waiter
+	if reply == nil {
 		return
 	}
 	*waiter = nil
 	g.outbox = append(g.outbox, func(failed error) {
 		if failed != nil {
-			to <- answer[T]{err: failed}
+			reply <- response[T]{err: failed}
 		} else {
-			to <- answer[T]{value, err}
+			reply <- response[T]{value, err}
 		}
 	})
 }
 
-// flush sends the queued answers, or failed in place of each.
+// flush sends the queued responses. If failed is set, it is sent in place of each.
 func (g *group) flush(failed error) {
 	for _, send := range g.outbox {
 		send(failed)
@@ -109,14 +110,15 @@ func (g *group) flush(failed error) {
 	g.outbox = nil
 }
 
-// turnAway ends whatever m waits for.
-func (g *group) turnAway(m *member, err error) {
-	post(g, &m.joining, Joined{}, err)
-	post(g, &m.syncing, Synced{}, err)
+// failWaiting fails the JoinGroup or SyncGroup request that m is waiting on.
+func (g *group) failWaiting(m *member, err error) {
+	queueResponse(g, &m.joining, Joined{}, err)
+	queueResponse(g, &m.syncing, Synced{}, err)
 }
 
-// vacant reports whether the group holds nothing that is not stored.
-func (g *group) vacant() bool { return len(g.members)+len(g.promised) == 0 }
+// hasNoMembers counts pending members too. Such a group can be unloaded, as all its state
+// is stored.
+func (g *group) hasNoMembers() bool { return len(g.members)+len(g.pendingMembers) == 0 }
 
 func (g *group) byInstance(id string) *member {
 	if id != "" {
@@ -141,8 +143,9 @@ func (g *group) identify(who Identity) (*member, error) {
 	}
 }
 
-// hearFrom returns a member of the present generation, and renews its session.
-func (g *group) hearFrom(who Identity, generation int32) (*member, error) {
+// renewSession checks that who is a member of the current generation, renews its session
+// and returns it.
+func (g *group) renewSession(who Identity, generation int32) (*member, error) {
 	m, err := g.identify(who)
 	if err != nil {
 		return nil, err
@@ -155,26 +158,26 @@ func (g *group) hearFrom(who Identity, generation int32) (*member, error) {
 }
 
 func (g *group) heartbeat(who Identity, generation int32) error {
-	_, err := g.hearFrom(who, generation)
+	_, err := g.renewSession(who, generation)
 	if err == nil && g.phase == PreparingRebalance {
 		return ErrRebalancing
 	}
 	return err
 }
 
-// excuseSilence gives every member a whole session, after a time in which the
-// coordinator may have been what kept them from being heard. It has a limit, or a
-// control plane that stays slow would leave a dead member its partitions.
-func (g *group) excuseSilence() {
+// extendSessions restarts every member's session, after a slow write that may have blocked
+// their heartbeats. The extension is limited, or a dead member would keep its partitions
+// for as long as the control plane stays slow.
+func (g *group) extendSessions() {
 	for _, m := range g.members {
-		m.expires = m.heard.Add(min(time.Since(m.heard), maxExcuse) + m.SessionTimeout)
+		m.expires = m.lastSeen.Add(min(time.Since(m.lastSeen), maxSessionExtension) + m.SessionTimeout)
 	}
 }
 
-// leave removes a member. A static one can be named by its instance id alone.
+// leave removes a member. A static one can be named by its instance id alone (KIP-345).
 func (g *group) leave(who Identity) error {
-	if _, ok := g.promised[who.MemberID]; ok {
-		delete(g.promised, who.MemberID)
+	if _, ok := g.pendingMembers[who.MemberID]; ok {
+		delete(g.pendingMembers, who.MemberID)
 		return nil
 	}
 	if static := g.byInstance(who.InstanceID); static != nil && who.MemberID == "" {
@@ -188,14 +191,14 @@ func (g *group) leave(who Identity) error {
 	return nil
 }
 
-// evict removes the members that match, and has the rest rebalance.
+// evict removes the members that match, and starts a rebalance if there were any.
 func (g *group) evict(reason string, match func(*member) bool) {
 	var last *member
 	g.members = slices.DeleteFunc(g.members, func(m *member) bool {
 		if !match(m) {
 			return false
 		}
-		g.turnAway(m, ErrUnknownMember)
+		g.failWaiting(m, ErrUnknownMember)
 		delete(g.byID, m.ID)
 		last = m
 		return true

@@ -1,10 +1,9 @@
 // Package groups coordinates consumer groups by Kafka's classic protocol.
 //
-// A [group] is the protocol's state machine, and does no I/O. A [seat] holds one
-// in memory for as long as it has members, and stores each step that matters
-// before any member hears of it. Memory is thus only a cache: whenever it is in
-// doubt it is dropped, and read again from the control plane, by this broker or
-// by the next.
+// A [group] is the protocol's state machine, and does no I/O. An [entry] keeps one in
+// memory while it has members, and stores each change of phase before any member gets a
+// response that depends on it. Memory is thus only a cache: if it may differ from the
+// control plane it is dropped, and read again by this broker or by the next coordinator.
 package groups
 
 import (
@@ -20,7 +19,7 @@ import (
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
-// The ways in which a request can be refused, beside those of the control plane.
+// Errors that a request can return, in addition to those of the control plane.
 var (
 	ErrUnknownMember        = errors.New("the group has no such member")
 	ErrMemberIDRequired     = errors.New("join again with the member id")
@@ -42,9 +41,9 @@ const (
 	// connections that commit records and renew the broker's lease, and must not
 	// take them all, however many groups are busy or wait for a lock.
 	maxWrites = 4
-	// maxExcuse is how long past its session a member's silence can be blamed on
-	// the control plane. No request holds up a connection for longer.
-	maxExcuse = 30 * time.Second
+	// maxSessionExtension limits how far a slow control plane can extend a member's session.
+	// No request blocks a connection for longer.
+	maxSessionExtension = 30 * time.Second
 )
 
 // Store is what a [Coordinator] needs of [metastore.Groups].
@@ -67,8 +66,8 @@ type Leaseholder interface {
 type Config struct {
 	Store  Store
 	Member Leaseholder
-	// InitialDelay is how long the first member of a group waits for others:
-	// 500 ms. A negative one is none.
+	// InitialDelay is how long the first member of a group waits for others (KIP-134): 500
+	// ms. A negative value means no delay.
 	InitialDelay time.Duration
 	// Logger receives rebalances and hand-overs: slog.Default().
 	Logger *slog.Logger
@@ -79,24 +78,24 @@ type Config struct {
 type Coordinator struct {
 	config Config
 	limits limits
-	bytes  atomic.Int64  // the weight of all groups in memory
-	writes chan struct{} // a token for each write to the control plane in progress
+	bytes  atomic.Int64  // the estimated size of all groups in memory
+	writes chan struct{} // semaphore of the writes to the control plane in progress
 
-	open    context.Context // ends, under mu, at Close
-	close   context.CancelFunc
+	ctx     context.Context // cancelled by Close, with mu held
+	cancel  context.CancelFunc
 	running sync.WaitGroup
 
-	mu    sync.Mutex // never held while waiting
-	seats map[string]*seat
+	mu      sync.Mutex // never held while waiting
+	entries map[string]*entry
 }
 
 // New returns a coordinator, which runs until [Coordinator.Close].
 func New(config Config) *Coordinator {
 	config.InitialDelay = max(cmp.Or(config.InitialDelay, 500*time.Millisecond), 0)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	c := &Coordinator{config: config, limits: defaultLimits(), writes: make(chan struct{}, maxWrites), seats: map[string]*seat{}}
-	c.open, c.close = context.WithCancel(context.Background())
-	c.running.Go(c.patrol)
+	c := &Coordinator{config: config, limits: defaultLimits(), writes: make(chan struct{}, maxWrites), entries: map[string]*entry{}}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.running.Go(c.runMaintenance)
 	return c
 }
 
@@ -104,25 +103,26 @@ func New(config Config) *Coordinator {
 // There is nothing to hand over: the next coordinator reads what is stored.
 func (c *Coordinator) Close() {
 	c.mu.Lock()
-	c.close()
+	c.cancel()
 	c.mu.Unlock()
 	c.running.Wait()
-	for _, s := range c.allSeats() {
-		s.stopTimer()
+	for _, e := range c.allEntries() {
+		e.stopTimer()
 	}
 }
 
-// spawn runs work on a goroutine that Close waits for, unless it is too late.
+// spawn runs work on a goroutine that Close waits for. After Close it does nothing.
 func (c *Coordinator) spawn(work func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.open.Err() == nil {
+	if c.ctx.Err() == nil {
 		c.running.Go(work)
 	}
 }
 
-// admitWrite runs a call that writes to the control plane, once there is room for it.
-func (c *Coordinator) admitWrite(ctx context.Context, call func(context.Context) error) error {
+// withWriteSlot runs a call that writes to the control plane, once fewer than maxWrites
+// are in progress.
+func (c *Coordinator) withWriteSlot(ctx context.Context, call func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	select {
@@ -137,11 +137,12 @@ func (c *Coordinator) admitWrite(ctx context.Context, call func(context.Context)
 // lease returns this broker, and whether it may act as a coordinator.
 func (c *Coordinator) lease() (self meta.Broker, held bool) {
 	self, held = c.config.Member.Lease()
-	return self, held && c.open.Err() == nil
+	return self, held && c.ctx.Err() == nil
 }
 
-// holds reports whether claim is still good, as far as the broker can tell.
-func (c *Coordinator) holds(claim meta.GroupClaim) bool {
+// claimValid reports whether claim belongs to the broker's current lease. It uses local
+// state only.
+func (c *Coordinator) claimValid(claim meta.GroupClaim) bool {
 	self, held := c.lease()
 	return held && self.Incarnation == claim.Incarnation
 }

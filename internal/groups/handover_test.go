@@ -15,15 +15,15 @@ import (
 func TestAHandOverKeepsAStableGroupAsItIs(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
 		leader, follower := newClient("leader"), newClient("follower")
-		b.settle(leader, follower)
-		b.pass(session - 1)
+		b.formGroup(leader, follower)
+		b.advanceTime(session - 1)
 		next := b.handOver(-1)
 		wantError(t, b.heartbeat(leader), meta.ErrNotCoordinator)
 
 		must(t, next.commit(leader))
-		next.pass(session-1, leader)
-		equal(t, "assignment", string(next.sync(follower).gives(nil).Assignment), "follower")
-		next.pass(2*rebalanceTimeout, leader, follower)
+		next.advanceTime(session-1, leader)
+		equal(t, "assignment", string(next.sync(follower).wantResult(nil).Assignment), "follower")
+		next.advanceTime(2*rebalanceTimeout, leader, follower)
 		next.wantGroup(Stable, 2)
 	})
 }
@@ -31,8 +31,8 @@ func TestAHandOverKeepsAStableGroupAsItIs(t *testing.T) {
 func TestAClientIDOfAnyBytesSurvivesAHandOver(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
 		c := newClient("\xff\x00" + strings.Repeat("é", 20_000))
-		b.join(c).gives(nil)
-		b.sync(c).gives(nil)
+		b.join(c).wantResult(nil)
+		b.sync(c).wantResult(nil)
 		must(t, b.handOver(-1).heartbeat(c))
 		equal(t, "the member id is short", len(c.MemberID) < 2*maxName, true)
 	})
@@ -41,26 +41,26 @@ func TestAClientIDOfAnyBytesSurvivesAHandOver(t *testing.T) {
 func TestAGenerationIsNeverRepeated(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
 		leader, follower := newClient("leader"), newClient("follower")
-		b.settle(leader, follower)
+		b.formGroup(leader, follower)
 		b.join(leader)
-		seen := b.join(follower).gives(nil).Generation
+		seen := b.join(follower).wantResult(nil).Generation
 		syncing := b.sync(follower)
 
 		b = b.handOver(-1)
-		syncing.gives(meta.ErrNotCoordinator)
-		b.sync(leader).gives(ErrRebalancing)
+		syncing.wantResult(meta.ErrNotCoordinator)
+		b.sync(leader).wantResult(ErrRebalancing)
 		b.join(leader)
-		equal(t, "generation after a hand-over in mid-rebalance", b.join(follower).gives(nil).Generation, seen+1)
+		equal(t, "generation after a hand-over in mid-rebalance", b.join(follower).wantResult(nil).Generation, seen+1)
 
 		must(t, b.leave(leader.Identity))
 		must(t, b.leave(follower.Identity))
-		equal(t, "generation after the group was empty", b.handOver(-1).join(newClient("later")).gives(nil).Generation, seen+3)
+		equal(t, "generation after the group was empty", b.handOver(-1).join(newClient("later")).wantResult(nil).Generation, seen+3)
 	})
 }
 
-func TestAGroupThatNobodyAsksAboutIsAdoptedAndEmptied(t *testing.T) {
+func TestAGroupWithoutRequestsIsLoadedAndItsDeadMembersExpire(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
-		b.settle(newClient("gone"))
+		b.formGroup(newClient("gone"))
 		b = b.handOver(-1)
 		wantListed := func(phase Phase) {
 			t.Helper()
@@ -70,7 +70,7 @@ func TestAGroupThatNobodyAsksAboutIsAdoptedAndEmptied(t *testing.T) {
 			}
 		}
 		wantListed(Stable)
-		b.pass(patrolInterval + session)
+		b.advanceTime(maintenanceInterval + session)
 		wantListed(Empty)
 		b.wantNothingInMemory()
 	})
@@ -79,15 +79,15 @@ func TestAGroupThatNobodyAsksAboutIsAdoptedAndEmptied(t *testing.T) {
 func TestNoAssignmentIsGivenOutBeforeItIsStored(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
 		leader, follower := newClient("leader"), newClient("follower")
-		b.settle(leader, follower)
+		b.formGroup(leader, follower)
 		b.join(leader)
-		b.join(follower).gives(nil)
+		b.join(follower).wantResult(nil)
 
 		b.beforeWrite.Store(new(func(context.Context) error { return errOutage }))
 		syncing := b.sync(follower)
-		b.sync(leader).gives(errOutage)
-		syncing.gives(errOutage)
-		b.pass(10 * session)
+		b.sync(leader).wantResult(errOutage)
+		syncing.wantResult(errOutage)
+		b.advanceTime(10 * session)
 
 		b.beforeWrite.Store(nil)
 		wantError(t, b.heartbeat(follower), ErrRebalancing)
@@ -95,22 +95,22 @@ func TestNoAssignmentIsGivenOutBeforeItIsStored(t *testing.T) {
 	})
 }
 
-func TestAHungControlPlaneHoldsUpNoHeartbeatAndCostsNoSession(t *testing.T) {
+func TestAHungControlPlaneBlocksNoHeartbeatAndExpiresNoSession(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
 		committer, other := newClient("committer"), newClient("other")
-		b.settle(committer, other)
+		b.formGroup(committer, other)
 		b.beforeWrite.Store(new(func(ctx context.Context) error {
 			<-ctx.Done()
 			return ctx.Err()
 		}))
-		b.pass(session - storeTimeout/2)
+		b.advanceTime(session - storeTimeout/2)
 		committing := begin(t, func() (struct{}, error) { return struct{}{}, b.commit(committer) })
-		begin(t, func() (struct{}, error) { return struct{}{}, b.heartbeat(committer) }).gives(nil)
+		begin(t, func() (struct{}, error) { return struct{}{}, b.heartbeat(committer) }).wantResult(nil)
 
-		b.pass(storeTimeout - 1)
+		b.advanceTime(storeTimeout - 1)
 		b.beforeWrite.Store(nil)
-		b.pass(1)
-		committing.gives(context.DeadlineExceeded)
+		b.advanceTime(1)
+		committing.wantResult(context.DeadlineExceeded)
 		b.wantGroup(Stable, 2)
 	})
 }
@@ -118,12 +118,12 @@ func TestAHungControlPlaneHoldsUpNoHeartbeatAndCostsNoSession(t *testing.T) {
 func TestASlowControlPlaneDoesNotKeepADeadMemberForEver(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
 		committer, dead := newClient("committer"), newClient("dead")
-		b.settle(committer, dead)
+		b.formGroup(committer, dead)
 		b.beforeWrite.Store(new(func(ctx context.Context) error {
 			time.Sleep(2 * time.Second)
 			return ctx.Err()
 		}))
-		for end := time.Now().Add(session + maxExcuse + storeTimeout); time.Now().Before(end); {
+		for end := time.Now().Add(session + maxSessionExtension + storeTimeout); time.Now().Before(end); {
 			must(t, b.commit(committer))
 		}
 		b.wantGroup(PreparingRebalance, 1)
@@ -150,7 +150,7 @@ func TestBlockedGroupsLeaveConnectionsForRecordsAndTheLease(t *testing.T) {
 		equal(t, "calls of the control plane at once", blocked.Load(), maxWrites)
 		close(release)
 		for _, commit := range commits {
-			commit.gives(nil)
+			commit.wantResult(nil)
 		}
 	})
 }
@@ -158,25 +158,25 @@ func TestBlockedGroupsLeaveConnectionsForRecordsAndTheLease(t *testing.T) {
 func TestABrokerWithoutItsLeaseStopsAnsweringAndLosesNothing(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
 		member := newClient("member")
-		b.settle(member)
+		b.formGroup(member)
 		joining := b.join(newClient("newcomer"))
 
-		b.lapsed.Store(true)
-		b.pass(patrolInterval)
-		joining.gives(meta.ErrNotCoordinator)
+		b.leaseExpired.Store(true)
+		b.advanceTime(maintenanceInterval)
+		joining.wantResult(meta.ErrNotCoordinator)
 		wantError(t, b.heartbeat(member), meta.ErrNotCoordinator)
 		b.wantNothingInMemory()
 
-		b.pass(10 * session)
-		b.lapsed.Store(false)
+		b.advanceTime(10 * session)
+		b.leaseExpired.Store(false)
 		must(t, b.commit(member))
 	})
 }
 
-func TestABrokerThatWasReplacedUnawaresFindsOutAtItsFirstWrite(t *testing.T) {
+func TestAReplacedCoordinatorIsFencedAtItsFirstWrite(t *testing.T) {
 	inCluster(t, func(t *testing.T, stale *broker) {
 		member := newClient("member")
-		stale.settle(member)
+		stale.formGroup(member)
 		must(t, membership.NewLeases(stale.store.DB).Leave(t.Context(), stale.self.Incarnation))
 		must(t, stale.start(-1).heartbeat(member))
 
@@ -185,18 +185,18 @@ func TestABrokerThatWasReplacedUnawaresFindsOutAtItsFirstWrite(t *testing.T) {
 	})
 }
 
-func TestAnEmptyGroupCanVanishUnderItsCoordinator(t *testing.T) {
+func TestAnEmptyGroupCanBeDeletedWhileItIsLoaded(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
 		c := newClient("c")
-		c.TakesID = true
-		b.join(c).gives(ErrMemberIDRequired)
-		claim := b.allSeats()[0].claim
+		c.RequireKnownMemberID = true
+		b.join(c).wantResult(ErrMemberIDRequired)
+		claim := b.allEntries()[0].claim
 		must(t, b.store.Groups.Delete(t.Context(), claim))
 
-		b.join(c).gives(meta.ErrNotCoordinator)
-		b.join(c).gives(ErrUnknownMember)
-		b.settle(newClient("c"))
-		b.pass(time.Second)
+		b.join(c).wantResult(meta.ErrNotCoordinator)
+		b.join(c).wantResult(ErrUnknownMember)
+		b.formGroup(newClient("c"))
+		b.advanceTime(time.Second)
 		b.wantGroup(Stable, 1)
 	})
 }

@@ -10,15 +10,16 @@ import (
 
 const (
 	// The bounds of a session timeout are Kafka's defaults.
-	minSession = 6 * time.Second
-	maxSession = 30 * time.Minute
-	// minRebalance keeps a group whose deadline is put off again and again from spinning.
-	minRebalance = time.Second
+	minSessionTimeout = 6 * time.Second
+	maxSessionTimeout = 30 * time.Minute
+	// minRebalanceTimeout prevents a busy loop in a group whose deadline is restarted
+	// repeatedly.
+	minRebalanceTimeout = time.Second
 
 	maxName        = 255 // bytes of an instance id, a protocol or its type; a client id is cut to it
 	maxProtocols   = 32
 	maxMemberBytes = 1 << 20
-	// memberOverhead stands for what a member weighs beside its metadata.
+	// memberOverhead estimates the bytes that a member holds apart from its metadata.
 	memberOverhead = 1 << 10
 )
 
@@ -26,7 +27,7 @@ const (
 type limits struct {
 	groups     int
 	bytes      int64
-	members    int // of one group, with those that only have an id yet
+	members    int // of one group, including pending members
 	groupBytes int
 }
 
@@ -34,18 +35,18 @@ func defaultLimits() limits {
 	return limits{groups: 10_000, bytes: 256 << 20, members: 2_000, groupBytes: 16 << 20}
 }
 
-// check refuses a request that no group would take.
+// check rejects a request that is invalid whatever the state of the group.
 func (r *JoinRequest) check() error {
 	switch {
 	case r.Group == "":
 		return fmt.Errorf("%w: it is empty", meta.ErrInvalidGroupName)
-	case r.SessionTimeout < minSession || r.SessionTimeout > maxSession:
+	case r.SessionTimeout < minSessionTimeout || r.SessionTimeout > maxSessionTimeout:
 		return ErrSessionTimeout
 	case r.ProtocolType == "" || len(r.Protocols) == 0:
 		return ErrInconsistentProtocol
 	case len(r.Protocols) > maxProtocols:
 		return fmt.Errorf("%w: a member can offer at most %d protocols", ErrInvalid, maxProtocols)
-	case weigh(r.Protocols) > maxMemberBytes:
+	case protocolBytes(r.Protocols) > maxMemberBytes:
 		return fmt.Errorf("%w: a member can have at most %d bytes of metadata", ErrInvalid, maxMemberBytes)
 	}
 	names := []string{r.InstanceID, r.ProtocolType}
@@ -60,8 +61,9 @@ func (r *JoinRequest) check() error {
 	return nil
 }
 
-// label makes a client id, which may be any bytes, fit to be stored.
-func label(clientID string) string {
+// sanitizeClientID turns a client id, which may be any bytes, into valid UTF-8 of at most
+// maxName bytes.
+func sanitizeClientID(clientID string) string {
 	var text []byte
 	for _, r := range clientID {
 		if len(text)+utf8.RuneLen(r) > maxName {
@@ -72,18 +74,18 @@ func label(clientID string) string {
 	return string(text)
 }
 
-func weigh(protocols []Protocol) (bytes int) {
+func protocolBytes(protocols []Protocol) (bytes int) {
 	for _, p := range protocols {
 		bytes += len(p.Name) + len(p.Metadata)
 	}
 	return bytes
 }
 
-// weight estimates the bytes that the group holds.
-func (g *group) weight() int {
-	bytes := memberOverhead * (len(g.members) + len(g.promised))
+// size estimates the bytes that the group holds.
+func (g *group) size() int {
+	bytes := memberOverhead * (len(g.members) + len(g.pendingMembers))
 	for _, m := range g.members {
-		bytes += weigh(m.Protocols) + len(m.Assignment)
+		bytes += protocolBytes(m.Protocols) + len(m.Assignment)
 	}
 	return bytes
 }

@@ -6,14 +6,14 @@ import (
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
-// Heartbeat renews a member's session. For a group in memory it waits for nothing.
+// Heartbeat renews a member's session. It does not block if the group is loaded.
 func (c *Coordinator) Heartbeat(ctx context.Context, name string, who Identity, generation int32) error {
 	var err error
-	if c.peek(name, func(g *group) { err = g.heartbeat(who, generation) }) {
+	if c.ifLoaded(name, func(g *group) { err = g.heartbeat(who, generation) }) {
 		return err
 	}
-	return c.withGroup(ctx, name, ErrUnknownMember, func(s *seat) error {
-		return s.step(func(g *group) error { return g.heartbeat(who, generation) })
+	return c.withGroup(ctx, name, ErrUnknownMember, func(e *entry) error {
+		return e.step(func(g *group) error { return g.heartbeat(who, generation) })
 	})
 }
 
@@ -23,8 +23,8 @@ func (c *Coordinator) Leave(ctx context.Context, name string, members []Identity
 	for i := range outcomes {
 		outcomes[i] = ErrUnknownMember
 	}
-	err := c.withGroup(ctx, name, meta.ErrUnknownGroup, func(s *seat) error {
-		return s.step(func(g *group) error {
+	err := c.withGroup(ctx, name, meta.ErrUnknownGroup, func(e *entry) error {
+		return e.step(func(g *group) error {
 			for i, who := range members {
 				outcomes[i] = g.leave(who)
 			}

@@ -9,11 +9,11 @@ import (
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
-// consumerType is the protocol type of groups that share out partitions.
+// consumerType is the protocol type of consumer groups.
 const consumerType = "consumer"
 
-// CommitRequest records how far a group has read. With a negative generation it
-// comes from no member, which only an empty group allows.
+// CommitRequest commits offsets. A negative generation means that the client is not a
+// member, which only an empty group allows.
 type CommitRequest struct {
 	Group string
 	Identity
@@ -21,58 +21,61 @@ type CommitRequest struct {
 	Offsets    map[meta.LogID]meta.Offset
 }
 
-// Commit stores offsets durably, but for those of deleted logs, which it returns.
+// Commit stores offsets durably. It skips those of deleted logs, and returns these logs.
 func (c *Coordinator) Commit(ctx context.Context, r CommitRequest) (deleted map[meta.LogID]bool, err error) {
 	var ifMissing error
 	if r.Generation >= 0 {
 		ifMissing = ErrIllegalGeneration
 	}
-	err = c.withGroup(ctx, r.Group, ifMissing, func(s *seat) (err error) {
-		if s.locked(func() { err = s.group.mayCommit(r.Identity, r.Generation) }); err != nil {
+	err = c.withGroup(ctx, r.Group, ifMissing, func(e *entry) (err error) {
+		e.locked(func() { err = e.group.mayCommit(r.Identity, r.Generation) })
+		if err != nil {
 			return err
 		}
-		return s.write(ctx, func(ctx context.Context) error {
-			deleted, err = c.config.Store.CommitOffsets(ctx, s.claim, r.Offsets)
+		return e.write(ctx, func(ctx context.Context) error {
+			deleted, err = c.config.Store.CommitOffsets(ctx, e.claim, r.Offsets)
 			return err
 		})
 	})
 	return deleted, err
 }
 
-// mayCommit lets members commit while a rebalance is prepared, which is when they
-// give their partitions up.
+// mayCommit allows commits during PreparingRebalance, as members commit when their
+// partitions are revoked.
 func (g *group) mayCommit(who Identity, generation int32) error {
 	if generation < 0 && g.phase == Empty {
 		return nil
 	}
-	_, err := g.hearFrom(who, generation)
+	_, err := g.renewSession(who, generation)
 	if err == nil && g.phase == CompletingRebalance {
 		return ErrRebalancing
 	}
 	return err
 }
 
-// DeleteOffsets deletes a group's offsets in logs, which are given by topic, but
-// for the topics that its members subscribe to, which it returns.
+// DeleteOffsets deletes a group's offsets in logs, which are given by topic (KIP-496). It
+// skips the topics that a member subscribes to, and returns those.
 func (c *Coordinator) DeleteOffsets(ctx context.Context, name string, logs map[string][]meta.LogID) (inUse map[string]bool, err error) {
-	err = c.withGroup(ctx, name, meta.ErrUnknownGroup, func(s *seat) (err error) {
+	err = c.withGroup(ctx, name, meta.ErrUnknownGroup, func(e *entry) (err error) {
 		var subscribed func(string) bool
-		if s.locked(func() { subscribed, err = s.group.subscription() }); err != nil {
+		e.locked(func() { subscribed, err = e.group.subscription() })
+		if err != nil {
 			return err
 		}
 		inUse = map[string]bool{}
 		var free []meta.LogID
 		for topic, ids := range logs {
-			if inUse[topic] = subscribed(topic); !inUse[topic] {
+			inUse[topic] = subscribed(topic)
+			if !inUse[topic] {
 				free = append(free, ids...)
 			}
 		}
-		return s.write(ctx, func(ctx context.Context) error { return c.config.Store.DeleteOffsets(ctx, s.claim, free) })
+		return e.write(ctx, func(ctx context.Context) error { return c.config.Store.DeleteOffsets(ctx, e.claim, free) })
 	})
 	return inUse, err
 }
 
-// subscription returns a test of whether a member may be reading a topic.
+// subscription returns a function that reports whether a member may be reading a topic.
 func (g *group) subscription() (func(topic string) bool, error) {
 	if len(g.members) > 0 && g.protocolType != consumerType {
 		return nil, meta.ErrGroupNotEmpty
@@ -88,7 +91,7 @@ func (g *group) subscription() (func(topic string) bool, error) {
 	return func(topic string) bool { return unsure || subscribed[topic] }, nil
 }
 
-// topicsOf reads, in order, the topics of a consumer. Every version of its
+// topicsOf decodes the topics that a consumer subscribes to, sorted. Every version of its
 // metadata begins with them, whatever the assignor.
 func (g *group) topicsOf(m *member) (topics []string, known bool) {
 	if g.protocolType != consumerType {
@@ -108,11 +111,11 @@ func (g *group) topicsOf(m *member) (topics []string, known bool) {
 
 // Delete deletes an empty group with its offsets.
 func (c *Coordinator) Delete(ctx context.Context, name string) error {
-	return c.withGroup(ctx, name, meta.ErrUnknownGroup, func(s *seat) error {
-		if s.group.phase != Empty {
+	return c.withGroup(ctx, name, meta.ErrUnknownGroup, func(e *entry) error {
+		if e.group.phase != Empty {
 			return meta.ErrGroupNotEmpty
 		}
-		defer s.unload(meta.ErrNotCoordinator)
-		return s.write(ctx, func(ctx context.Context) error { return c.config.Store.Delete(ctx, s.claim) })
+		defer e.unload(meta.ErrNotCoordinator)
+		return e.write(ctx, func(ctx context.Context) error { return c.config.Store.Delete(ctx, e.claim) })
 	})
 }

@@ -6,9 +6,9 @@ import (
 	"time"
 )
 
-// enter moves to a phase. Each move is stored, so a generation is durable before
+// transitionTo changes the phase. Each change is stored, so a generation is durable before
 // any member learns its number, and an assignment before any member acts on it.
-func (g *group) enter(phase Phase) { g.phase, g.unsaved = phase, true }
+func (g *group) transitionTo(phase Phase) { g.phase, g.unsaved = phase, true }
 
 // rebalance asks all members to join again, unless they have been asked already.
 func (g *group) rebalance(reason string, cause *member) {
@@ -19,33 +19,34 @@ func (g *group) rebalance(reason string, cause *member) {
 	for _, m := range g.members {
 		if m.syncing != nil {
 			m.touch()
-			post(g, &m.syncing, Synced{}, ErrRebalancing)
+			queueResponse(g, &m.syncing, Synced{}, ErrRebalancing)
 		}
 	}
-	g.enter(PreparingRebalance)
+	g.transitionTo(PreparingRebalance)
 	g.restartDeadline()
 }
 
-// restartDeadline allows the longest of the members' rebalance timeouts.
+// restartDeadline sets the deadline from the longest of the members' rebalance timeouts
+// (KIP-62).
 func (g *group) restartDeadline() {
-	longest := minRebalance
+	longest := minRebalanceTimeout
 	for _, m := range g.members {
 		longest = max(longest, m.RebalanceTimeout)
 	}
 	g.deadline = time.Now().Add(longest)
 }
 
-// advance takes every step that is due, after a request or the passing of time.
+// advance applies the timeouts and transitions that are due, after a request or a tick.
 func (g *group) advance() {
 	now := time.Now()
-	maps.DeleteFunc(g.promised, func(_ string, until time.Time) bool { return !now.Before(until) })
+	maps.DeleteFunc(g.pendingMembers, func(_ string, until time.Time) bool { return !now.Before(until) })
 	g.evict("a session expired", func(m *member) bool { return !m.waiting() && !now.Before(m.expires) })
-	if !now.Before(g.gathering) {
-		g.gathering = time.Time{}
+	if !now.Before(g.initialDelayEnd) {
+		g.initialDelayEnd = time.Time{}
 	}
-	late := func() bool { return !g.deadline.IsZero() && !now.Before(g.deadline) }
+	timedOut := func() bool { return !g.deadline.IsZero() && !now.Before(g.deadline) }
 
-	if g.phase != PreparingRebalance && late() {
+	if g.phase != PreparingRebalance && timedOut() {
 		g.deadline = time.Time{}
 		g.evict("a member did not ask for its assignment", func(m *member) bool { return !m.synced })
 	}
@@ -53,9 +54,9 @@ func (g *group) advance() {
 		return
 	}
 	absent := func(m *member) bool { return m.joining == nil }
-	allThere := len(g.promised) == 0 && g.gathering.IsZero() && !slices.ContainsFunc(g.members, absent)
-	if allThere || late() || len(g.members) == 0 {
-		// A static member keeps its place for as long as its session lasts.
+	allJoined := len(g.pendingMembers) == 0 && g.initialDelayEnd.IsZero() && !slices.ContainsFunc(g.members, absent)
+	if allJoined || timedOut() || len(g.members) == 0 {
+		// A static member stays in the group until its session expires (KIP-345).
 		g.evict("a member did not join", func(m *member) bool { return absent(m) && m.InstanceID == "" })
 		g.nextGeneration()
 	}
@@ -69,8 +70,8 @@ func (g *group) nextDue() (due time.Time) {
 		}
 	}
 	consider(g.deadline)
-	consider(g.gathering)
-	for _, until := range g.promised {
+	consider(g.initialDelayEnd)
+	for _, until := range g.pendingMembers {
 		consider(until)
 	}
 	for _, m := range g.members {
@@ -83,37 +84,37 @@ func (g *group) nextDue() (due time.Time) {
 
 // nextGeneration ends the wait for members to join.
 func (g *group) nextGeneration() {
-	g.gathering = time.Time{}
+	g.initialDelayEnd = time.Time{}
 	if len(g.members) == 0 {
 		g.generation++
 		g.protocol, g.leader, g.deadline = "", "", time.Time{}
-		g.enter(Empty)
+		g.transitionTo(Empty)
 		g.log.Info("group is empty", "generation", g.generation)
 		return
 	}
 	g.restartDeadline()
-	present := slices.IndexFunc(g.members, func(m *member) bool { return m.joining != nil })
-	if present < 0 {
-		return // only static members are left, and none is there to lead
+	firstJoined := slices.IndexFunc(g.members, func(m *member) bool { return m.joining != nil })
+	if firstJoined < 0 {
+		return // only static members are left, and none has rejoined to be the leader
 	}
 	if leader := g.byID[g.leader]; leader == nil || leader.joining == nil {
-		g.leader = g.members[present].ID
+		g.leader = g.members[firstJoined].ID
 	}
 	g.generation++
-	g.protocol = g.vote()
-	g.enter(CompletingRebalance)
+	g.protocol = g.selectProtocol()
+	g.transitionTo(CompletingRebalance)
 	for _, m := range g.members {
 		m.Assignment, m.synced = nil, false
 		if m.joining != nil {
 			m.touch()
-			post(g, &m.joining, g.joined(m), nil)
+			queueResponse(g, &m.joining, g.joined(m), nil)
 		}
 	}
 }
 
-// vote picks, of the protocols that all members support, the one that most of
+// selectProtocol picks, of the protocols that all members support, the one that most of
 // them prefer. The oldest member breaks a tie.
-func (g *group) vote() (winner string) {
+func (g *group) selectProtocol() (winner string) {
 	votes := map[string]int{}
 	for _, p := range g.members[0].Protocols {
 		if g.allSupport(p.Name, nil) {
@@ -137,10 +138,11 @@ func (g *group) vote() (winner string) {
 	return winner
 }
 
-// allSupport reports whether every member but one, which may be nil, supports a protocol.
-func (g *group) allSupport(protocol string, but *member) bool {
+// allSupport reports whether every member other than except, which may be nil, supports a
+// protocol.
+func (g *group) allSupport(protocol string, except *member) bool {
 	return !slices.ContainsFunc(g.members, func(m *member) bool {
 		_, supported := m.metadata(protocol)
-		return !supported && m != but
+		return !supported && m != except
 	})
 }

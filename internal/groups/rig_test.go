@@ -26,7 +26,7 @@ const (
 	rebalanceTimeout = time.Minute
 )
 
-var errOutage = errors.New("the control plane is away")
+var errOutage = errors.New("the control plane is unavailable")
 
 // cluster is a real control plane, on the clock of a synctest bubble.
 type cluster struct {
@@ -48,12 +48,12 @@ func inCluster(t *testing.T, test func(t *testing.T, b *broker)) {
 	})
 }
 
-// broker is a coordinator whose lease and control plane a test can take away.
+// broker is a coordinator whose lease a test can expire, and whose writes it can fail.
 type broker struct {
 	*Coordinator
 	*cluster
-	self   meta.Broker
-	lapsed atomic.Bool
+	self         meta.Broker
+	leaseExpired atomic.Bool
 	// beforeWrite, if set, runs before each save or commit and can fail it.
 	beforeWrite atomic.Pointer[func(context.Context) error]
 }
@@ -74,7 +74,7 @@ func (b *broker) handOver(initialDelay time.Duration) *broker {
 	return b.start(initialDelay)
 }
 
-func (b *broker) Lease() (meta.Broker, bool) { return b.self, !b.lapsed.Load() }
+func (b *broker) Lease() (meta.Broker, bool) { return b.self, !b.leaseExpired.Load() }
 
 type faultyStore struct {
 	*metastore.Groups
@@ -106,7 +106,7 @@ func (s faultyStore) CommitOffsets(ctx context.Context, claim meta.GroupClaim, o
 type call[T any] struct {
 	t    *testing.T
 	done chan struct{}
-	answer[T]
+	response[T]
 }
 
 // begin returns once request has ended or is waiting.
@@ -132,8 +132,8 @@ func (c *call[T]) waiting() bool {
 	}
 }
 
-// gives expects the request to have ended with an error, which may be nil.
-func (c *call[T]) gives(want error) T {
+// wantResult expects the request to have ended with an error, which may be nil.
+func (c *call[T]) wantResult(want error) T {
 	c.t.Helper()
 	if c.waiting() {
 		c.t.Fatalf("the request is still waiting, want the result %v", want)
@@ -152,17 +152,17 @@ type client struct {
 func newClient(name string) *client {
 	return &client{JoinRequest: JoinRequest{
 		Group: "g", ClientID: name, SessionTimeout: session, RebalanceTimeout: rebalanceTimeout,
-		ProtocolType: consumerType, Protocols: offer("t", "range"),
+		ProtocolType: consumerType, Protocols: protocolsFor("t", "range"),
 	}}
 }
 
 func newStatic(name string) *client {
 	c := newClient(name)
-	c.InstanceID, c.TakesID = name, true
+	c.InstanceID, c.RequireKnownMemberID = name, true
 	return c
 }
 
-func offer(topic string, protocols ...string) (offered []Protocol) {
+func protocolsFor(topic string, protocols ...string) (offered []Protocol) {
 	subscription := kmsg.ConsumerMemberMetadata{Topics: []string{topic}}
 	for _, name := range protocols {
 		offered = append(offered, Protocol{name, subscription.AppendTo(nil)})
@@ -207,26 +207,26 @@ func (b *broker) leave(who Identity) error {
 	return outcomes[0]
 }
 
-// settle makes a stable group of new clients, led by the first.
-func (b *broker) settle(clients ...*client) {
+// formGroup makes a stable group of new clients, led by the first.
+func (b *broker) formGroup(clients ...*client) {
 	b.t.Helper()
-	b.join(clients[0]).gives(nil)
+	b.join(clients[0]).wantResult(nil)
 	for _, c := range clients[1:] {
 		b.join(c)
 	}
-	b.join(clients[0]).gives(nil)
+	b.join(clients[0]).wantResult(nil)
 	for _, c := range clients {
-		equal(b.t, "assignment", string(b.sync(c).gives(nil).Assignment), c.ClientID)
+		equal(b.t, "assignment", string(b.sync(c).wantResult(nil).Assignment), c.ClientID)
 	}
 }
 
-// pass lets time pass while some clients send heartbeats.
-func (b *broker) pass(span time.Duration, alive ...*client) {
+// advanceTime moves the clock on while the given clients send heartbeats.
+func (b *broker) advanceTime(span time.Duration, alive ...*client) {
 	for end := time.Now().Add(span); time.Now().Before(end); {
 		time.Sleep(min(time.Second, time.Until(end)))
 		synctest.Wait()
 		for _, c := range alive {
-			_ = b.heartbeat(c) // what follows from it is what tests look at
+			_ = b.heartbeat(c) // tests check the state of the group instead
 		}
 	}
 }
@@ -243,8 +243,8 @@ func (b *broker) wantGroup(phase Phase, members int) {
 func (b *broker) wantNothingInMemory() {
 	b.t.Helper()
 	synctest.Wait()
-	if seats, bytes := len(b.allSeats()), b.bytes.Load(); seats != 0 || bytes != 0 {
-		b.t.Errorf("%d groups and %d bytes are in memory", seats, bytes)
+	if entries, bytes := len(b.allEntries()), b.bytes.Load(); entries != 0 || bytes != 0 {
+		b.t.Errorf("%d groups and %d bytes are in memory", entries, bytes)
 	}
 }
 

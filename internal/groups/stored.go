@@ -9,16 +9,17 @@ import (
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
-// storedMembers is the format of [meta.GroupState.Members]. Brokers of
+// storedGroup is the format of [meta.GroupState.Members]. Brokers of
 // different releases share it, so fields can only be added.
-type storedMembers struct {
-	Protocol string    `json:"protocol"`
-	Leader   string    `json:"leader"`
-	Members  []profile `json:"members"`
+type storedGroup struct {
+	Protocol string         `json:"protocol"`
+	Leader   string         `json:"leader"`
+	Members  []storedMember `json:"members"`
 }
 
-// profile is the part of a member that outlives its coordinator.
-type profile struct {
+// storedMember is the part of a member that is stored, and so survives a change of
+// coordinator.
+type storedMember struct {
 	ID               string        `json:"id"`
 	InstanceID       string        `json:"instance_id,omitempty"`
 	ClientID         string        `json:"client_id"`
@@ -32,9 +33,9 @@ type profile struct {
 func (g *group) state() meta.GroupState {
 	state := meta.GroupState{Generation: g.generation, Phase: string(g.phase), ProtocolType: g.protocolType}
 	if len(g.members) > 0 {
-		stored := storedMembers{Protocol: g.protocol, Leader: g.leader}
+		stored := storedGroup{Protocol: g.protocol, Leader: g.leader}
 		for _, m := range g.members {
-			stored.Members = append(stored.Members, m.profile)
+			stored.Members = append(stored.Members, m.storedMember)
 		}
 		state.Members, _ = json.Marshal(stored) // these types always marshal
 	}
@@ -44,27 +45,27 @@ func (g *group) state() meta.GroupState {
 // phaseOf reads a stored phase. A group that was never saved has none.
 func phaseOf(stored string) Phase { return cmp.Or(Phase(stored), Empty) }
 
-// restore fills a new group. Each member gets a whole session to find this
-// coordinator, and a rebalance that was under way starts over.
+// restore initializes a new group from its stored state. Each member gets a full session
+// timeout to find this coordinator, and a rebalance that was in progress starts over.
 func (g *group) restore(state meta.GroupState) error {
 	g.phase, g.generation, g.protocolType = Empty, state.Generation, state.ProtocolType
-	g.byID, g.promised = map[string]*member{}, map[string]time.Time{}
+	g.byID, g.pendingMembers = map[string]*member{}, map[string]time.Time{}
 	if len(state.Members) == 0 {
 		return nil
 	}
-	var stored storedMembers
+	var stored storedGroup
 	if err := json.Unmarshal(state.Members, &stored); err != nil {
-		g.enter(Empty)
+		g.transitionTo(Empty)
 		return fmt.Errorf("decode the stored members: %w", err)
 	}
 	g.phase, g.protocol, g.leader = Stable, stored.Protocol, stored.Leader
 	for _, p := range stored.Members {
-		m := &member{profile: p, synced: true}
+		m := &member{storedMember: p, synced: true}
 		m.touch()
 		g.members, g.byID[m.ID] = append(g.members, m), m
 	}
 	if phaseOf(state.Phase) != Stable {
-		g.enter(PreparingRebalance)
+		g.transitionTo(PreparingRebalance)
 		g.restartDeadline()
 	}
 	return nil

@@ -6,16 +6,16 @@ import (
 	"slices"
 )
 
-// SubscribedTopics is the [reports.Subscriptions] of this package's format.
-// It names each topic once, and passes over members that it can't read.
+// SubscribedTopics is the [reports.Subscriptions] of this package's format. It lists each
+// topic once, and skips members that it can't decode.
 func SubscribedTopics(protocolType string, members []byte) []string {
-	var stored storedMembers
+	var stored storedGroup
 	if json.Unmarshal(members, &stored) != nil {
 		return nil
 	}
 	g, subscribed := group{protocolType: protocolType}, map[string]bool{}
 	for _, p := range stored.Members {
-		topics, _ := g.topicsOf(&member{profile: p})
+		topics, _ := g.topicsOf(&member{storedMember: p})
 		for _, topic := range topics {
 			subscribed[topic] = true
 		}

@@ -6,16 +6,16 @@ import (
 	"time"
 )
 
-// SyncRequest asks for a member's assignment. The leader's brings everyone's.
+// SyncRequest is a SyncGroup request. The leader's carries the assignments of all members.
 type SyncRequest struct {
 	Group string
 	Identity
 	Generation             int32
-	ProtocolType, Protocol string            // checked unless empty
+	ProtocolType, Protocol string            // checked unless empty (KIP-559)
 	Assignments            map[string][]byte // by member id; the group keeps them
 }
 
-// Synced is a member's share of the work.
+// Synced is the result of a SyncGroup request: the member's assignment.
 type Synced struct {
 	ProtocolType, Protocol string
 	Assignment             []byte
@@ -23,14 +23,14 @@ type Synced struct {
 
 // Sync waits until the leader's assignment is stored.
 func (c *Coordinator) Sync(ctx context.Context, r SyncRequest) (Synced, error) {
-	return await(ctx, c, r.Group, ErrUnknownMember, func(g *group, reply chan<- answer[Synced]) error {
+	return await(ctx, c, r.Group, ErrUnknownMember, func(g *group, reply chan<- response[Synced]) error {
 		return g.sync(r, c.limits.bytes-c.bytes.Load(), reply)
 	})
 }
 
-// sync answers through reply, now or later, unless it fails.
-func (g *group) sync(r SyncRequest, room int64, reply chan<- answer[Synced]) error {
-	m, err := g.hearFrom(r.Identity, r.Generation)
+// sync responds through reply, now or later, unless it returns an error.
+func (g *group) sync(r SyncRequest, freeBytes int64, reply chan<- response[Synced]) error {
+	m, err := g.renewSession(r.Identity, r.Generation)
 	switch {
 	case err != nil:
 		return err
@@ -39,11 +39,11 @@ func (g *group) sync(r SyncRequest, room int64, reply chan<- answer[Synced]) err
 	case g.phase == PreparingRebalance:
 		return ErrRebalancing
 	case g.phase == CompletingRebalance && m.ID == g.leader:
-		if err := g.assign(r.Assignments, room); err != nil {
+		if err := g.assign(r.Assignments, freeBytes); err != nil {
 			return err
 		}
 	}
-	post(g, &m.syncing, Synced{}, ErrRebalancing) // the client gave up on that request
+	queueResponse(g, &m.syncing, Synced{}, ErrRebalancing) // the client gave up on that request
 	m.syncing, m.synced = reply, true
 	if g.phase != Stable {
 		return nil
@@ -51,7 +51,7 @@ func (g *group) sync(r SyncRequest, room int64, reply chan<- answer[Synced]) err
 	for _, m := range g.members {
 		if m.syncing != nil {
 			m.touch()
-			post(g, &m.syncing, Synced{g.protocolType, g.protocol, m.Assignment}, nil)
+			queueResponse(g, &m.syncing, Synced{g.protocolType, g.protocol, m.Assignment}, nil)
 		}
 	}
 	if !slices.ContainsFunc(g.members, func(m *member) bool { return !m.synced }) {
@@ -60,18 +60,18 @@ func (g *group) sync(r SyncRequest, room int64, reply chan<- answer[Synced]) err
 	return nil
 }
 
-func (g *group) assign(assignments map[string][]byte, room int64) error {
+func (g *group) assign(assignments map[string][]byte, freeBytes int64) error {
 	growth := 0
 	for _, m := range g.members {
 		growth += len(assignments[m.ID])
 	}
-	if err := g.allow(growth, room); err != nil {
+	if err := g.checkGrowth(growth, freeBytes); err != nil {
 		return err
 	}
 	for _, m := range g.members {
 		m.Assignment = assignments[m.ID]
 	}
-	g.enter(Stable)
+	g.transitionTo(Stable)
 	g.log.Info("group is stable", "generation", g.generation, "members", len(g.members), "protocol", g.protocol)
 	return nil
 }

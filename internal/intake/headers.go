@@ -21,14 +21,14 @@ const (
 // maxTimeText bounds a header that is read as a time.
 const maxTimeText = 64
 
-// rules say how a topic reads headers.
+// rules are the topic's settings that decide which headers apply.
 type rules struct {
 	dedupe settings.Dedupe
 	delay  bool
 	now    int64 // Unix ms; only the limit on delays depends on it
 }
 
-// headers is what a record asks for.
+// headers is the parsed dedupe and delay headers of one record.
 type headers struct {
 	id           []byte // nil if it has none; valid as long as the record
 	delayed      bool
@@ -55,7 +55,8 @@ func (ru rules) read(r batch.Record) (h headers, err error) {
 		}
 	}
 	if len(h.id) == 0 {
-		if h.id = nil; ru.dedupe.Enable && ru.dedupe.RequireID {
+		h.id = nil
+		if ru.dedupe.Enable && ru.dedupe.RequireID {
 			return h, fmt.Errorf("has no id in the header %s, and the topic has dedupe.require.id", ru.dedupe.Header)
 		}
 	}
@@ -103,7 +104,7 @@ func parseDelay(text string) (ms int64, err error) {
 
 // Unix seconds have ten digits from 2001 to 2286. As milliseconds they would be
 // in 1970, and due at once.
-const leastUnixSeconds, mostUnixSeconds = 1_000_000_000, 9_999_999_999
+const minUnixSeconds, maxUnixSeconds = 1_000_000_000, 9_999_999_999
 
 func parseDeliverAt(text string, now int64) (at int64, err error) {
 	at, err = strconv.ParseInt(text, 10, 64)
@@ -114,7 +115,7 @@ func parseDeliverAt(text string, now int64) (at int64, err error) {
 		at = t.Add(time.Millisecond - 1).UnixMilli() // rounded up, so as not to be early
 	}
 	switch tooFar := at > now+meta.MaxDelay.Milliseconds(); {
-	case isNumber && leastUnixSeconds <= at && at <= mostUnixSeconds:
+	case isNumber && minUnixSeconds <= at && at <= maxUnixSeconds:
 		return 0, fmt.Errorf("which has the ten digits of Unix seconds: want milliseconds, such as %d", at*1000)
 	case isNumber && tooFar:
 		return 0, fmt.Errorf("%w as Unix milliseconds", errTooFar)

@@ -1,9 +1,9 @@
 // Package intake applies a topic's dedupe and delay settings to the batches of
 // producers.
 //
-// It takes two passes over a batch. [Parse] refuses bad headers and measures,
-// and keeps nothing. [Batch.Split] makes what is stored, which can be much larger
-// than a compressed batch was, so the writer finds memory for it in between.
+// It takes two passes over a batch. [Parse] rejects bad headers and computes sizes, and
+// keeps no records. [Batch.Split] builds the batches to store, which can be much larger
+// than a compressed batch was, so the writer reserves memory between the two.
 package intake
 
 import (
@@ -17,14 +17,14 @@ import (
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
-// Batch is a valid batch, and what its topic makes of its records' headers. With
-// only the embedded batch set, it makes nothing of them.
+// Batch is a valid batch with its topic's dedupe and delay rules. If only the embedded
+// batch is set, its records' headers are ignored.
 type Batch struct {
 	batch.Batch
 	// Conditionals counts the records that have an id or a delay.
 	Conditionals int
-	// RebuiltBytes is about the most that [Batch.Split] makes: the size of all the
-	// records, uncompressed, if any is delayed.
+	// RebuiltBytes estimates the most that [Batch.Split] builds: the uncompressed size of
+	// all the records if any is delayed, and otherwise 0.
 	RebuiltBytes int
 	// IgnoredDelays counts the delay headers that the topic does not honour.
 	IgnoredDelays int
@@ -62,19 +62,19 @@ func Parse(records []byte, topic settings.Values, now time.Time) (Batch, error) 
 
 // Parts is a batch as it is stored.
 type Parts struct {
-	// Prompt holds the records that are not delayed. Its size is 0 if there are none.
-	Prompt batch.Batch
+	// Immediate holds the records that are not delayed. Its size is 0 if there are none.
+	Immediate batch.Batch
 	// Delayed has a batch for each conditional record with a delay, in the same order.
 	Delayed []batch.Batch
-	// Conditionals lack the positions of their delays.
+	// Conditionals are the records with an id or a delay. The writer sets Delay.Position.
 	Conditionals []meta.ConditionalRecord
 	MaxTime      int64 // of the records that are not conditional
 	DedupeMs     int64
 }
 
-// Split gives each delayed record a batch of its own, less its delay header.
+// Split moves each delayed record to a batch of its own, without its delay header.
 func (b Batch) Split() (Parts, error) {
-	parts := Parts{Prompt: b.Batch, MaxTime: b.MaxTime(), DedupeMs: b.rules.dedupe.RetentionMs}
+	parts := Parts{Immediate: b.Batch, MaxTime: b.MaxTime(), DedupeMs: b.rules.dedupe.RetentionMs}
 	if b.Conditionals == 0 {
 		return parts, nil
 	}
@@ -82,7 +82,7 @@ func (b Batch) Split() (Parts, error) {
 		defer batch.BeginRebuild()()
 	}
 	parts.Conditionals, parts.MaxTime = make([]meta.ConditionalRecord, 0, b.Conditionals), math.MinInt64
-	var prompt, single batch.Builder
+	var immediate, single batch.Builder
 	for r, err := range b.Records() {
 		if err != nil {
 			return Parts{}, err
@@ -95,11 +95,11 @@ func (b Batch) Split() (Parts, error) {
 		}
 		if h.delayed {
 			single.Add(r, DelayHeader, DeliverAtHeader)
-			own := single.Finish(b.Codec())
-			parts.Delayed = append(parts.Delayed, own)
-			conditional.Delay = &meta.Delay{Due: h.due, Size: int32(own.Size()), KeyHash: meta.HashKey(r.Key)}
+			delayedBatch := single.Finish(b.Codec())
+			parts.Delayed = append(parts.Delayed, delayedBatch)
+			conditional.Delay = &meta.Delay{Due: h.due, Size: int32(delayedBatch.Size()), KeyHash: meta.HashKey(r.Key)}
 		} else if b.RebuiltBytes > 0 {
-			prompt.Add(r)
+			immediate.Add(r)
 		}
 		if conditional.HasID || h.delayed {
 			parts.Conditionals = append(parts.Conditionals, conditional)
@@ -108,10 +108,10 @@ func (b Batch) Split() (Parts, error) {
 		}
 	}
 	switch {
-	case prompt.Len() > 0:
-		parts.Prompt = prompt.Finish(b.Codec())
+	case immediate.Len() > 0:
+		parts.Immediate = immediate.Finish(b.Codec())
 	case len(parts.Delayed) > 0:
-		parts.Prompt = batch.Batch{}
+		parts.Immediate = batch.Batch{}
 	}
 	return parts, nil
 }

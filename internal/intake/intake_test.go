@@ -48,7 +48,7 @@ func split(t *testing.T, topic settings.Values, records ...kmsg.Record) Parts {
 	return parts
 }
 
-func TestTimesAreReadAsPeopleWriteThem(t *testing.T) {
+func TestDelayHeadersAcceptEachTimeFormat(t *testing.T) {
 	inAYear := now.Add(meta.MaxDelay).UnixMilli()
 	for _, c := range []struct {
 		header, value string
@@ -115,22 +115,22 @@ func TestATopicWithoutTheSettingsLeavesHeadersAlone(t *testing.T) {
 	if err != nil || b.Conditionals != 0 || b.IgnoredDelays != 1 {
 		t.Fatalf("%d conditional, %d ignored, %v", b.Conditionals, b.IgnoredDelays, err)
 	}
-	if parts, err := b.Split(); err != nil || !slices.Equal(parts.Prompt.AppendTo(nil), b.AppendTo(nil)) {
+	if parts, err := b.Split(); err != nil || !slices.Equal(parts.Immediate.AppendTo(nil), b.AppendTo(nil)) {
 		t.Errorf("the batch was changed: %v", err)
 	}
 }
 
-func TestDelayedRecordsLeaveTheirBatchAndTheirDelayHeader(t *testing.T) {
+func TestDelayedRecordsAreSplitOffWithoutTheirDelayHeader(t *testing.T) {
 	late := record("late", "trace", "t", DelayHeader, "9", "x-dedupe-id", "1")
 	late.TimestampDelta64 = 99
 	parts := split(t, both, record("plain"), late, record("twin", "x-dedupe-id", "1"), record("other", "x-dedupe-id", "2"))
 
-	var prompt []string
-	for _, r := range batchtest.Consume(t, parts.Prompt.AppendTo(nil)) {
-		prompt = append(prompt, string(r.Value))
+	var immediate []string
+	for _, r := range batchtest.Consume(t, parts.Immediate.AppendTo(nil)) {
+		immediate = append(immediate, string(r.Value))
 	}
-	if !slices.Equal(prompt, []string{"plain", "twin", "other"}) || parts.MaxTime != 0 || len(parts.Delayed) != 1 {
-		t.Fatalf("prompt records %q up to time %d, and %d delayed", prompt, parts.MaxTime, len(parts.Delayed))
+	if !slices.Equal(immediate, []string{"plain", "twin", "other"}) || parts.MaxTime != 0 || len(parts.Delayed) != 1 {
+		t.Fatalf("immediate records %q up to time %d, and %d delayed", immediate, parts.MaxTime, len(parts.Delayed))
 	}
 	r := batchtest.Consume(t, parts.Delayed[0].AppendTo(nil))[0]
 	if string(r.Value) != "late" || r.Timestamp.UnixMilli() != 99 || len(r.Headers) != 2 || r.Headers[0].Key != "trace" || r.Headers[1].Key != "x-dedupe-id" {
@@ -141,8 +141,8 @@ func TestDelayedRecordsLeaveTheirBatchAndTheirDelayHeader(t *testing.T) {
 		t.Errorf("conditional records = %+v", m)
 	}
 
-	if parts := split(t, both, late); parts.Prompt.Size() != 0 || parts.MaxTime != math.MinInt64 {
-		t.Errorf("a batch of delayed records leaves %d bytes", parts.Prompt.Size())
+	if parts := split(t, both, late); parts.Immediate.Size() != 0 || parts.MaxTime != math.MinInt64 {
+		t.Errorf("a batch of delayed records leaves %d bytes", parts.Immediate.Size())
 	}
 }
 
@@ -162,12 +162,12 @@ func FuzzHeaders(f *testing.F) {
 		if err != nil || len(parts.Conditionals) != b.Conditionals {
 			t.Fatalf("%d conditional records of %d, %v", len(parts.Conditionals), b.Conditionals, err)
 		}
-		for i, own := range parts.Delayed {
+		for i, delayedBatch := range parts.Delayed {
 			due, longest := parts.Conditionals[i].Delay.Due, meta.MaxDelay.Milliseconds()
 			if due.At < 0 || due.At > now.UnixMilli()+longest || due.AfterMs < 0 || due.AfterMs > longest {
 				t.Errorf("due = %+v", due)
 			}
-			if again, err := Parse(own.AppendTo(nil), both, now); err != nil || again.RebuiltBytes > 0 {
+			if again, err := Parse(delayedBatch.AppendTo(nil), both, now); err != nil || again.RebuiltBytes > 0 {
 				t.Errorf("the stored record has %d bytes to rebuild, %v", again.RebuiltBytes, err)
 			}
 		}

@@ -57,7 +57,7 @@ func (s *Server) logDirFilter(ctx context.Context, client session, req *kmsg.Des
 			asked[topicPartition{t.Topic, partition}] = true
 		}
 	}
-	self, near := s.cfg.Cluster.Self().ID, membership.Near(s.latestBrokers(ctx), client.clientID)
+	self, near := s.cfg.Cluster.Self().ID, membership.InClientZone(s.latestBrokers(ctx), client.clientID)
 	return func(topic *meta.Topic, partition int32) bool {
 		return (req.Topics == nil || asked[topicPartition{topic.Name, partition}]) &&
 			membership.Leader(near, topic.UUID, partition) == self

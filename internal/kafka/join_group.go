@@ -22,7 +22,9 @@ func (s *Server) joinGroup(ctx context.Context, client session, req *kmsg.JoinGr
 		SessionTimeout:   time.Duration(req.SessionTimeoutMillis) * time.Millisecond,
 		RebalanceTimeout: time.Duration(req.RebalanceTimeoutMillis) * time.Millisecond,
 		ProtocolType:     req.ProtocolType,
-		TakesID:          req.Version >= 4, CanSkip: req.Version >= 9, // KIP-394 and KIP-814
+
+		RequireKnownMemberID:   req.Version >= 4, // KIP-394
+		SupportsSkipAssignment: req.Version >= 9, // KIP-814
 	}
 	for _, p := range req.Protocols {
 		// Without a copy the group would keep the whole frame.

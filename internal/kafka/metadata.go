@@ -124,7 +124,7 @@ func (s *Server) autoCreate(ctx context.Context, client session, missing lookup,
 
 func (s *Server) describePartitions(client session, topic *meta.Topic, brokers []meta.Broker) []kmsg.MetadataResponseTopicPartition {
 	partitions := make([]kmsg.MetadataResponseTopicPartition, len(topic.Logs))
-	byLeader, near := map[int32][]int32{}, membership.Near(brokers, client.clientID)
+	byLeader, near := map[int32][]int32{}, membership.InClientZone(brokers, client.clientID)
 	epoch := s.leaderEpoch()
 	for i := range partitions {
 		leader := membership.Leader(near, topic.UUID, int32(i))

@@ -16,7 +16,7 @@ import (
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
 
-// The ways in which a broker can be refused.
+// Errors of [Leases.Join] and [Leases.Renew].
 var (
 	ErrBrokerIDTaken = errors.New("the broker id is in use")
 	ErrLeaseLost     = errors.New("the broker's lease has run out")
@@ -47,8 +47,8 @@ func (s *Leases) Join(ctx context.Context, b meta.Broker, lease time.Duration) (
 			known []int32
 			id    int32
 		)
-		// The lock keeps the id's lease from being renewed just as it is found expired.
-		// Other rows stay free, or a broker that froze here would cost all their leases.
+		// The lock keeps the id's lease from being renewed just as it is found expired. Other
+		// rows are not locked, or a broker that froze here would make all their leases expire.
 		tx.Queue(`SELECT id FROM brokers WHERE id = $1 FOR UPDATE`, b.ID).Into(&id)
 		tx.Queue(`DELETE FROM brokers WHERE incarnation = $1`, b.Incarnation)
 		if b.Incarnation == 0 {
@@ -66,7 +66,8 @@ func (s *Leases) Join(ctx context.Context, b meta.Broker, lease time.Duration) (
 		// An expired id is not assigned until its row is swept, since its broker may only
 		// be paused. That takes an hour, unless one of its groups is taken over.
 		if b.ID == meta.AnyBrokerID {
-			for b.ID = firstAssignedID; slices.Contains(known, b.ID); {
+			b.ID = firstAssignedID
+			for slices.Contains(known, b.ID) {
 				b.ID++
 			}
 		}
@@ -113,8 +114,8 @@ func (s *Leases) Leave(ctx context.Context, incarnation int64) error {
 	}), "leave the cluster")
 }
 
-// EvictAll ends every lease. It is for a broker that knows that it is alone,
-// and need not wait out the lease of one that crashed.
+// EvictAll ends every lease. It is for a broker that is known to be the only one, so that
+// it need not wait for the lease of one that crashed.
 func (s *Leases) EvictAll(ctx context.Context) error {
 	return sqldb.Wrap(s.db.Once(ctx, sqldb.Write, func(tx *sqldb.Tx) { tx.Queue(`DELETE FROM brokers`) }), "evict earlier brokers")
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
-// beatsPerLease lets a few heartbeats fail before the lease runs out.
-const beatsPerLease = 6
+// heartbeatsPerLease lets a few heartbeats fail before the lease runs out.
+const heartbeatsPerLease = 6
 
 // LeaseStore is what a [Member] needs of [Leases].
 type LeaseStore interface {
@@ -30,59 +30,61 @@ type Config struct {
 	Leases LeaseStore
 	// Self is the broker, whose ID may be [meta.AnyBrokerID].
 	Self meta.Broker
-	// Lease is how long the others wait for a silent broker: 6 s.
+	// Lease is how long a broker stays listed after its last heartbeat: 6 s.
 	Lease time.Duration
-	// Logger is told when the control plane is lost and found: slog.Default().
+	// Logger receives the start and the end of heartbeat failures: slog.Default().
 	Logger *slog.Logger
 }
 
-// Member is a broker's place in the cluster. It is safe for concurrent use.
+// Member keeps one broker in the cluster by renewing its lease. It is safe for concurrent
+// use.
 type Member struct {
 	config Config
 
-	endBeats context.CancelFunc
-	beating  sync.WaitGroup
+	stopHeartbeats context.CancelFunc
+	heartbeats     sync.WaitGroup
 
-	mu      sync.Mutex
-	self    meta.Broker
-	live    []meta.Broker
-	listed  time.Time // when the query for live began
-	leased  time.Time // when the last successful renewal began
-	trouble error     // why the last heartbeat failed
+	mu           sync.Mutex
+	self         meta.Broker
+	live         []meta.Broker
+	listedAt     time.Time // when the query for live began
+	renewedAt    time.Time // when the last successful renewal began
+	heartbeatErr error     // why the last heartbeat failed
 }
 
-// Join enters the cluster and stays until [Member.Leave]. If the id belongs to
-// another broker, Join waits for that one's lease, as it may have crashed.
+// Join adds the broker to the cluster, and sends heartbeats until [Member.Leave]. If the
+// id belongs to another broker, Join waits for that one's lease to expire, as it may have
+// crashed.
 func Join(ctx context.Context, config Config) (*Member, error) {
 	config.Lease = cmp.Or(config.Lease, 6*time.Second)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	m := &Member{config: config, self: config.Self}
 
-	giveUp := time.Now().Add(config.Lease)
+	deadline := time.Now().Add(config.Lease)
 	err := m.join(ctx)
 	if errors.Is(err, ErrBrokerIDTaken) {
 		config.Logger.Info("waiting for the lease of the last broker with this id", "broker", config.Self.ID)
 	}
-	for late := false; errors.Is(err, ErrBrokerIDTaken) && !late; {
+	for timedOut := false; errors.Is(err, ErrBrokerIDTaken) && !timedOut; {
 		select {
-		case <-time.After(config.Lease / beatsPerLease / 4):
+		case <-time.After(config.Lease / heartbeatsPerLease / 4):
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
-		late = time.Now().After(giveUp)
+		timedOut = time.Now().After(deadline)
 		err = m.join(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
 
-	beats, endBeats := context.WithCancel(context.WithoutCancel(ctx))
-	m.endBeats = endBeats
-	m.beating.Go(func() { m.keepBeating(beats) })
+	heartbeatCtx, stopHeartbeats := context.WithCancel(context.WithoutCancel(ctx))
+	m.stopHeartbeats = stopHeartbeats
+	m.heartbeats.Go(func() { m.runHeartbeats(heartbeatCtx) })
 	return m, nil
 }
 
-// join begins a new stay, under the id of the last one if that is still free.
+// join registers a new incarnation, under the previous id if that is still free.
 func (m *Member) join(ctx context.Context) error {
 	self := m.Self()
 	joined, err := m.config.Leases.Join(ctx, self, m.config.Lease)
@@ -90,11 +92,11 @@ func (m *Member) join(ctx context.Context) error {
 		self.ID = meta.AnyBrokerID
 		joined, err = m.config.Leases.Join(ctx, self, m.config.Lease)
 	}
-	// If only the reply was lost, the next heartbeat renews the new stay. Under the
-	// old one it would find its own id taken, and list this broker a second time.
+	// If only the reply was lost, the next heartbeat must renew the new incarnation. With
+	// the old one it would find its own id taken, and list this broker a second time.
 	if joined.Incarnation != self.Incarnation && joined.Incarnation != 0 {
 		m.mu.Lock()
-		m.self, m.leased = joined, time.Time{}
+		m.self, m.renewedAt = joined, time.Time{}
 		m.mu.Unlock()
 	}
 	if err != nil {
@@ -111,24 +113,24 @@ func (m *Member) renew(ctx context.Context) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.leased = began
+	m.renewedAt = began
 	m.setLive(live, began)
 	return nil
 }
 
-// setLive keeps the newer of two lists that were read at the same time.
+// setLive keeps the newer of two lists that were read concurrently.
 //
 // It keeps the last list in place of an empty one. After an outage of the control
 // plane every lease has run out, but the brokers are about to join again, and a
 // client that is told of none fails the records that it has been retrying.
 func (m *Member) setLive(live []meta.Broker, began time.Time) {
-	if len(live) > 0 && began.After(m.listed) {
-		m.live, m.listed = live, began
+	if len(live) > 0 && began.After(m.listedAt) {
+		m.live, m.listedAt = live, began
 	}
 }
 
-func (m *Member) keepBeating(ctx context.Context) {
-	ticker := time.NewTicker(m.config.Lease / beatsPerLease)
+func (m *Member) runHeartbeats(ctx context.Context) {
+	ticker := time.NewTicker(m.config.Lease / heartbeatsPerLease)
 	defer ticker.Stop()
 	for {
 		select {
@@ -136,30 +138,33 @@ func (m *Member) keepBeating(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		if err := m.beat(ctx); ctx.Err() == nil {
-			m.report(err)
+		err := m.heartbeat(ctx)
+		if ctx.Err() == nil {
+			m.recordHeartbeat(err)
 		}
 	}
 }
 
-func (m *Member) beat(ctx context.Context) error {
+func (m *Member) heartbeat(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, m.config.Lease/2)
 	defer cancel()
 	err := m.renew(ctx)
 	if !errors.Is(err, ErrLeaseLost) {
 		return err
 	}
-	if err = m.join(ctx); err == nil {
+	err = m.join(ctx)
+	if err == nil {
 		m.config.Logger.Warn("joined the cluster again after the lease ran out", "broker", m.Self().ID)
 	}
 	return err
 }
 
-// report logs the first failed heartbeat of a series, and the end of the series.
-func (m *Member) report(err error) {
+// recordHeartbeat keeps a heartbeat's result. It logs the first failure of a series, and
+// the end of the series.
+func (m *Member) recordHeartbeat(err error) {
 	m.mu.Lock()
-	before := m.trouble
-	m.trouble = err
+	before := m.heartbeatErr
+	m.heartbeatErr = err
 	m.mu.Unlock()
 
 	switch {
@@ -175,9 +180,9 @@ func (m *Member) Ready() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	switch {
-	case errors.Is(m.trouble, ErrBrokerIDTaken):
+	case errors.Is(m.heartbeatErr, ErrBrokerIDTaken):
 		return fmt.Errorf("%w by another broker", ErrBrokerIDTaken)
-	case m.trouble != nil:
+	case m.heartbeatErr != nil:
 		return errors.New("the control plane is unavailable")
 	case !m.holdsLease():
 		return ErrLeaseLost
@@ -185,10 +190,10 @@ func (m *Member) Ready() error {
 	return nil
 }
 
-func (m *Member) holdsLease() bool { return time.Since(m.leased) < m.config.Lease }
+func (m *Member) holdsLease() bool { return time.Since(m.renewedAt) < m.config.Lease }
 
-// Lease returns the broker's present stay, and whether that is still good as
-// far as the broker can tell. Only the control plane can tell for certain.
+// Lease returns the broker's current incarnation, and whether its lease is still valid by
+// the local clock. Only the control plane can tell for certain.
 func (m *Member) Lease() (self meta.Broker, held bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -222,14 +227,14 @@ func (m *Member) Refresh(ctx context.Context) error {
 	return nil
 }
 
-// Leave ends the heartbeats and takes the broker off the list, which frees
-// whatever it held. If that fails, the lease runs out by itself.
+// Leave stops the heartbeats and removes the broker from the cluster, which releases its
+// id and its groups. If that fails, the lease expires by itself.
 func (m *Member) Leave(ctx context.Context) error {
-	m.endBeats()
-	m.beating.Wait()
+	m.stopHeartbeats()
+	m.heartbeats.Wait()
 
 	m.mu.Lock()
-	m.leased = time.Time{}
+	m.renewedAt = time.Time{}
 	m.mu.Unlock()
 	if err := m.config.Leases.Leave(ctx, m.Self().Incarnation); err != nil {
 		return err

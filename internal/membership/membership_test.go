@@ -32,7 +32,7 @@ func join(t *testing.T, leases LeaseStore, id int32, logs *testenv.Logs) (*Membe
 	self := meta.Broker{ID: id, Host: "localhost", Port: lastPort.Add(1)}
 	m, err := Join(t.Context(), Config{Leases: leases, Self: self, Lease: testLease, Logger: logs.Logger()})
 	if err == nil {
-		t.Cleanup(func() { m.endBeats(); m.beating.Wait() })
+		t.Cleanup(func() { m.stopHeartbeats(); m.heartbeats.Wait() })
 	}
 	return m, err
 }
@@ -79,10 +79,10 @@ func TestAnIDIsRefusedWhileItsBrokerLivesAndTakenOverAfterACrash(t *testing.T) {
 	if _, err := join(t, leases, 1, logs); !errors.Is(err, ErrBrokerIDTaken) {
 		t.Fatalf("a second broker with the id: %v", err)
 	}
-	holder.endBeats()
-	holder.beating.Wait()
-	if heir := mustJoin(t, leases, 1, logs).Self(); heir.ID != 1 || heir.Incarnation == holder.Self().Incarnation {
-		t.Errorf("%+v followed %+v", heir, holder.Self())
+	holder.stopHeartbeats()
+	holder.heartbeats.Wait()
+	if successor := mustJoin(t, leases, 1, logs).Self(); successor.ID != 1 || successor.Incarnation == holder.Self().Incarnation {
+		t.Errorf("%+v followed %+v", successor, holder.Self())
 	}
 }
 
@@ -90,14 +90,14 @@ func TestABrokerCutOffPastItsLeaseTurnsUnreadyAndJoinsAgain(t *testing.T) {
 	t.Parallel()
 	url, logs := testenv.Postgres(t), new(testenv.Logs)
 	proxy := testenv.ProxyPostgres(t, url)
-	witness := mustJoin(t, openLeases(t, url), 1, new(testenv.Logs))
+	observer := mustJoin(t, openLeases(t, url), 1, new(testenv.Logs))
 	m := mustJoin(t, openLeases(t, proxy.URL), meta.AnyBrokerID, logs)
 	before := m.Self()
 
 	proxy.Refuse()
 	testenv.Eventually(t, "the lease to run out", func() bool {
 		_, held := m.Lease()
-		return !held && witness.Refresh(t.Context()) == nil && len(witness.Brokers()) == 1
+		return !held && observer.Refresh(t.Context()) == nil && len(observer.Brokers()) == 1
 	})
 	if m.Ready() == nil {
 		t.Error("ready without a lease")
@@ -124,18 +124,18 @@ func TestAJoinWhoseReplyIsLostDoesNotListTheBrokerTwice(t *testing.T) {
 	t.Parallel()
 	leases := openLeases(t, testenv.Postgres(t))
 	m := mustJoin(t, leases, meta.AnyBrokerID, new(testenv.Logs))
-	m.endBeats()
-	m.beating.Wait()
+	m.stopHeartbeats()
+	m.heartbeats.Wait()
 	if err := leases.EvictAll(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 
 	m.config.Leases, m.config.Lease = lostReplies{leases}, time.Hour
-	if m.beat(t.Context()) == nil {
+	if m.heartbeat(t.Context()) == nil {
 		t.Fatal("a join without a reply succeeded")
 	}
 	m.config.Leases = leases
-	if err := m.beat(t.Context()); err != nil {
+	if err := m.heartbeat(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	if got := m.Brokers(); !slices.Equal(got, []meta.Broker{m.Self()}) || m.Self().ID != 1001 {
@@ -143,12 +143,12 @@ func TestAJoinWhoseReplyIsLostDoesNotListTheBrokerTwice(t *testing.T) {
 	}
 }
 
-func TestTheLastListOutlivesEveryLease(t *testing.T) {
+func TestTheLastBrokerListIsKeptWhenNoBrokerIsLive(t *testing.T) {
 	t.Parallel()
 	leases := openLeases(t, testenv.Postgres(t))
 	m := mustJoin(t, leases, 1, new(testenv.Logs))
-	m.endBeats()
-	m.beating.Wait()
+	m.stopHeartbeats()
+	m.heartbeats.Wait()
 	if err := errors.Join(leases.EvictAll(t.Context()), m.Refresh(t.Context())); err != nil {
 		t.Fatal(err)
 	}
@@ -157,7 +157,7 @@ func TestTheLastListOutlivesEveryLease(t *testing.T) {
 	}
 }
 
-func TestPartitionsSpreadEvenlyAndOnlyALeaversMove(t *testing.T) {
+func TestPartitionsSpreadEvenlyAndMoveOnlyFromABrokerThatLeaves(t *testing.T) {
 	three := []meta.Broker{{ID: 1001}, {ID: 1002}, {ID: 1003}}
 	var topic meta.UUID
 	_, _ = rand.NewChaCha8([32]byte{}).Read(topic[:])
@@ -185,7 +185,7 @@ func TestAClientIsKeptInItsZoneIfABrokerIsThere(t *testing.T) {
 		"app,diskless_az=":         {1, 2, 3, 4},
 		"a":                        {1, 2, 3, 4},
 	} {
-		if got := ids(Near(brokers, clientID)); !slices.Equal(got, want) {
+		if got := ids(InClientZone(brokers, clientID)); !slices.Equal(got, want) {
 			t.Errorf("%s is sent to %v, want %v", clientID, got, want)
 		}
 	}

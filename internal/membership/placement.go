@@ -9,24 +9,24 @@ import (
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
-// zoneHint comes before the name of a zone in a client id.
-const zoneHint = "diskless_az="
+// zonePrefix comes before the name of a zone in a client id.
+const zonePrefix = "diskless_az="
 
-// Near narrows brokers to those in the zone that a client id names. It returns
+// InClientZone narrows brokers to those in the zone that a client id names. It returns
 // them all if the id names no zone, or one without a broker.
-func Near(brokers []meta.Broker, clientID string) []meta.Broker {
-	_, zone, found := strings.Cut(clientID, zoneHint)
+func InClientZone(brokers []meta.Broker, clientID string) []meta.Broker {
+	_, zone, found := strings.Cut(clientID, zonePrefix)
 	if end := strings.IndexAny(zone, ",; "); end >= 0 {
 		zone = zone[:end]
 	}
 	if !found || zone == "" {
 		return brokers
 	}
-	near := slices.DeleteFunc(slices.Clone(brokers), func(b meta.Broker) bool { return b.Zone != zone })
-	if len(near) == 0 {
+	inZone := slices.DeleteFunc(slices.Clone(brokers), func(b meta.Broker) bool { return b.Zone != zone })
+	if len(inZone) == 0 {
 		return brokers
 	}
-	return near
+	return inZone
 }
 
 // Leader picks the broker that leads a partition, or returns -1 if there is none.
@@ -44,8 +44,8 @@ func Coordinator(brokers []meta.Broker, group string) (meta.Broker, bool) {
 	return pick(brokers, hash.Sum64())
 }
 
-// pick is rendezvous hashing: when a broker comes or goes, only the keys that it
-// wins or held change hands. Brokers of different releases must agree on it.
+// pick is rendezvous hashing: when a broker joins or leaves, only the keys that it gains
+// or had are moved. Brokers of different releases must agree on it.
 func pick(brokers []meta.Broker, key uint64) (winner meta.Broker, ok bool) {
 	var best uint64
 	for _, b := range brokers {

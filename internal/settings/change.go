@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 )
 
-// ErrInvalid is wrapped by every refusal of a key or a value.
+// ErrInvalid is wrapped by every error about a key or a value.
 var ErrInvalid = errors.New("invalid setting")
 
 const maxValueBytes = 8 << 10
@@ -18,7 +18,7 @@ const maxValueBytes = 8 << 10
 // Op is what a [Change] does to its key.
 type Op int
 
-// The operations, with the numbers of Kafka's protocol.
+// The operations, with the numbers of IncrementalAlterConfigs (KIP-339).
 const (
 	Set      Op = iota
 	Delete      // inherit the value again
@@ -52,7 +52,7 @@ func Apply(at Source, policy map[string]string, changes []Change) (map[string]st
 		}
 		current, ok := next[name]
 		if !ok {
-			current = k.fallback
+			current = k.defaultValue
 		}
 		if next[name], err = k.edit(current, change); err != nil {
 			return nil, fmt.Errorf("%w: %s: %w", ErrInvalid, change.Key, err)
@@ -64,8 +64,9 @@ func Apply(at Source, policy map[string]string, changes []Change) (map[string]st
 // EditsList reports whether the change depends on the value that its key has.
 func (c Change) EditsList() bool { return c.Op == Append || c.Op == Subtract }
 
-// StartFromInherited returns changes that do to the values in effect what the given
-// ones say. Without that, an item that is added to an inherited list would replace it.
+// StartFromInherited prepends, for each list that changes append to or subtract from, a
+// Set of its effective value. Without that, an item that is appended to an inherited list
+// would replace it.
 func (l Layers) StartFromInherited(changes []Change) []Change {
 	var first []Change
 	for _, change := range changes {
@@ -118,10 +119,10 @@ func (k key) edit(current string, change Change) (string, error) {
 		return "", errors.New("only a list can be appended to or subtracted from")
 	case len(value) > maxValueBytes: // refused below, before the cost of splitting it
 	case change.Op == Append:
-		value = strings.Join(items(current+","+value), ",")
+		value = strings.Join(splitList(current+","+value), ",")
 	default:
-		gone := items(value)
-		value = strings.Join(slices.DeleteFunc(items(current), func(s string) bool { return slices.Contains(gone, s) }), ",")
+		removed := splitList(value)
+		value = strings.Join(slices.DeleteFunc(splitList(current), func(s string) bool { return slices.Contains(removed, s) }), ",")
 	}
 
 	if k.accepts.canonical != nil {
@@ -132,7 +133,7 @@ func (k key) edit(current string, change Change) (string, error) {
 		return "", fmt.Errorf("the value has %d bytes, want at most %d", len(value), maxValueBytes)
 	case !utf8.ValidString(value) || strings.ContainsFunc(value, unicode.IsControl):
 		return "", fmt.Errorf("got %.100q, want UTF-8 text without control characters", value)
-	case !k.accepts.holds(value):
+	case !k.accepts.valid(value):
 		return "", fmt.Errorf("got %.100q, want %s", value, k.accepts.want)
 	}
 	return value, nil

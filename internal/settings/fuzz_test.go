@@ -10,7 +10,7 @@ import (
 
 func FuzzAcceptedSettingCanBeStoredAndSetAgain(f *testing.F) {
 	for i, k := range keys {
-		f.Add(uint8(i), uint8(Set), k.fallback)
+		f.Add(uint8(i), uint8(Set), k.defaultValue)
 		f.Add(uint8(i), uint8(Append), " a,,b\x00")
 	}
 	f.Fuzz(func(t *testing.T, which, op uint8, value string) {

@@ -7,13 +7,13 @@ import (
 
 // key is one setting.
 type key struct {
-	topic    string // its name on a topic or a prefix; empty if it is the cluster's alone
-	cluster  string // its name on the cluster; empty if Kafka has none
-	fallback string
-	accepts  domain
-	doc      string
-	assign   func(into *Values, checked string) // nil if [Values] has no field for it
-	inert    bool                               // one of Kafka's that is checked, stored and read back, and does nothing
+	topic        string // its name on a topic or a prefix; empty if only the cluster has it
+	cluster      string // its name on the cluster; empty if Kafka has none
+	defaultValue string
+	accepts      domain
+	doc          string
+	assign       func(into *Values, checked string) // nil if [Values] has no field for it
+	inert        bool                               // a Kafka setting that is checked, stored and read back, but has no effect
 }
 
 const (
@@ -23,79 +23,79 @@ const (
 
 var keys = []key{
 	{
-		topic: retentionMs, cluster: "log.retention.ms", fallback: "604800000", accepts: longs(NoLimit),
+		topic: retentionMs, cluster: "log.retention.ms", defaultValue: "604800000", accepts: longs(NoLimit),
 		doc:    "Milliseconds to keep a record, counted from its append. -1 is no limit.",
-		assign: func(v *Values, s string) { v.RetentionMs = number(s) },
+		assign: func(v *Values, s string) { v.RetentionMs = parseChecked(s) },
 	},
 	{
-		topic: "retention.bytes", cluster: "log.retention.bytes", fallback: "-1", accepts: longs(NoLimit),
+		topic: "retention.bytes", cluster: "log.retention.bytes", defaultValue: "-1", accepts: longs(NoLimit),
 		doc:    "Size to which each partition is trimmed, and never below. -1 is no limit.",
-		assign: func(v *Values, s string) { v.RetentionBytes = number(s) },
+		assign: func(v *Values, s string) { v.RetentionBytes = parseChecked(s) },
 	},
 	{
-		topic: "cleanup.policy", cluster: "log.cleanup.policy", fallback: "delete", accepts: cleanupPolicies(),
+		topic: "cleanup.policy", cluster: "log.cleanup.policy", defaultValue: "delete", accepts: cleanupPolicies(),
 		doc: "Only delete is supported.",
 	},
 	{
-		topic: "max.message.bytes", cluster: "message.max.bytes", fallback: "1048588", accepts: ints(0, math.MaxInt32),
+		topic: "max.message.bytes", cluster: "message.max.bytes", defaultValue: "1048588", accepts: ints(0, math.MaxInt32),
 		doc:    "Largest record batch, as it is sent.",
-		assign: func(v *Values, s string) { v.MaxMessageBytes = int(number(s)) },
+		assign: func(v *Values, s string) { v.MaxMessageBytes = int(parseChecked(s)) },
 	},
 	{
-		topic: "message.timestamp.type", cluster: "log.message.timestamp.type", fallback: "CreateTime",
+		topic: "message.timestamp.type", cluster: "log.message.timestamp.type", defaultValue: "CreateTime",
 		accepts: oneOf("CreateTime", "LogAppendTime"),
 		doc:     "Whether consumers see the producer's timestamp or the append time.",
 		assign:  func(v *Values, s string) { v.LogAppendTime = s == "LogAppendTime" },
 	},
 	{
-		topic: "retention.consumed.enable", cluster: "retention.consumed.enable", fallback: "false", accepts: booleans(),
+		topic: "retention.consumed.enable", cluster: "retention.consumed.enable", defaultValue: "false", accepts: booleans(),
 		doc:    "Whether to trim also what every group has read.",
-		assign: func(v *Values, s string) { v.Consumed.Enable = truth(s) },
+		assign: func(v *Values, s string) { v.Consumed.Enable = isTrue(s) },
 	},
 	{
-		topic: "retention.consumed.groups", cluster: "retention.consumed.groups", fallback: "", accepts: lists(),
+		topic: "retention.consumed.groups", cluster: "retention.consumed.groups", defaultValue: "", accepts: lists(),
 		doc:    "The groups that count. If empty, every group with an offset on the topic.",
 		assign: func(v *Values, s string) { v.Consumed.groups = s },
 	},
 	{
-		topic: "retention.consumed.keep.bytes", cluster: "retention.consumed.keep.bytes", fallback: "0", accepts: longs(0),
+		topic: "retention.consumed.keep.bytes", cluster: "retention.consumed.keep.bytes", defaultValue: "0", accepts: longs(0),
 		doc:    "Read bytes that each partition keeps behind its slowest group.",
-		assign: func(v *Values, s string) { v.Consumed.KeepBytes = number(s) },
+		assign: func(v *Values, s string) { v.Consumed.KeepBytes = parseChecked(s) },
 	},
 	{
-		topic: "dedupe.enable", cluster: "dedupe.enable", fallback: "false", accepts: booleans(),
+		topic: "dedupe.enable", cluster: "dedupe.enable", defaultValue: "false", accepts: booleans(),
 		doc:    "Whether to drop a record whose id the topic has seen.",
-		assign: func(v *Values, s string) { v.Dedupe.Enable = truth(s) },
+		assign: func(v *Values, s string) { v.Dedupe.Enable = isTrue(s) },
 	},
 	{
-		topic: "dedupe.require.id", cluster: "dedupe.require.id", fallback: "false", accepts: booleans(),
+		topic: "dedupe.require.id", cluster: "dedupe.require.id", defaultValue: "false", accepts: booleans(),
 		doc:    "Whether dedupe refuses a record without an id.",
-		assign: func(v *Values, s string) { v.Dedupe.RequireID = truth(s) },
+		assign: func(v *Values, s string) { v.Dedupe.RequireID = isTrue(s) },
 	},
 	{
-		topic: "dedupe.id.header", cluster: "dedupe.id.header", fallback: "x-dedupe-id", accepts: names(),
+		topic: "dedupe.id.header", cluster: "dedupe.id.header", defaultValue: "x-dedupe-id", accepts: names(),
 		doc:    "The header that holds a record's id.",
 		assign: func(v *Values, s string) { v.Dedupe.Header = s },
 	},
 	{
-		topic: "dedupe.retention", cluster: "dedupe.retention", fallback: "0", accepts: dedupeRetentions(),
+		topic: "dedupe.retention", cluster: "dedupe.retention", defaultValue: "0", accepts: dedupeRetentions(),
 		doc:    "How long an id is remembered, such as 24h. 0 is for ever.",
 		assign: func(v *Values, s string) { v.Dedupe.RetentionMs, _ = dedupeRetention(s) },
 	},
 	{
-		topic: "delay.enable", cluster: "delay.enable", fallback: "false", accepts: booleans(),
+		topic: "delay.enable", cluster: "delay.enable", defaultValue: "false", accepts: booleans(),
 		doc:    "Whether the headers x-delay and x-deliver-at are honoured.",
-		assign: func(v *Values, s string) { v.Delay = truth(s) },
+		assign: func(v *Values, s string) { v.Delay = isTrue(s) },
 	},
 	{
-		cluster: "auto.create.topics.enable", fallback: "true", accepts: booleans(),
+		cluster: "auto.create.topics.enable", defaultValue: "true", accepts: booleans(),
 		doc:    "Whether a topic is created when a client asks for it.",
-		assign: func(v *Values, s string) { v.AutoCreateTopics = truth(s) },
+		assign: func(v *Values, s string) { v.AutoCreateTopics = isTrue(s) },
 	},
 	{
-		cluster: "num.partitions", fallback: "1", accepts: ints(1, MaxPartitions),
+		cluster: "num.partitions", defaultValue: "1", accepts: ints(1, MaxPartitions),
 		doc:    "Partitions of a topic that is created without a count.",
-		assign: func(v *Values, s string) { v.Partitions = int(number(s)) },
+		assign: func(v *Values, s string) { v.Partitions = int(parseChecked(s)) },
 	},
 
 	inert("", "default.replication.factor", "1", ints(1, math.MaxInt16)),
@@ -132,12 +132,12 @@ var keys = []key{
 	inert("unclean.leader.election.enable", "unclean.leader.election.enable", "false", booleans()),
 }
 
-func inert(topic, cluster, fallback string, accepts domain) key {
-	return key{topic: topic, cluster: cluster, fallback: fallback, accepts: accepts, inert: true, doc: "Stored, but has no effect in Ebb."}
+func inert(topic, cluster, defaultValue string, accepts domain) key {
+	return key{topic: topic, cluster: cluster, defaultValue: defaultValue, accepts: accepts, inert: true, doc: "Stored, but has no effect in Ebb."}
 }
 
-// coarseRetention lists Kafka's other spellings of log.retention.ms, in the
-// order in which they stand in for it.
+// coarseRetention lists Kafka's alternatives to log.retention.ms in coarser units, in
+// order of precedence.
 var coarseRetention = []struct {
 	key
 	unit time.Duration

@@ -39,7 +39,7 @@ type Consumed struct {
 
 // Groups names the groups that count. If it is empty, all count that have an
 // offset on the topic.
-func (c Consumed) Groups() []string { return items(c.groups) }
+func (c Consumed) Groups() []string { return splitList(c.groups) }
 
 // Dedupe says whether a topic drops records whose id it has seen.
 type Dedupe struct {
@@ -52,7 +52,7 @@ type Dedupe struct {
 // Source is a place where a value can be set.
 type Source int
 
-// The sources, from the one that wins to the one of last resort.
+// The sources, from the highest precedence to the lowest.
 const (
 	Topic Source = iota
 	Prefix
@@ -64,7 +64,8 @@ func (s Source) String() string {
 	return [...]string{"topic", "prefix", "cluster", "default"}[s]
 }
 
-// Layers is a snapshot of all the policies that bear on one topic.
+// Layers is a snapshot of all the policies that apply to one topic. A policy is the
+// settings of one topic, one prefix or the cluster.
 type Layers struct {
 	Topic    map[string]string
 	Prefixes []PrefixLayer // those that match the topic's name, longest first
@@ -118,8 +119,8 @@ func (l Layers) DescribeTopic() []Entry {
 	return sortedByKey(entries)
 }
 
-// DescribeCluster lists the cluster keys, by name. The coarser spellings of the
-// retention time are listed only where they are set.
+// DescribeCluster lists the cluster keys, by name. log.retention.minutes and
+// log.retention.hours are listed only if they are set.
 func (l Layers) DescribeCluster() []Entry {
 	var entries []Entry
 	for _, k := range keys {
@@ -168,14 +169,14 @@ func (l Layers) chain(k key) []Origin {
 			add(l.Cluster, Origin{Source: Cluster, Key: c.cluster})
 		}
 	}
-	return append(chain, Origin{Source: Default, Key: cmp.Or(k.cluster, k.topic), Value: k.fallback})
+	return append(chain, Origin{Source: Default, Key: cmp.Or(k.cluster, k.topic), Value: k.defaultValue})
 }
 
 // effective gives the winning value of a chain, in the unit of its key.
 func effective(chain []Origin) string {
 	winner := chain[0]
 	for _, c := range coarseRetention {
-		if n := number(winner.Value); winner.Key == c.cluster && n != NoLimit {
+		if n := parseChecked(winner.Value); winner.Key == c.cluster && n != NoLimit {
 			return strconv.FormatInt(n*int64(c.unit/time.Millisecond), 10)
 		}
 	}

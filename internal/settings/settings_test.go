@@ -15,13 +15,13 @@ func TestDefaultsAreKafkas(t *testing.T) {
 		t.Errorf("defaults = %+v", got)
 	}
 	for _, k := range keys {
-		if !k.accepts.holds(k.fallback) {
-			t.Errorf("%s%s refuses its own default %q", k.topic, k.cluster, k.fallback)
+		if !k.accepts.valid(k.defaultValue) {
+			t.Errorf("%s%s refuses its own default %q", k.topic, k.cluster, k.defaultValue)
 		}
 	}
 }
 
-func TestNearestPolicyWinsKeyByKey(t *testing.T) {
+func TestMostSpecificPolicyWinsKeyByKey(t *testing.T) {
 	layers := Layers{
 		Topic: map[string]string{"retention.ms": "1"},
 		Prefixes: []PrefixLayer{
@@ -120,7 +120,7 @@ func TestDedupeRetentionNeedsAUnitAndSaturates(t *testing.T) {
 	}
 }
 
-// An older broker reads any other spelling as 0 ms, and would forget each id at once.
+// An older broker reads any other spelling as 0 ms, and would expire each id at once.
 func TestDedupeRetentionOfZeroInAnyUnitIsStoredAsPlainZero(t *testing.T) {
 	for _, at := range []Source{Topic, Prefix, Cluster} {
 		for _, value := range []string{"0", "0s", " 0ms ", "0d", "0h0m0s", "0.0h"} {

@@ -12,10 +12,11 @@ import (
 )
 
 const (
-	// Window is how far back a job's cycles are remembered. Its last few are kept
-	// however old they are.
+	// Window is how long a job's cycles are kept. Its last few are kept however old they
+	// are.
 	Window = time.Minute
-	// maxCycles bounds the history of a job whose cycles fill the window with more.
+	// maxCycles bounds the history of a job that runs more cycles than this within the
+	// window.
 	maxCycles = 512
 )
 
@@ -32,18 +33,18 @@ type Cycle struct {
 
 func (c Cycle) ended() time.Time { return c.Began.Add(c.Took) }
 
-// history is what is remembered of one job.
+// history is the recent cycles of one job.
 type history struct {
-	cycles     []Cycle // that have ended, the oldest first
-	current    *Cycle
-	quietSince time.Time // the end of the last cycle or pause, or else the broker's start
+	cycles    []Cycle // that have ended, the oldest first
+	current   *Cycle
+	idleSince time.Time // the end of the last cycle or pause, or else the broker's start
 }
 
-// recorded returns j's job, made to write its history.
-func (s *Supervisor) recorded(j *supervised) scheduler.JobFunc {
+// withHistory wraps j's job so that each cycle is recorded.
+func (s *Supervisor) withHistory(j *supervised) scheduler.JobFunc {
 	return func(ctx context.Context, cycle *scheduler.Cycle) (result scheduler.Result, err error) {
 		s.begin(j)
-		failure := errors.New("panicked: see the broker's log") // unless it returns
+		failure := errors.New("panicked: see the broker's log") // replaced if the job returns
 		defer func() { s.end(j, result, failure) }()
 
 		if s.config.Allowed != nil {
@@ -52,14 +53,16 @@ func (s *Supervisor) recorded(j *supervised) scheduler.JobFunc {
 		if err == nil {
 			result, err = j.Job.Run(jobreport.NewContext(ctx, j.tally.Load()), cycle)
 		}
-		if failure = err; err == nil {
+		failure = err
+		if err == nil {
 			failure = ctx.Err()
 		}
 		return result, err
 	}
 }
 
-// begin calls the first idle worker the cycle's own: the scheduler only counts them.
+// begin attributes the cycle to the first idle worker, as the scheduler counts its workers
+// but does not number them.
 func (s *Supervisor) begin(j *supervised) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -76,7 +79,7 @@ func (s *Supervisor) end(j *supervised, result scheduler.Result, failure error) 
 	if failure != nil {
 		c.Failure = fmt.Sprintf("%.500v", failure)
 	}
-	s.busy[c.Worker], j.current, j.quietSince = false, nil, now
+	s.busy[c.Worker], j.current, j.idleSince = false, nil, now
 
 	j.cycles = append(j.cycles, c)
 	for len(j.cycles) > maxCycles || len(j.cycles) > saturatedStreak && now.Sub(j.cycles[0].ended()) > Window {

@@ -6,13 +6,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-// overdue is how much later than its interval and budget allow j's next cycle is
-// in ending. The caller holds the supervisor's lock.
+// overdue is the time since j's last cycle ended, minus its interval and budget, and at
+// least 0. The caller holds the supervisor's lock.
 func (j *supervised) overdue(now time.Time) time.Duration {
-	return max(now.Sub(j.quietSince)-j.Interval, j.Budget) - j.Budget
+	return max(now.Sub(j.idleSince)-j.Interval, j.Budget) - j.Budget
 }
 
-// overdueGauge lets one alert rule tell a stall in jobs of any interval.
+// overdueGauge lets one alert rule detect a stall in jobs of any interval.
 func (s *Supervisor) overdueGauge(j *supervised) prometheus.Collector {
 	return prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name:        "ebb_job_overdue_seconds",

@@ -13,18 +13,19 @@ const (
 	pollTimeout  = 5 * time.Second
 )
 
-// Pause stops a job on every broker, until Resume. It is in force here on return.
+// Pause stops a job on every broker, until Resume. It applies to this broker by the time
+// it returns.
 func (s *Supervisor) Pause(ctx context.Context, name, reason string) error {
-	return s.change(ctx, name, func() error { return s.config.Store.Pause(ctx, reason, name) })
+	return s.changePause(ctx, name, func() error { return s.config.Store.Pause(ctx, reason, name) })
 }
 
 // Resume ends a job's pause, if it has one.
 func (s *Supervisor) Resume(ctx context.Context, name string) error {
-	return s.change(ctx, name, func() error { return s.config.Store.Resume(ctx, name) })
+	return s.changePause(ctx, name, func() error { return s.config.Store.Resume(ctx, name) })
 }
 
-func (s *Supervisor) change(ctx context.Context, name string, write func() error) error {
-	if err := s.refresh(ctx); err != nil { // the job may be known by its pause alone
+func (s *Supervisor) changePause(ctx context.Context, name string, write func() error) error {
+	if err := s.refresh(ctx); err != nil { // a job that runs elsewhere may be known only from its pause
 		return err
 	}
 	if _, err := s.Job(name); err != nil {
@@ -46,12 +47,12 @@ func (s *Supervisor) poll(ctx context.Context) {
 			return
 		}
 		bounded, cancel := context.WithTimeout(ctx, pollTimeout)
-		_ = s.refresh(bounded) // the last pauses stay in force, and the membership reports the outage
+		_ = s.refresh(bounded) // the last pauses still apply, and package membership reports the outage
 		cancel()
 	}
 }
 
-// refresh reads the cluster's pauses and puts them in force.
+// refresh reads the cluster's pauses and applies them.
 func (s *Supervisor) refresh(ctx context.Context) error {
 	if err := s.refreshing.Acquire(ctx, 1); err != nil {
 		return err
@@ -62,7 +63,7 @@ func (s *Supervisor) refresh(ctx context.Context) error {
 		return err
 	}
 	for _, j := range s.jobs {
-		if err := s.enforce(j, cluster); err != nil {
+		if err := s.applyPause(j, cluster); err != nil {
 			return err
 		}
 	}
@@ -75,23 +76,24 @@ func (s *Supervisor) refresh(ctx context.Context) error {
 	return nil
 }
 
-// enforce passes a change of j's pause on to the scheduler. The caller holds
-// s.refreshing, without which nobody writes s.cluster.
-func (s *Supervisor) enforce(j *supervised, cluster jobstore.State) error {
-	_, was := s.cluster.Pauses[j.Name]
-	pause, is := cluster.Pauses[j.Name]
+// applyPause passes a change of j's pause on to the scheduler. The caller holds
+// s.refreshing, which every writer of s.cluster holds too.
+func (s *Supervisor) applyPause(j *supervised, cluster jobstore.State) error {
+	_, wasPaused := s.cluster.Pauses[j.Name]
+	pause, isPaused := cluster.Pauses[j.Name]
 	switch {
-	case is && !was:
+	case isPaused && !wasPaused:
 		s.config.Logger.Info("job paused", "job", j.Name, "reason", pause.Reason)
 		if starting := s.cluster.Pauses == nil; starting && j.lag != nil {
-			// No cycle will set the gauge going, and a restart must not reset it.
+			// A paused job runs no cycle that would set its lag, and a restart must not reset
+			// it.
 			j.lag.Behind(cluster.Now.Sub(pause.Since))
 		}
 		return s.scheduler.Pause(j.Name)
-	case was && !is:
+	case wasPaused && !isPaused:
 		s.config.Logger.Info("job resumed", "job", j.Name)
 		s.mu.Lock()
-		j.quietSince = time.Now()
+		j.idleSince = time.Now()
 		s.mu.Unlock()
 		return s.scheduler.Resume(j.Name)
 	}

@@ -12,10 +12,11 @@ import (
 )
 
 const (
-	// These tell a backlog from a burst, or from a cycle that gave way to another job.
+	// A job is saturated only after both of these, which excludes a short burst and a cycle
+	// that yielded to another job.
 	saturatedStreak = 3
 	saturatedTime   = 5 * time.Second
-	// stallMargin is how much later than its interval and budget allow a cycle may end.
+	// stallMargin is how overdue a job may be before it counts as stalled.
 	stallMargin = 10 * time.Second
 	lagLimit    = time.Minute
 )
@@ -23,7 +24,7 @@ const (
 // State is a job's condition in one word.
 type State string
 
-// A job has the first state that fits.
+// A job has the first of these states that applies.
 const (
 	Paused    State = "paused"    // for the whole cluster
 	Off       State = "off"       // this broker does not run it
@@ -34,13 +35,13 @@ const (
 	OK        State = "ok"
 )
 
-// Report tells how a job is doing on this broker.
+// Report is the status of a job on this broker.
 type Report struct {
 	Name             string
 	State            State
 	Pause            *jobstore.Pause // nil unless it is paused
-	Interval, Budget time.Duration   // zero if it is off, or the budget the scheduler's default
-	Lag              *time.Duration  // nil if the job does not tell
+	Interval, Budget time.Duration   // zero if it is off; Budget also if it is the scheduler's default
+	Lag              *time.Duration  // nil if the job reports no lag
 	Failure          string          // of the last cycle
 
 	// Of the cycles within the [Window].
@@ -95,7 +96,8 @@ func (j *supervised) report(now time.Time) Report {
 	}
 	streak := j.cycles // the last ones that all left work behind
 	for i, c := range j.cycles {
-		if r.Failure = c.Failure; !c.More {
+		r.Failure = c.Failure
+		if !c.More {
 			streak = j.cycles[i+1:]
 		}
 	}

@@ -10,55 +10,56 @@ import (
 	"github.com/ebbstream/ebb/scheduler"
 )
 
-// idlePause follows a cycle that left work but did none, as when another broker holds it.
-const idlePause = 100 * time.Millisecond
+// idleBackoff is the wait after a cycle that left work but did none, as when another
+// broker has locked it.
+const idleBackoff = 100 * time.Millisecond
 
-// Run asks for a job's cycles, one after another.
-type Run struct {
+// RunRequest asks for a job's cycles, one after another.
+type RunRequest struct {
 	Job string
-	// Limit is the time after which no further cycle starts. One always does.
+	// Limit is the time after which no further cycle starts. The first always starts.
 	Limit time.Duration
 	// Force runs a job that is paused, and leaves it paused.
 	Force bool
 }
 
-// Ran tells what a [Run] did.
-type Ran struct {
+// RunResult is the result of [Supervisor.Run].
+type RunResult struct {
 	Cycles           int
 	scheduler.Result       // More is that of the last cycle
 	jobreport.Freed        // by all of the job's cycles that began on this broker meanwhile
-	Err              error // what cut the run short
+	Err              error // the error that ended the run early
 }
 
-// Run runs a job until it has nothing left, fails, is paused or reaches the limit.
-// Runs of one job take turns. An error means that no cycle ran.
-func (s *Supervisor) Run(ctx context.Context, run Run) (Ran, error) {
+// Run runs a job until it has no work left, fails, is paused or reaches the limit. Runs of
+// one job are serialized. An error means that no cycle ran.
+func (s *Supervisor) Run(ctx context.Context, run RunRequest) (RunResult, error) {
 	deadline := time.Now().Add(run.Limit)
 	j, err := s.find(run.Job)
 	if err != nil {
-		return Ran{}, err
+		return RunResult{}, err
 	}
 	if err := j.running.Acquire(ctx, 1); err != nil {
-		return Ran{}, err
+		return RunResult{}, err
 	}
 	defer j.running.Release(1)
-	if err := s.refresh(ctx); err != nil { // a pause through another broker may be a moment old
-		return Ran{}, err
+	if err := s.refresh(ctx); err != nil { // another broker may have just paused the job
+		return RunResult{}, err
 	}
 
-	var ran Ran
+	var ran RunResult
 	tally := new(jobreport.Tally)
 	j.tally.Store(tally)
 	defer j.tally.Store(nil)
 	ran.Err = s.repeat(ctx, run, deadline, &ran)
 	ran.Freed = tally.Freed()
 	if ran.Cycles == 0 {
-		return Ran{}, ran.Err
+		return RunResult{}, ran.Err
 	}
 	return ran, nil
 }
 
-func (s *Supervisor) repeat(ctx context.Context, run Run, deadline time.Time, ran *Ran) error {
+func (s *Supervisor) repeat(ctx context.Context, run RunRequest, deadline time.Time, ran *RunResult) error {
 	for {
 		if err := s.checkPause(run); err != nil {
 			return err
@@ -74,16 +75,16 @@ func (s *Supervisor) repeat(ctx context.Context, run Run, deadline time.Time, ra
 		}
 		if result.Items == 0 {
 			select {
-			case <-time.After(idlePause):
+			case <-time.After(idleBackoff):
 			case <-ctx.Done():
 			}
 		}
 	}
 }
 
-// checkPause makes a run respect a pause, which may be all that keeps data from
-// being deleted, and may be someone else's.
-func (s *Supervisor) checkPause(run Run) error {
+// checkPause refuses to run a paused job without Force: the pause may be all that keeps
+// data from being deleted, and another operator may have set it.
+func (s *Supervisor) checkPause(run RunRequest) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch pause, paused := s.cluster.Pauses[run.Job]; {

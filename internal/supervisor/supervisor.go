@@ -1,9 +1,8 @@
-// Package supervisor ties one broker's scheduler to its cluster and its operator.
-// It keeps the cluster's pauses in force, remembers recent cycles, runs a job to
-// the end of its work, and leaves word of a forced shutdown.
+// Package supervisor adds cluster-wide control and status to one broker's scheduler. It
+// applies the cluster's job pauses, keeps a history of recent cycles, runs a job on
+// request until it has no work left, and records a forced shutdown.
 //
-// It does all that from outside, by wrapping the jobs, so that the public
-// scheduler needs to know nothing of it.
+// It works by wrapping the jobs, so the public scheduler does not depend on it.
 package supervisor
 
 import (
@@ -28,11 +27,11 @@ import (
 // recordTimeout fits within the time that a broker gives its stores to close.
 const recordTimeout = 400 * time.Millisecond
 
-// The ways in which a request for a job can be refused, beside
-// [scheduler.ErrUnknownJob] and [scheduler.ErrStopped].
+// Errors that a request for a job can return, in addition to [scheduler.ErrUnknownJob] and
+// [scheduler.ErrStopped].
 var (
-	ErrPaused    = errors.New("the job is paused")
-	ErrElsewhere = errors.New("this broker does not run the job")
+	ErrPaused          = errors.New("the job is paused")
+	ErrNotOnThisBroker = errors.New("this broker does not run the job")
 )
 
 // Store is what a [Supervisor] needs of [jobstore.Store].
@@ -49,7 +48,8 @@ type Config struct {
 	Jobs  []scheduler.Spec
 	// Known names jobs that can be paused from here even if they only run elsewhere.
 	Known []string
-	// Allowed, if set, is asked before each cycle. Its error is that cycle's failure.
+	// Allowed, if set, is called before each cycle. If it returns an error, the cycle fails
+	// with it and the job is not run.
 	Allowed    func() error
 	Workers    int
 	Logger     *slog.Logger
@@ -63,9 +63,9 @@ type Supervisor struct {
 	jobs      []*supervised
 	forced    prometheus.Gauge
 
-	refreshing *semaphore.Weighted // so that an older reading never replaces a newer one
-	endPolls   context.CancelFunc
-	polling    sync.WaitGroup
+	refreshing  *semaphore.Weighted // serializes refresh, so that older state never replaces newer
+	stopPolling context.CancelFunc
+	polling     sync.WaitGroup
 
 	mu       sync.Mutex // guards the rest, and the jobs' histories
 	cluster  jobstore.State
@@ -95,13 +95,13 @@ func Open(ctx context.Context, config Config) (_ *Supervisor, err error) {
 	}
 	specs := slices.Clone(config.Jobs)
 	for i, spec := range specs {
-		j := &supervised{Spec: spec, history: history{quietSince: time.Now()}, running: semaphore.NewWeighted(1)}
+		j := &supervised{Spec: spec, history: history{idleSince: time.Now()}, running: semaphore.NewWeighted(1)}
 		s.jobs = append(s.jobs, j)
 		if job, ok := spec.Job.(jobreport.WithLag); ok {
 			j.lag = job.Lag
 		}
 		if spec.Job != nil { // the scheduler refuses nil
-			specs[i].Job = s.recorded(j)
+			specs[i].Job = s.withHistory(j)
 		}
 	}
 	s.scheduler, err = scheduler.New(scheduler.Config{Workers: config.Workers, Logger: config.Logger, Registerer: config.Registerer}, specs...)
@@ -118,8 +118,8 @@ func Open(ctx context.Context, config Config) (_ *Supervisor, err error) {
 	if err := s.refresh(ctx); err != nil {
 		return nil, err
 	}
-	polls, endPolls := context.WithCancel(context.WithoutCancel(ctx))
-	s.endPolls = endPolls
+	polls, stopPolling := context.WithCancel(context.WithoutCancel(ctx))
+	s.stopPolling = stopPolling
 	s.polling.Go(func() { s.poll(polls) })
 	return s, nil
 }
@@ -130,25 +130,28 @@ func (s *Supervisor) Scheduler() *scheduler.Scheduler { return s.scheduler }
 // Workers is how many jobs can run at once.
 func (s *Supervisor) Workers() int { return s.config.Workers }
 
-// ForcedShutdown is when a broker of the cluster last outran its grace, or zero.
+// ForcedShutdown is when a broker of the cluster last exceeded its shutdown grace, or
+// zero.
 func (s *Supervisor) ForcedShutdown() time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.cluster.ForcedShutdown
 }
 
-// Stopping notes that a shutdown begins. It was forced if Close comes after grace.
+// Stopping marks the start of a shutdown, which counts as forced if Close is called after
+// grace has passed.
 func (s *Supervisor) Stopping(grace time.Duration) {
-	s.endPolls()
+	s.stopPolling()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.graceEnd = time.Now().Add(grace)
 }
 
-// Close needs the control plane open. A process that exits can't be scraped, so
-// a forced shutdown is recorded there, for the other brokers and the next start.
+// Close stops the polling, and needs the control plane open. A process that exits can't be
+// scraped, so a forced shutdown is recorded there, for the other brokers and the next
+// start to export.
 func (s *Supervisor) Close() error {
-	s.endPolls()
+	s.stopPolling()
 	defer s.polling.Wait()
 	s.mu.Lock()
 	forced := !s.graceEnd.IsZero() && !time.Now().Before(s.graceEnd)
@@ -159,7 +162,7 @@ func (s *Supervisor) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), recordTimeout)
 	defer cancel()
 	if err := s.config.Store.RecordForcedShutdown(ctx); err != nil {
-		s.config.Logger.Info("no metric will show this forced shutdown", "error", err) // its one warning was given
+		s.config.Logger.Info("no metric will show this forced shutdown", "error", err) // the shutdown has logged its warning already
 	}
 	return nil
 }
@@ -174,5 +177,5 @@ func (s *Supervisor) find(name string) (*supervised, error) {
 	if _, err := s.Job(name); err != nil {
 		return nil, err
 	}
-	return nil, fmt.Errorf("%w %s: ask a broker that does", ErrElsewhere, name)
+	return nil, fmt.Errorf("%w %s: ask a broker that does", ErrNotOnThisBroker, name)
 }

@@ -25,39 +25,39 @@ import (
 // supervisor on real control planes.
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-type fakePlane struct {
-	away atomic.Bool
+type fakeStore struct {
+	unavailable atomic.Bool
 
 	mu     sync.Mutex
 	pauses map[string]jobstore.Pause
 }
 
-func newPlane() *fakePlane { return &fakePlane{pauses: map[string]jobstore.Pause{}} }
+func newFakeStore() *fakeStore { return &fakeStore{pauses: map[string]jobstore.Pause{}} }
 
-func (p *fakePlane) State(context.Context) (jobstore.State, error) {
+func (p *fakeStore) State(context.Context) (jobstore.State, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.away.Load() {
-		return jobstore.State{}, errors.New("away")
+	if p.unavailable.Load() {
+		return jobstore.State{}, errors.New("unavailable")
 	}
 	return jobstore.State{Now: time.Now(), Pauses: maps.Clone(p.pauses)}, nil
 }
 
-func (p *fakePlane) Pause(_ context.Context, reason string, jobs ...string) error {
+func (p *fakeStore) Pause(_ context.Context, reason string, jobs ...string) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.pauses[jobs[0]] = jobstore.Pause{Since: time.Now(), Reason: reason}
 	return nil
 }
 
-func (p *fakePlane) Resume(_ context.Context, job string) error {
+func (p *fakeStore) Resume(_ context.Context, job string) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.pauses, job)
 	return nil
 }
 
-func (*fakePlane) RecordForcedShutdown(context.Context) error { return nil }
+func (*fakeStore) RecordForcedShutdown(context.Context) error { return nil }
 
 func ok(t *testing.T, err error) {
 	t.Helper()
@@ -66,10 +66,10 @@ func ok(t *testing.T, err error) {
 	}
 }
 
-func open(t *testing.T, plane *fakePlane, jobs ...scheduler.Spec) *Supervisor {
+func open(t *testing.T, store *fakeStore, jobs ...scheduler.Spec) *Supervisor {
 	t.Helper()
 	s, err := Open(t.Context(), Config{
-		Store: plane, Jobs: jobs, Known: []string{"far"}, Workers: 8,
+		Store: store, Jobs: jobs, Known: []string{"remote"}, Workers: 8,
 		Logger: slog.New(slog.DiscardHandler), Registerer: prometheus.NewRegistry(),
 	})
 	ok(t, err)
@@ -79,8 +79,8 @@ func open(t *testing.T, plane *fakePlane, jobs ...scheduler.Spec) *Supervisor {
 	return s
 }
 
-// each is a job that ticks every second.
-func each(name string, cycle func(context.Context) (scheduler.Result, error)) scheduler.Spec {
+// everySecond is a job that ticks every second.
+func everySecond(name string, cycle func(context.Context) (scheduler.Result, error)) scheduler.Spec {
 	run := func(ctx context.Context, _ *scheduler.Cycle) (scheduler.Result, error) { return cycle(ctx) }
 	return scheduler.Spec{Name: name, Interval: time.Second, Timeout: time.Hour, Job: scheduler.JobFunc(run)}
 }
@@ -101,7 +101,7 @@ func backlog(items int) func(context.Context) (scheduler.Result, error) {
 	}
 }
 
-func pass(d time.Duration) {
+func advanceTime(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
 }
@@ -109,7 +109,8 @@ func pass(d time.Duration) {
 func expect(t *testing.T, s *Supervisor, job string, state State, cycles int) Report {
 	t.Helper()
 	r, err := s.Job(job)
-	if ok(t, err); r.State != state || r.Cycles != cycles {
+	ok(t, err)
+	if r.State != state || r.Cycles != cycles {
 		t.Errorf("%s is %s after %d cycles, want %s after %d", job, r.State, r.Cycles, state, cycles)
 	}
 	return r
@@ -117,37 +118,37 @@ func expect(t *testing.T, s *Supervisor, job string, state State, cycles int) Re
 
 func TestPauseReachesAnotherBrokerWithinASecondAndOutlastsAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		plane := newPlane()
-		near, far := open(t, plane), open(t, plane, each("far", idle))
-		far.Scheduler().Start()
-		pass(100 * time.Millisecond)
-		ok(t, near.Pause(t.Context(), "far", ""))
-		pass(time.Second)
-		expect(t, far, "far", Paused, 1)
+		store := newFakeStore()
+		first, second := open(t, store), open(t, store, everySecond("remote", idle))
+		second.Scheduler().Start()
+		advanceTime(100 * time.Millisecond)
+		ok(t, first.Pause(t.Context(), "remote", ""))
+		advanceTime(time.Second)
+		expect(t, second, "remote", Paused, 1)
 
-		pass(time.Second)
-		plane.away.Store(true)
-		pass(20 * time.Second)
-		expect(t, far, "far", Paused, 1)
+		advanceTime(time.Second)
+		store.unavailable.Store(true)
+		advanceTime(20 * time.Second)
+		expect(t, second, "remote", Paused, 1)
 
-		plane.away.Store(false)
-		ok(t, near.Resume(t.Context(), "far"))
-		pass(500 * time.Millisecond)
-		expect(t, far, "far", OK, 1)
-		pass(time.Second)
-		expect(t, far, "far", OK, 2)
+		store.unavailable.Store(false)
+		ok(t, first.Resume(t.Context(), "remote"))
+		advanceTime(500 * time.Millisecond)
+		expect(t, second, "remote", OK, 1)
+		advanceTime(time.Second)
+		expect(t, second, "remote", OK, 2)
 	})
 }
 
 func TestLagOfAJobThatStartsPausedCountsFromThePause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		plane, job := newPlane(), each("a", idle)
+		store, job := newFakeStore(), everySecond("a", idle)
 		job.Job = jobreport.WithLag{Job: job.Job, Lag: jobmetrics.NewLag("lag", "Lag.")}
-		ok(t, plane.Pause(t.Context(), "", "a"))
-		pass(time.Hour)
-		s := open(t, plane, job)
+		ok(t, store.Pause(t.Context(), "", "a"))
+		advanceTime(time.Hour)
+		s := open(t, store, job)
 		s.Scheduler().Start()
-		pass(time.Minute)
+		advanceTime(time.Minute)
 		if lag := *expect(t, s, "a", Paused, 0).Lag; lag != 61*time.Minute {
 			t.Errorf("the lag is %v", lag)
 		}
@@ -156,22 +157,22 @@ func TestLagOfAJobThatStartsPausedCountsFromThePause(t *testing.T) {
 
 func TestEachConditionHasItsState(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		late, lag := each("late", idle), jobmetrics.NewLag("lag", "Lag.")
+		late, lag := everySecond("late", idle), jobmetrics.NewLag("lag", "Lag.")
 		late.Job = jobreport.WithLag{Job: late.Job, Lag: lag}
 		lag.Behind(time.Minute)
-		s := open(t, newPlane(), late, each("hangs", hangs), each("behind", backlog(100)), each("recovers", backlog(5)),
-			each("fails", func(context.Context) (scheduler.Result, error) { return scheduler.Result{}, errors.New("no") }),
-			each("panics", func(context.Context) (scheduler.Result, error) { panic("no") }))
+		s := open(t, newFakeStore(), late, everySecond("hangs", hangs), everySecond("behind", backlog(100)), everySecond("recovers", backlog(5)),
+			everySecond("fails", func(context.Context) (scheduler.Result, error) { return scheduler.Result{}, errors.New("no") }),
+			everySecond("panics", func(context.Context) (scheduler.Result, error) { panic("no") }))
 		s.Scheduler().Start()
-		pass(4500 * time.Millisecond)
+		advanceTime(4500 * time.Millisecond)
 		expect(t, s, "behind", OK, 5)
 		expect(t, s, "hangs", OK, 0)
-		pass(7 * time.Second)
+		advanceTime(7 * time.Second)
 		for job, state := range map[string]State{"late": Lagging, "behind": Saturated, "fails": Failing, "panics": Failing} {
 			expect(t, s, job, state, 12)
 		}
 		expect(t, s, "hangs", Stalled, 0)
-		expect(t, s, "far", Off, 0)
+		expect(t, s, "remote", Off, 0)
 		if r := expect(t, s, "recovers", OK, 12); r.SaturatedCycles != 4 {
 			t.Errorf("%d cycles were saturated, want 4", r.SaturatedCycles)
 		}
@@ -180,19 +181,19 @@ func TestEachConditionHasItsState(t *testing.T) {
 
 func TestAJobIsOverdueOnlyPastItsOwnIntervalAndNeverWhilePaused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		stuck, rare := each("stuck", hangs), each("rare", idle)
+		stuck, rare := everySecond("stuck", hangs), everySecond("rare", idle)
 		stuck.Budget, rare.Interval = time.Second, time.Hour
-		s := open(t, newPlane(), stuck, rare)
+		s := open(t, newFakeStore(), stuck, rare)
 		overdue := func(job string, want float64) {
 			t.Helper()
 			metricstest.Expect(t, s.config.Registerer.(prometheus.Gatherer), `ebb_job_overdue_seconds{name="`+job+`"}`, want)
 		}
 		s.Scheduler().Start()
-		pass(20 * time.Second)
+		advanceTime(20 * time.Second)
 		overdue("stuck", 18)
 		overdue("rare", 0)
 		ok(t, s.Pause(t.Context(), "rare", ""))
-		pass(3 * time.Hour)
+		advanceTime(3 * time.Hour)
 		overdue("rare", 0)
 		ok(t, s.Resume(t.Context(), "rare"))
 		overdue("rare", 0)
@@ -201,11 +202,11 @@ func TestAJobIsOverdueOnlyPastItsOwnIntervalAndNeverWhilePaused(t *testing.T) {
 
 func TestHistoryIsBoundedAndGivesARunningCycleAWorkerOfItsOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		fast := each("fast", idle)
+		fast := everySecond("fast", idle)
 		fast.Interval = 20 * time.Millisecond
-		s := open(t, newPlane(), each("hangs", hangs), each("slow", idle), fast)
+		s := open(t, newFakeStore(), everySecond("hangs", hangs), everySecond("slow", idle), fast)
 		s.Scheduler().Start()
-		pass(2*Window + 10*time.Millisecond)
+		advanceTime(2*Window + 10*time.Millisecond)
 		expect(t, s, "slow", OK, 60)
 		expect(t, s, "fast", OK, maxCycles)
 
@@ -224,20 +225,20 @@ func TestHistoryIsBoundedAndGivesARunningCycleAWorkerOfItsOwn(t *testing.T) {
 
 func TestRunEndsWithTheWorkTheLimitOrAPause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		plane := newPlane()
-		s := open(t, plane, each("a", backlog(20)))
-		run := func(run Run, items int, more bool, cause error) {
+		store := newFakeStore()
+		s := open(t, store, everySecond("a", backlog(20)))
+		run := func(run RunRequest, items int, more bool, cause error) {
 			t.Helper()
 			run.Job = "a"
 			if ran, err := s.Run(t.Context(), run); ran.Items != items || ran.More != more || !errors.Is(errors.Join(err, ran.Err), cause) {
 				t.Errorf("%+v gave %+v, %v", run, ran, err)
 			}
 		}
-		run(Run{Limit: 250 * time.Millisecond}, 3, true, nil)
+		run(RunRequest{Limit: 250 * time.Millisecond}, 3, true, nil)
 		time.AfterFunc(150*time.Millisecond, func() { ok(t, s.Pause(t.Context(), "a", "")) })
-		run(Run{Limit: time.Hour}, 2, true, ErrPaused)
-		run(Run{Limit: time.Hour}, 0, false, ErrPaused)
-		run(Run{Limit: time.Hour, Force: true}, 15, false, nil)
+		run(RunRequest{Limit: time.Hour}, 2, true, ErrPaused)
+		run(RunRequest{Limit: time.Hour}, 0, false, ErrPaused)
+		run(RunRequest{Limit: time.Hour, Force: true}, 15, false, nil)
 		expect(t, s, "a", Paused, 20)
 	})
 }

@@ -29,8 +29,8 @@ func (w *Writer) accept(ctx context.Context, p *Pending, appends []Append) error
 	if p.bytes > maxRequestBytes {
 		return fmt.Errorf("%w: the batches of one request may not exceed %d bytes", batch.ErrTooLarge, maxRequestBytes)
 	}
-	if p.marks > maxRequestMarks {
-		return fmt.Errorf("%w: one request may hold %d records with an id or a delay, and this has %d", batch.ErrTooLarge, maxRequestMarks, p.marks)
+	if p.conditionals > maxRequestConditionals {
+		return fmt.Errorf("%w: one request may hold %d records with an id or a delay, and this has %d", batch.ErrTooLarge, maxRequestConditionals, p.conditionals)
 	}
 	// A request larger than BufferBytes takes all of it. Free memory is taken even if ctx has
 	// ended, as the request has been read already.

@@ -24,13 +24,13 @@ func TestUploadedBatchDoesNotOvertakeAFailedOne(t *testing.T) {
 			}
 			s := r.NewStream()
 			first, second := r.send(s, early), r.send(s, late)
-			bystander := r.NewStream().Append(r.t.Context(), []Append{r.to(1, r.values("other"))})
-			pass(interval)
+			otherStream := r.NewStream().Append(r.t.Context(), []Append{r.to(1, r.values("other"))})
+			advanceTime(interval)
 			r.wantObjects(1) // the second, with the first still on its way
 			close(release)
 			r.wantError(first, errInjected)
 			r.wantError(second, meta.ErrOvertaking)
-			r.wantOffsets(bystander, 0)
+			r.wantOffsets(otherStream, 0)
 			r.wantError(r.send(s, late), meta.ErrOvertaking)
 			r.wantStored(0)
 
@@ -44,7 +44,7 @@ func TestUploadedBatchDoesNotOvertakeAFailedOne(t *testing.T) {
 	}
 }
 
-func TestFailedReservationSparesEarlierRequests(t *testing.T) {
+func TestFailedReservationDoesNotFailEarlierRequests(t *testing.T) {
 	withRig(t, Config{}, func(_ *testing.T, r *rig) {
 		release := make(chan struct{})
 		r.onPut = r.holdFirst(release, nil)
@@ -77,19 +77,19 @@ func TestFailStopsOnlyLaterRequests(t *testing.T) {
 
 func TestDeletedTopicFailsTheStreamAndABadSequenceDoesNot(t *testing.T) {
 	withRig(t, Config{}, func(t *testing.T, r *rig) {
-		s, producer, doomed := r.NewStream(), r.newProducer(), r.createTopic("doomed")
+		s, producer, deleted := r.NewStream(), r.newProducer(), r.createTopic("doomed")
 		r.wantOffsets(r.send(s, r.sequenced(producer, 0, 0)), 0)
 		r.wantError(r.send(s, r.sequenced(producer, 5, 5)), meta.ErrOutOfOrderSequence)
 		r.wantOffsets(r.send(s, r.sequenced(producer, 1, 1)), 1)
 
-		buffered := s.Append(t.Context(), []Append{{Topic: doomed.Name, TopicID: doomed.UUID, Log: doomed.Logs[0], Batch: intake.Batch{Batch: r.values("x")}}})
+		buffered := s.Append(t.Context(), []Append{{Topic: deleted.Name, TopicID: deleted.UUID, Log: deleted.Logs[0], Batch: intake.Batch{Batch: r.values("x")}}})
 		sameObject := r.send(s, r.values("y"))
-		r.must(r.plane.Topics.Delete(t.Context(), doomed.ID))
+		r.must(r.plane.Topics.Delete(t.Context(), deleted.ID))
 		r.wantError(buffered, meta.ErrUnknownLog)
 		r.wantError(sameObject, meta.ErrOvertaking)
 		r.wantError(r.send(s, r.values("z")), meta.ErrOvertaking)
 		r.wantStored(0, "0", "1")
-		r.wantQuiet()
+		r.wantNoWarnings()
 	})
 }
 
@@ -114,10 +114,10 @@ func TestObjectOfOvertakingRequestsIsQueuedForDeletion(t *testing.T) {
 		s := r.NewStream()
 		r.send(s, r.values("a"))
 		second := r.send(s, r.values("b"))
-		pass(interval)
+		advanceTime(interval)
 		close(release)
 		r.wantError(second, meta.ErrOvertaking)
-		pass(0)
+		advanceTime(0)
 		r.cleanOne()
 		r.wantObjects(0)
 	})
@@ -214,7 +214,7 @@ func TestAWriteThatFailsAfterHalfTheTTLIsAbandonedUntilThatSucceeds(t *testing.T
 				return call(ctx)
 			}
 			r.wantError(r.send(r.NewStream(), r.values("a")), errInjected)
-			pass(time.Minute)
+			advanceTime(time.Minute)
 			r.wantCalls("abandon", frozen, frozen+abandonRetry, frozen+2*abandonRetry)
 		})
 	}
@@ -267,7 +267,7 @@ func TestFailuresAreLoggedOnceAMinute(t *testing.T) {
 		r.onPut = func(context.Context, int, func(context.Context) error) error { return errInjected }
 		for range 7 {
 			r.wantError(r.send(r.NewStream(), r.values("a")), errInjected)
-			pass(10 * time.Second)
+			advanceTime(10 * time.Second)
 		}
 		if len(r.logs.Find(slog.LevelError, errInjected.Error())) != 2 || len(r.logs.Find(slog.LevelError, "failures=6")) != 1 {
 			t.Errorf("logged:\n%s", &r.logs)

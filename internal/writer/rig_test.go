@@ -149,8 +149,8 @@ func hang(ctx context.Context, _ int, _ func(context.Context) error) error {
 	return ctx.Err()
 }
 
-// pass lets the writer do all that it can in d of the bubble's time.
-func pass(d time.Duration) {
+// advanceTime moves the bubble's clock on by d, and waits until the writer is idle.
+func advanceTime(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
 }
@@ -214,7 +214,7 @@ func (r *rig) wantCalls(method string, at ...time.Duration) {
 	}
 }
 
-func (r *rig) wantQuiet() {
+func (r *rig) wantNoWarnings() {
 	r.t.Helper()
 	if lines := r.logs.AtLeast(slog.LevelWarn); len(lines) > 0 {
 		r.t.Errorf("logged %q", lines)

@@ -20,9 +20,9 @@ const (
 	batchOverhead = 256
 	// maxRequestBytes keeps every position in an object within an int32.
 	maxRequestBytes = 1 << 30
-	// maxRequestMarks bounds the records with a dedupe id or a delay. The commit writes a row
+	// maxRequestConditionals bounds the records with a dedupe id or a delay. The commit writes a row
 	// for each, and must not time out.
-	maxRequestMarks = 250_000
+	maxRequestConditionals = 250_000
 )
 
 var errClosed = errors.New("the broker is shutting down")
@@ -89,13 +89,13 @@ func (s *Stream) failAfter(request uint64) {
 	s.cutoff = min(s.cutoff, request)
 }
 
-// Pending is a request on its way to storage.
+// Pending is a request that has been appended. [Pending.Wait] returns its result.
 type Pending struct {
 	stream *Stream
 	number uint64
 	bytes  int64 // of memory
 
-	marks int // records with a dedupe id or a delay
+	conditionals int // records with a dedupe id or a delay
 
 	// entries and release are cleared after the copy into an object, so that the bytes are not
 	// held twice.
@@ -116,7 +116,7 @@ func (s *Stream) newPending(appends []Append) *Pending {
 	s.mu.Unlock()
 
 	for _, a := range appends {
-		p.marks += a.Batch.Conditionals
+		p.conditionals += a.Batch.Conditionals
 		p.bytes += int64(a.Batch.Size() + a.Batch.RebuiltBytes + len(a.Topic) + (1+a.Batch.Conditionals)*batchOverhead)
 	}
 	return p
@@ -133,7 +133,7 @@ func (p *Pending) prepare(appends []Append) error {
 		p.batches[i] = meta.Batch{
 			Log:           a.Log,
 			LeaderEpoch:   a.LeaderEpoch,
-			Size:          int32(parts.Prompt.Size()),
+			Size:          int32(parts.Immediate.Size()),
 			Records:       a.Batch.Count(),
 			MaxTime:       parts.MaxTime,
 			ProducerID:    a.Batch.ProducerID(),
@@ -145,12 +145,12 @@ func (p *Pending) prepare(appends []Append) error {
 			Stream:        p.stream.id,
 			Request:       p.number,
 		}
-		if parts.Prompt.Size() > 0 {
-			p.addEntry(a, parts.Prompt, &p.batches[i].Position)
+		if parts.Immediate.Size() > 0 {
+			p.addEntry(a, parts.Immediate, &p.batches[i].Position)
 		}
-		for _, mark := range parts.Conditionals {
-			if mark.Delay != nil {
-				p.addEntry(a, parts.Delayed[0], &mark.Delay.Position)
+		for _, conditional := range parts.Conditionals {
+			if conditional.Delay != nil {
+				p.addEntry(a, parts.Delayed[0], &conditional.Delay.Position)
 				parts.Delayed = parts.Delayed[1:]
 			}
 		}

@@ -30,8 +30,8 @@ import (
 const DefaultUploadTTL = 15 * time.Minute
 
 const (
-	// A buffer is full, and goes early, at either of these. A request is never
-	// split, so the last one may take it past them.
+	// A buffer that reaches either of these is full, and is uploaded before the flush
+	// interval ends. A request is never split, so the last one may take it past them.
 	fullBytes   = 8 << 20
 	fullBatches = 4096
 
@@ -68,7 +68,7 @@ type Config struct {
 	Objects Objects
 	Store   Store
 
-	// FlushInterval is the least gap between uploads: 250 ms.
+	// FlushInterval is the minimum time between uploads: 250 ms.
 	FlushInterval time.Duration
 	// UploadTTL is the age at which an uncommitted object is an orphan: [DefaultUploadTTL].
 	UploadTTL time.Duration
@@ -78,9 +78,9 @@ type Config struct {
 	// OnCommit is called after each commit that added extents, and before its requests are
 	// answered. It may keep the object's bytes, which never change. It must not block.
 	OnCommit func(object []byte, extents []meta.Extent)
-	// Logger is told of failures: slog.Default().
+	// Logger receives failures: slog.Default().
 	Logger *slog.Logger
-	// Registerer receives the writer's metrics: none does.
+	// Registerer receives the writer's metrics. If it is nil, they are not registered.
 	Registerer prometheus.Registerer
 }
 

@@ -22,13 +22,13 @@ func TestIdleWriterUploadsAtOnceAndThenKeepsTheInterval(t *testing.T) {
 		r.wantOffsets(r.send(s, r.values("0")), 0)
 		var pipelined []*Pending
 		for _, v := range numbers(1, 5) {
-			pass(10 * time.Millisecond)
+			advanceTime(10 * time.Millisecond)
 			pipelined = append(pipelined, r.send(s, r.values(v)))
 		}
 		for i, p := range pipelined {
 			r.wantOffsets(p, int64(i+1))
 		}
-		pass(time.Hour)
+		advanceTime(time.Hour)
 		r.wantOffsets(r.send(s, r.values("6")), 6)
 		r.wantCalls("put", 0, interval, interval+time.Hour)
 		r.wantCalls("reserve", 0, 10*time.Millisecond, interval+time.Hour) // while filling, never while idle
@@ -70,19 +70,19 @@ func TestABufferMayBeOverwrittenOnceItIsReleased(t *testing.T) {
 		frame := batchtest.Encode(batchtest.Values("a", "b"))
 		b, err := batch.Parse(frame, len(frame))
 		r.must(err)
-		returns := 0
+		releases := 0
 		r.wantOffsets(r.NewStream().AppendWithRelease(t.Context(), []Append{r.to(0, b)}, func() {
 			clear(frame)
-			returns++
+			releases++
 		}), 0)
 		r.wantStored(0, "a", "b")
-		if returns != 1 {
-			t.Errorf("released %d times", returns)
+		if releases != 1 {
+			t.Errorf("released %d times", releases)
 		}
 	})
 }
 
-func TestFullBufferGoesEarly(t *testing.T) {
+func TestFullBufferIsUploadedBeforeTheInterval(t *testing.T) {
 	withRig(t, Config{}, func(t *testing.T, r *rig) {
 		s := r.NewStream()
 		r.send(s, r.values("starts the interval"))
@@ -103,7 +103,7 @@ func TestSlowStorageMakesLargerObjectsNotMore(t *testing.T) {
 		var last *Pending
 		for _, v := range numbers(0, 19) {
 			last = r.send(s, r.values(v))
-			pass(interval)
+			advanceTime(interval)
 		}
 		close(release)
 		r.wantOffsets(last, 19)
@@ -130,7 +130,7 @@ func TestUploadsOverlapWithinABoundAndCommitInOrder(t *testing.T) {
 	})
 }
 
-func TestFullMemoryHoldsProducersBackInTurn(t *testing.T) {
+func TestFullMemoryBlocksProducersInArrivalOrder(t *testing.T) {
 	withRig(t, Config{BufferBytes: 10_000}, func(t *testing.T, r *rig) {
 		release := make(chan struct{})
 		r.onPut = r.holdFirst(release, nil)
@@ -187,7 +187,7 @@ func TestConcurrentStreamsEachKeepTheirOrder(t *testing.T) {
 	})
 }
 
-func TestDrainAndCloseFlushAtOnceAndQuietly(t *testing.T) {
+func TestDrainAndCloseFlushAtOnceWithoutWarnings(t *testing.T) {
 	for _, drain := range []bool{true, false} {
 		withRig(t, Config{}, func(t *testing.T, r *rig) {
 			s := r.NewStream()
@@ -201,7 +201,7 @@ func TestDrainAndCloseFlushAtOnceAndQuietly(t *testing.T) {
 			r.wantOffsets(waiting, 1)
 			r.wantError(r.send(s, r.values("c")), errClosed)
 			r.wantCalls("put", 0, 0)
-			r.wantQuiet()
+			r.wantNoWarnings()
 		})
 	}
 }
