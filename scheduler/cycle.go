@@ -15,9 +15,9 @@ type Cycle struct {
 	budgetEnd time.Time
 	onDemand  bool
 
-	progressed atomic.Bool // ShouldYield has let a unit of work through
-	gaveWay    atomic.Bool // ShouldYield has asked for the worker on behalf of another job
-	sawStop    atomic.Bool // the job has been told of the stop
+	progressed     atomic.Bool // ShouldYield has allowed a unit of work
+	yieldedToOther atomic.Bool // ShouldYield has returned true because another job waits for a worker
+	sawStop        atomic.Bool // the job has been told of the stop
 }
 
 // ShouldYield reports whether the job should return now and leave the rest of
@@ -39,13 +39,13 @@ func (c *Cycle) ShouldYield() bool {
 	case !c.onDemand && c.entry.pauses.Load() != c.pauses:
 		return true
 	case c.scheduler.contended.Load():
-		c.gaveWay.Store(true)
+		c.yieldedToOther.Store(true)
 	}
-	return c.gaveWay.Load()
+	return c.yieldedToOther.Load()
 }
 
 // Stopping reports whether the scheduler is stopping. It is for safe points
-// inside a unit of work, where a spent budget is no reason to turn back.
+// inside a unit of work, where a spent budget is no reason to stop.
 func (c *Cycle) Stopping() bool {
 	if !c.scheduler.stopped.Load() {
 		return false

@@ -21,12 +21,12 @@ type entry struct {
 	pauses atomic.Uint64
 
 	// Guarded by Scheduler.mu.
-	nextTick    time.Time
-	pendingTick time.Time // the oldest tick that no cycle has served; zero if none
-	request     *request  // the callers of RunNow that no cycle has served; nil if none
-	paused      bool
-	cancel      context.CancelFunc // of the running cycle; nil if none
-	gaveWayAt   time.Time          // when a cycle last yielded to another job
+	nextTick         time.Time
+	pendingTick      time.Time // the oldest tick that no cycle has served; zero if none
+	request          *request  // the callers of RunNow that no cycle has served; nil if none
+	paused           bool
+	cancel           context.CancelFunc // of the running cycle; nil if none
+	yieldedToOtherAt time.Time          // when a cycle last yielded to another job
 
 	// Owned by the running cycle. A stream of errors must not hide a panic.
 	errorLog, panicLog logthrottle.Throttle
@@ -40,14 +40,14 @@ type request struct {
 	err    error
 }
 
-func (r *request) answer(result Result, err error) {
+func (r *request) complete(result Result, err error) {
 	r.result, r.err = result, err
 	close(r.done)
 }
 
 func (e *entry) running() bool { return e.cancel != nil }
 
-// dueSince returns since when the job has wanted a cycle, or zero if it wants none.
+// dueSince returns since when the job has been due, or zero if it is not.
 func (e *entry) dueSince() time.Time {
 	if e.request != nil && (e.pendingTick.IsZero() || e.request.at.Before(e.pendingTick)) {
 		return e.request.at
@@ -55,8 +55,8 @@ func (e *entry) dueSince() time.Time {
 	return e.pendingTick
 }
 
-// passTicks takes in the ticks up to now, of which at most one stays pending.
-func (e *entry) passTicks(now time.Time) {
+// advanceTicks counts the ticks up to now, of which at most one stays pending.
+func (e *entry) advanceTicks(now time.Time) {
 	if now.Before(e.nextTick) {
 		return
 	}
@@ -73,20 +73,20 @@ func (e *entry) passTicks(now time.Time) {
 	e.metrics.missedTicks.Add(float64(ticks))
 }
 
-// byTurn puts the longest-due job first. Ties are the rule, because all jobs
+// byPriority puts the longest-due job first. Ties are common, because all jobs
 // tick from one start, and the winner of a tie has to yield to the loser after
 // one unit of work. So the job that last had to do that goes last: otherwise it
 // would lose its budget at every tick.
-func byTurn(a, b *entry) int {
+func byPriority(a, b *entry) int {
 	return cmp.Or(
 		a.dueSince().Compare(b.dueSince()),
-		a.gaveWayAt.Compare(b.gaveWayAt),
+		a.yieldedToOtherAt.Compare(b.yieldedToOtherAt),
 		cmp.Compare(a.Interval, b.Interval),
 	)
 }
 
-// dispatch gives the free workers to the jobs whose turn it is. It follows
-// every change to the schedule. The caller holds s.mu.
+// dispatch gives the free workers to the jobs that are first by priority. It must
+// follow every change to the schedule. The caller holds s.mu.
 func (s *Scheduler) dispatch() {
 	if s.stopped.Load() {
 		return
@@ -95,7 +95,7 @@ func (s *Scheduler) dispatch() {
 	if s.timer != nil {
 		sleep := time.Duration(math.MaxInt64)
 		for _, e := range s.entries {
-			e.passTicks(now)
+			e.advanceTicks(now)
 			sleep = min(sleep, e.nextTick.Sub(now))
 		}
 		s.timer.Reset(sleep)
@@ -107,7 +107,7 @@ func (s *Scheduler) dispatch() {
 			ready = append(ready, e)
 		}
 	}
-	slices.SortStableFunc(ready, byTurn)
+	slices.SortStableFunc(ready, byPriority)
 	free := s.workers - s.busy
 	s.contended.Store(len(ready) > free)
 	for _, e := range ready[:min(free, len(ready))] {
@@ -143,18 +143,18 @@ func (s *Scheduler) begin(e *entry, now time.Time) {
 	}()
 }
 
-// end gives a cycle's worker back.
+// end frees a cycle's worker.
 func (s *Scheduler) end(r *run) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r.entry.cancel = nil
-	if r.cycle.gaveWay.Load() {
-		r.entry.gaveWayAt = time.Now()
+	if r.cycle.yieldedToOther.Load() {
+		r.entry.yieldedToOtherAt = time.Now()
 	}
 	s.busy--
 	s.metrics.busyWorkers.Dec()
 	if r.request != nil {
-		r.request.answer(r.result, r.err)
+		r.request.complete(r.result, r.err)
 	}
 	if s.stopped.Load() && s.busy == 0 {
 		close(s.drained)

@@ -10,10 +10,9 @@
 //
 // # Cycles
 //
-// A cycle gets two separate signals. [Cycle.ShouldYield] is polite: the job
-// reads it at safe points, and the call in flight completes. The context is
-// force: it ends at the cycle's timeout, or when the grace of a shutdown runs
-// out.
+// A cycle gets two separate signals. [Cycle.ShouldYield] is cooperative: the job reads it
+// at safe points, and the call in flight completes. The context interrupts that call: it
+// ends at the cycle's timeout, or when the grace period of a shutdown runs out.
 //
 // Jobs never sleep and never retry. One that fails or panics runs again at its
 // next tick. Each failure is counted, and a job's failures are logged at most
@@ -30,5 +29,5 @@
 //
 // A scheduler that was never started has no ticks, but [Scheduler.RunNow] works
 // on it and runs exactly one cycle. Call Stop from a fake of the job's store to
-// land a stop at a chosen point.
+// stop it at a chosen point.
 package scheduler

@@ -71,7 +71,8 @@ func TestRepeatingErrorIsLoggedOnceAMinute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		id := 0
 		h := newHarness(t, 0, every(time.Second, "a", func(context.Context, *scheduler.Cycle) (scheduler.Result, error) {
-			switch id++; {
+			id++
+			switch {
 			case id == 30:
 				panic("boom")
 			case id%2 == 0:

@@ -41,7 +41,7 @@ func (r *run) execute(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, r.entry.Timeout)
 	defer cancel()
 	defer func() {
-		// Going by the outcome also catches runtime.Goexit, which recover does not.
+		// Checking the outcome also catches runtime.Goexit, which recover does not.
 		if value := recover(); r.outcome == "" {
 			r.outcome, r.err, r.stack = outcomePanic, fmt.Errorf("panic: %v", value), string(debug.Stack())
 		}
@@ -54,8 +54,8 @@ func (r *run) execute(ctx context.Context) {
 	r.outcome, r.err = r.classify(ctx, err)
 }
 
-// classify goes by the context before the job's error, because drivers report
-// the end of a context in words of their own, and a job may not report it at all.
+// classify checks the context before the job's error, because drivers report
+// the end of a context with errors of their own, and a job may not report it at all.
 func (r *run) classify(ctx context.Context, err error) (outcome, error) {
 	switch {
 	case errors.Is(ctx.Err(), context.Canceled):
@@ -81,7 +81,7 @@ func withCause(err, cause error) error {
 	return fmt.Errorf("%w: %w", cause, err)
 }
 
-// saturated reports whether the job left work behind for want of time or
+// saturated reports whether the job left work behind for lack of time or
 // capacity. What a shutdown leaves behind says nothing about either.
 func (r *run) saturated() bool {
 	return r.result.More && r.outcome != outcomeStopped && r.outcome != outcomeCancelled
@@ -108,7 +108,7 @@ func (r *run) log(took time.Duration) {
 	case r.saturated():
 		message = "job cycle left work behind"
 	case r.outcome == outcomeOK && r.result.Items == 0:
-		return // idle cycles would drown a debug log
+		return // idle cycles would flood a debug log
 	}
 	r.logger.LogAttrs(context.Background(), level, message, attrs...)
 }

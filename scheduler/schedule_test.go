@@ -31,7 +31,7 @@ func TestTicksDoNotDriftWithTheLengthOfCycles(t *testing.T) {
 	})
 }
 
-func TestLongCycleIsFollowedByOneCatchUpAndTheOldGrid(t *testing.T) {
+func TestLongCycleIsFollowedByOneCatchUpAndTheOriginalTicks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t, 2, every(time.Second, "a", takes(5500*ms)))
 		h.Start()
@@ -102,7 +102,7 @@ func TestJobDoesNotLoseItsBudgetToTheSameTieForEver(t *testing.T) {
 	})
 }
 
-func TestRunNowWaitsForAFreshCycleAndKeepsTheGrid(t *testing.T) {
+func TestRunNowWaitsForAFreshCycleAndKeepsTheTicks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		failure, cycles := errors.New("no luck"), 0
 		h := newHarness(t, 0, every(time.Second, "a", func(_ context.Context, cycle *scheduler.Cycle) (scheduler.Result, error) {
@@ -140,7 +140,7 @@ func TestCallerThatGivesUpDoesNotEndTheCycle(t *testing.T) {
 	})
 }
 
-func TestPausedJobRunsOnlyOnDemandAndResumesOnTheGrid(t *testing.T) {
+func TestPausedJobRunsOnlyOnDemandAndResumesAtItsNextTick(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t, 0, every(time.Second, "a", takes(1500*ms)))
 		h.Start()

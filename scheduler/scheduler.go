@@ -111,7 +111,7 @@ func (s *Scheduler) RunNow(ctx context.Context, name string) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	req, err := s.demand(e)
+	req, err := s.requestCycle(e)
 	if err != nil {
 		return Result{}, err
 	}
@@ -123,7 +123,7 @@ func (s *Scheduler) RunNow(ctx context.Context, name string) (Result, error) {
 	}
 }
 
-func (s *Scheduler) demand(e *entry) (*request, error) {
+func (s *Scheduler) requestCycle(e *entry) (*request, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.stopped.Load() {

@@ -11,7 +11,7 @@ import (
 const cancelWait = time.Second
 
 // Shutdown stops the scheduler and waits for the running cycles until ctx ends,
-// which is their grace. Then it logs one warning that names them, cancels their
+// their grace period. Then it logs one warning that names them, cancels their
 // contexts and waits at most one second more. It fails only if a job has ignored
 // its context: that job is abandoned, and the error names it.
 func (s *Scheduler) Shutdown(ctx context.Context) error {
@@ -31,7 +31,7 @@ func (s *Scheduler) Shutdown(ctx context.Context) error {
 	return nil
 }
 
-// Stop raises the stop flag and returns at once. No cycle starts after it, and
+// Stop sets the stop flag and returns at once. No cycle starts after it, and
 // those that run end at their next safe point.
 func (s *Scheduler) Stop() {
 	s.mu.Lock()
@@ -44,7 +44,7 @@ func (s *Scheduler) Stop() {
 	}
 	for _, e := range s.entries {
 		if e.request != nil {
-			e.request.answer(Result{}, ErrStopped)
+			e.request.complete(Result{}, ErrStopped)
 			e.request = nil
 		}
 	}
@@ -72,7 +72,7 @@ func (s *Scheduler) Wait(ctx context.Context) (running []string) {
 
 // Cancel stops the scheduler, ends the contexts of the running cycles and
 // returns at once. They count as cancelled, and log nothing above debug level:
-// the warning is the caller's to give.
+// the caller logs the warning.
 func (s *Scheduler) Cancel() {
 	s.Stop()
 	s.mu.Lock()

@@ -20,7 +20,7 @@ func TestProgramServesAClientAndClearsItsBacklog(t *testing.T) {
 	if err := run(t.Context(), &out); err != nil {
 		t.Fatal(err)
 	}
-	// The cap saturates two cycles. Any other that gives way to a job counts too.
+	// The cap saturates two cycles. Any other that yields to another job counts too.
 	const want = `^read back: hello\nsessions left: 10\nebb_job_saturated_cycles_total{name="shop.sessions"} ([2-9]|\d\d)\n$`
 	if !regexp.MustCompile(want).MatchString(out.String()) {
 		t.Errorf("the program printed:\n%s", &out)

@@ -19,16 +19,16 @@ type index struct {
 	logs    map[retention.LogID]*partition
 	objects map[string]*object
 
-	trims   timetable[retention.LogID] // every log that has a batch
-	purges  [][]batch                  // runs of batches that have left their logs
-	deletes timetable[string]          // every object that has no reference
+	trims   dueQueue[retention.LogID] // every log that has a batch
+	purges  [][]batch                 // runs of batches that have left their logs
+	deletes dueQueue[string]          // every object that has no reference
 }
 
 type partition struct {
-	keep       time.Duration
+	maxAge     time.Duration
 	start, end int64     // in bytes since the log was created
 	batches    []batch   // from the log's start on, oldest first
-	restUntil  time.Time // no scheduled trim comes sooner
+	notBefore  time.Time // no scheduled trim comes sooner
 }
 
 type batch struct {
@@ -38,28 +38,28 @@ type batch struct {
 }
 
 type object struct {
-	refs                 int // batches, in a log or waiting for a purge
-	committed, condemned bool
+	refs                int // batches, in a log or waiting for a purge
+	committed, deleting bool
 }
 
 func newIndex(grace time.Duration) *index {
 	return &index{grace: grace, logs: map[retention.LogID]*partition{}, objects: map[string]*object{}}
 }
 
-func (x *index) createLog(keep time.Duration) retention.LogID {
+func (x *index) createLog(maxAge time.Duration) retention.LogID {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.lastLog++
-	x.logs[x.lastLog] = &partition{keep: keep}
+	x.logs[x.lastLog] = &partition{maxAge: maxAge}
 	return x.lastLog
 }
 
 // setRetention takes the lock that a trim holds from reading the policy to moving
 // the start. So once it has returned, no trim acts on the old value.
-func (x *index) setRetention(id retention.LogID, keep time.Duration) {
+func (x *index) setRetention(id retention.LogID, maxAge time.Duration) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.logs[id].keep, x.logs[id].restUntil = keep, time.Time{}
+	x.logs[id].maxAge, x.logs[id].notBefore = maxAge, time.Time{}
 	x.schedule(id)
 }
 
@@ -81,10 +81,10 @@ func (x *index) commit(key string, batchBytes int64, logs ...retention.LogID) er
 	switch {
 	case o == nil:
 		// The cleaner's delete may have come before the upload, so it must come again.
-		x.objects[key] = &object{condemned: true}
+		x.objects[key] = &object{deleting: true}
 		x.deletes.set(key, time.Now())
 		fallthrough
-	case o.condemned:
+	case o.deleting:
 		return fmt.Errorf("commit %s: its reservation has run out; write it again under a new key", key)
 	case o.committed:
 		return fmt.Errorf("commit %s: it is committed already", key)
@@ -106,11 +106,11 @@ func (x *index) schedule(id retention.LogID) {
 	switch log := x.logs[id]; {
 	case len(log.batches) == 0:
 		x.trims.remove(id)
-	case log.restUntil.After(log.expiry(0)):
-		x.trims.set(id, log.restUntil)
+	case log.notBefore.After(log.expiry(0)):
+		x.trims.set(id, log.notBefore)
 	default:
 		x.trims.set(id, log.expiry(0))
 	}
 }
 
-func (p *partition) expiry(batch int) time.Time { return p.batches[batch].appended.Add(p.keep) }
+func (p *partition) expiry(batch int) time.Time { return p.batches[batch].appended.Add(p.maxAge) }

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	grace = 10 * time.Second
-	rest  = 30 * time.Second
-	lease = time.Minute
+	grace       = 10 * time.Second
+	minInterval = 30 * time.Second
+	lease       = time.Minute
 )
 
 // rig calls an index as the jobs do, on a clock that only the test moves.
@@ -50,13 +50,13 @@ func (r rig) due(limit int, early time.Duration, want retention.Backlog) {
 	r.want(got, err, want)
 }
 
-func (r rig) trim(log retention.LogID, rest time.Duration, wantBytes int64) {
+func (r rig) trim(log retention.LogID, minInterval time.Duration, wantBytes int64) {
 	r.t.Helper()
 	var want []retention.Trimmed
 	if wantBytes > 0 {
 		want = []retention.Trimmed{{Log: log, ByTime: wantBytes}}
 	}
-	got, err := r.Trim(r.t.Context(), []retention.LogID{log}, rest)
+	got, err := r.Trim(r.t.Context(), []retention.LogID{log}, minInterval)
 	r.want(got, err, want)
 }
 
@@ -78,13 +78,13 @@ func TestDueListsTheMostOverdueFirst(t *testing.T) {
 		r.write("a", late, later, almost)
 		time.Sleep(3 * time.Second)
 		r.due(1, 0, retention.Backlog{Logs: []retention.LogID{later}, Lag: 2 * time.Second, More: true})
-		r.due(9, rest, retention.Backlog{Logs: []retention.LogID{later, late}, Lag: 2 * time.Second})
-		r.ok(r.Postpone(t.Context(), later, rest))
+		r.due(9, minInterval, retention.Backlog{Logs: []retention.LogID{later, late}, Lag: 2 * time.Second})
+		r.ok(r.Postpone(t.Context(), later, minInterval))
 		r.due(9, 0, retention.Backlog{Logs: []retention.LogID{late}, Lag: time.Second})
 	})
 }
 
-func TestTrimmedLogRestsUnlessAsked(t *testing.T) {
+func TestTrimmedLogIsNotTrimmedAgainWithinTheIntervalUnlessOnDemand(t *testing.T) {
 	withRig(t, func(r rig) {
 		log := r.createLog(2 * time.Second)
 		r.write("a", log)
@@ -92,24 +92,24 @@ func TestTrimmedLogRestsUnlessAsked(t *testing.T) {
 		time.Sleep(time.Second)
 		r.write("c", log)
 		time.Sleep(time.Second)
-		r.trim(log, rest, 20)
+		r.trim(log, minInterval, 20)
 		time.Sleep(time.Second)
 		r.due(9, 0, retention.Backlog{})
-		r.trim(log, rest, 0)
-		r.due(9, rest, retention.Backlog{Logs: []retention.LogID{log}})
+		r.trim(log, minInterval, 0)
+		r.due(9, minInterval, retention.Backlog{Logs: []retention.LogID{log}})
 		r.trim(log, 0, 10)
-		r.due(9, rest, retention.Backlog{})
+		r.due(9, minInterval, retention.Backlog{})
 	})
 }
 
-func TestTrimGoesByThePolicyOfItsOwnTime(t *testing.T) {
+func TestTrimUsesTheCurrentPolicy(t *testing.T) {
 	withRig(t, func(r rig) {
 		log := r.createLog(0)
 		r.write("a", log)
 		r.due(9, 0, retention.Backlog{Logs: []retention.LogID{log}})
 		r.setRetention(log, time.Hour)
-		r.trim(log, rest, 0)
-		r.trim(log+1, rest, 0)
+		r.trim(log, minInterval, 0)
+		r.trim(log+1, minInterval, 0)
 	})
 }
 
@@ -117,8 +117,8 @@ func TestObjectIsDueAGraceAfterItsLastReference(t *testing.T) {
 	withRig(t, func(r rig) {
 		one, two := r.createLog(0), r.createLog(0)
 		r.write("a", one, two)
-		r.trim(one, rest, 10)
-		r.trim(two, rest, 10)
+		r.trim(one, minInterval, 10)
+		r.trim(two, minInterval, 10)
 		r.purge(1, retention.Purged{Rows: 1, More: true})
 		time.Sleep(time.Hour)
 		r.claim(9, cleaner.Claim{})
@@ -129,7 +129,7 @@ func TestObjectIsDueAGraceAfterItsLastReference(t *testing.T) {
 	})
 }
 
-func TestClaimIsALeaseAndCondemnsForGood(t *testing.T) {
+func TestClaimIsALeaseAndMarksForDeletionForGood(t *testing.T) {
 	withRig(t, func(r rig) {
 		a, b := cleaner.Object{Key: "a", Orphan: true}, cleaner.Object{Key: "b", Orphan: true}
 		log := r.createLog(time.Hour)

@@ -13,30 +13,30 @@ var _ retention.Store = (*index)(nil)
 // MarkDue has nothing to do, since setRetention reschedules its log.
 func (x *index) MarkDue(context.Context, int) (more bool, err error) { return false, nil }
 
-// Due reads only the head of the timetable, so idle logs cost nothing.
+// Due reads only the head of the queue, so idle logs cost nothing.
 func (x *index) Due(_ context.Context, limit int, early time.Duration) (retention.Backlog, error) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	now := time.Now()
 	var backlog retention.Backlog
-	for _, slot := range x.trims.until(now.Add(early)) {
-		if x.logs[slot.key].expiry(0).After(now) {
-			continue // more than its rest keeps it from being due
+	for _, entry := range x.trims.until(now.Add(early)) {
+		if x.logs[entry.key].expiry(0).After(now) {
+			continue // it has no expired batch yet
 		}
 		if len(backlog.Logs) == limit {
 			backlog.More = true
 			break
 		}
-		backlog.Logs = append(backlog.Logs, slot.key)
-		backlog.Lag = max(backlog.Lag, now.Sub(slot.at))
+		backlog.Logs = append(backlog.Logs, entry.key)
+		backlog.Lag = max(backlog.Lag, now.Sub(entry.at))
 	}
 	return backlog, nil
 }
 
 // Trim has no cost per transaction to share, so it takes the logs in turn.
-func (x *index) Trim(_ context.Context, ids []retention.LogID, rest time.Duration) (trimmed []retention.Trimmed, err error) {
+func (x *index) Trim(_ context.Context, ids []retention.LogID, minInterval time.Duration) (trimmed []retention.Trimmed, err error) {
 	for _, id := range ids {
-		if bytes := x.trim(id, rest); bytes > 0 {
+		if bytes := x.trim(id, minInterval); bytes > 0 {
 			trimmed = append(trimmed, retention.Trimmed{Log: id, ByTime: bytes})
 		}
 	}
@@ -45,11 +45,11 @@ func (x *index) Trim(_ context.Context, ids []retention.LogID, rest time.Duratio
 
 // trim finds the boundary by a binary search and hands the batches before it to
 // Purge as one run, so it visits few of them however deep the log is.
-func (x *index) trim(id retention.LogID, rest time.Duration) (bytes int64) {
+func (x *index) trim(id retention.LogID, minInterval time.Duration) (bytes int64) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	now, log := time.Now(), x.logs[id]
-	if log == nil || rest > 0 && log.restUntil.After(now) {
+	if log == nil || minInterval > 0 && log.notBefore.After(now) {
 		return 0
 	}
 	expired := sort.Search(len(log.batches), func(i int) bool { return log.expiry(i).After(now) })
@@ -59,17 +59,17 @@ func (x *index) trim(id retention.LogID, rest time.Duration) (bytes int64) {
 	bytes = log.batches[expired-1].end - log.start
 	log.start += bytes
 	x.purges = append(x.purges, log.batches[:expired])
-	log.batches, log.restUntil = log.batches[expired:], now.Add(rest)
+	log.batches, log.notBefore = log.batches[expired:], now.Add(minInterval)
 	x.schedule(id)
 	return bytes
 }
 
-// Postpone makes the log rest.
+// Postpone delays the log's next trim.
 func (x *index) Postpone(_ context.Context, id retention.LogID, delay time.Duration) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if log := x.logs[id]; log != nil {
-		log.restUntil = time.Now().Add(delay)
+		log.notBefore = time.Now().Add(delay)
 		x.schedule(id)
 	}
 	return nil
@@ -83,11 +83,13 @@ func (x *index) Purge(_ context.Context, limit int) (retention.Purged, error) {
 	var rows int
 	for ; rows < limit && len(x.purges) > 0; rows++ {
 		key := x.purges[0][0].key
-		if x.purges[0] = x.purges[0][1:]; len(x.purges[0]) == 0 {
+		x.purges[0] = x.purges[0][1:]
+		if len(x.purges[0]) == 0 {
 			x.purges = x.purges[1:]
 		}
 		o := x.objects[key]
-		if o.refs--; o.refs == 0 {
+		o.refs--
+		if o.refs == 0 {
 			x.deletes.set(key, time.Now().Add(x.grace))
 		}
 	}

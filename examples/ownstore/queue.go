@@ -9,7 +9,7 @@ import (
 
 var _ cleaner.Queue = (*index)(nil)
 
-// Claim leases objects by moving them to a later place in the timetable. If the
+// Claim leases objects by moving them to a later place in the queue. If the
 // cleaner dies, they come due again by themselves.
 func (x *index) Claim(_ context.Context, limit int, lease time.Duration) (cleaner.Claim, error) {
 	x.mu.Lock()
@@ -17,18 +17,18 @@ func (x *index) Claim(_ context.Context, limit int, lease time.Duration) (cleane
 	now := time.Now()
 	due := x.deletes.until(now)
 	claim := cleaner.Claim{More: len(due) > limit}
-	for _, slot := range due[:min(len(due), limit)] {
-		claim.Objects = append(claim.Objects, cleaner.Object{Key: slot.key, Orphan: !x.objects[slot.key].committed})
-		claim.Lag = max(claim.Lag, now.Sub(slot.at))
+	for _, entry := range due[:min(len(due), limit)] {
+		claim.Objects = append(claim.Objects, cleaner.Object{Key: entry.key, Orphan: !x.objects[entry.key].committed})
+		claim.Lag = max(claim.Lag, now.Sub(entry.at))
 	}
 	for _, o := range claim.Objects {
-		x.objects[o.Key].condemned = true // commit refuses it from now on
+		x.objects[o.Key].deleting = true // commit refuses it from now on
 		x.deletes.set(o.Key, now.Add(lease))
 	}
 	return claim, nil
 }
 
-// Confirm forgets objects.
+// Confirm removes deleted objects from the index.
 func (x *index) Confirm(_ context.Context, keys []string) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()

@@ -88,5 +88,5 @@ func (b *backend) explainStorage(r *http.Request, _ adminapi.Empty) (adminapi.To
 	if err != nil {
 		return adminapi.TopicStorage{}, err
 	}
-	return audit.Measure(r.Context(), audit.Survey{Index: b.ControlPlane.Index, Store: b.Objects, Topic: name, Sample: sample})
+	return audit.Measure(r.Context(), audit.MeasureConfig{Index: b.ControlPlane.Index, Store: b.Objects, Topic: name, Sample: sample})
 }

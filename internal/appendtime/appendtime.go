@@ -28,12 +28,12 @@ type Query struct {
 	// clock, so that a client whose clock is ahead gets no later offset.
 	Time int64
 	Age  time.Duration
-	// OnlyUnstamped passes over the records whose timestamps are known and before Time.
+	// OnlyUnstamped skips the records whose timestamps are known and before Time.
 	OnlyUnstamped bool
 }
 
-// Ask returns a partition of a request that holds q.
-func Ask(partition int32, q Query) kmsg.ListOffsetsRequestTopicPartition {
+// NewRequestPartition returns a partition of a request that holds q.
+func NewRequestPartition(partition int32, q Query) kmsg.ListOffsetsRequestTopicPartition {
 	p := kmsg.NewListOffsetsRequestTopicPartition()
 	p.Partition, p.Timestamp = partition, max(q.Time, 0) // a negative one has a special meaning
 	value := append(binary.BigEndian.AppendUint64(nil, uint64(q.Age)), 0)
@@ -44,9 +44,9 @@ func Ask(partition int32, q Query) kmsg.ListOffsetsRequestTopicPartition {
 	return p
 }
 
-// Asked returns the query that a partition of a request holds. A value of another size is
-// not this extension's, and is ignored like any unknown tag.
-func Asked(p kmsg.ListOffsetsRequestTopicPartition) (q Query, ok bool) {
+// ParseQuery returns the query that a partition of a request holds. A value of another
+// size is not this extension's, and is ignored like any unknown tag.
+func ParseQuery(p kmsg.ListOffsetsRequestTopicPartition) (q Query, ok bool) {
 	p.UnknownTags.Each(func(key uint32, value []byte) {
 		if key == tag && len(value) == valueSize {
 			age := max(time.Duration(binary.BigEndian.Uint64(value)), 0)

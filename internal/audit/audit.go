@@ -1,7 +1,7 @@
 // Package audit compares the control plane with the object store. [Check] looks
 // for damage, and [Measure] tells where a topic's dead bytes are.
 //
-// Both need the two stores and no broker, lock nothing, and are right while
+// Both need the two stores and no broker, lock nothing, and are correct while
 // brokers write and delete. Their memory does not depend on the cluster's size.
 package audit
 
@@ -13,13 +13,14 @@ import (
 	"iter"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/objectstore"
 )
 
 const (
-	// safeAge is how old an unknown object must be before it is deleted. It is far
+	// minUnknownAge is how old an unknown object must be before it is deleted. It is far
 	// beyond the time that an upload takes, and the error of the store's clock.
-	safeAge = 24 * time.Hour
+	minUnknownAge = 24 * time.Hour
 
 	getTimeout = time.Minute
 	smallGets  = 16 // at once
@@ -36,9 +37,9 @@ type Config struct {
 	Index *Index
 	Store Store
 	// Report gets each finding once it is certain. An error ends the check.
-	Report func(Finding) error
+	Report func(adminapi.Finding) error
 	// Progress is called often. Like Report, it runs on the caller's goroutine.
-	Progress func(Progress)
+	Progress func(adminapi.CheckProgress)
 
 	// Deep also reads every live object.
 	Deep bool
@@ -61,12 +62,12 @@ type bounds struct {
 // Extents have no index by object. So it takes a window of objects into memory,
 // goes through the store's listing and all references for those, and then takes
 // the next window.
-func Check(ctx context.Context, config Config) (Summary, error) {
+func Check(ctx context.Context, config Config) (adminapi.CheckSummary, error) {
 	config.bounds = bounds{
 		page: cmp.Or(config.page, 5000), window: cmp.Or(config.window, 2_000_000),
 		batches: cmp.Or(config.batches, 4_000_000), recount: cmp.Or(config.recount, 500_000),
 	}
-	c := &checker{Config: config, summary: Summary{Deep: config.Deep, Findings: map[Kind]int64{}}}
+	c := &checker{Config: config, summary: adminapi.CheckSummary{Deep: config.Deep, Findings: map[adminapi.FindingKind]int64{}}}
 	err := c.run(ctx)
 	return c.summary, err
 }
@@ -74,13 +75,13 @@ func Check(ctx context.Context, config Config) (Summary, error) {
 // checker is the state of one call to Check.
 type checker struct {
 	Config
-	summary  Summary
-	progress Progress
+	summary  adminapi.CheckSummary
+	progress adminapi.CheckProgress
 
 	// deleteBefore is zero unless unknown objects are to be deleted.
 	deleteBefore time.Time
-	// lostRows says that records refer to objects without a row, which look unknown.
-	lostRows bool
+	// hasDangling says that records refer to objects without a row, which look unknown.
+	hasDangling bool
 }
 
 func (c *checker) run(ctx context.Context) error {
@@ -89,7 +90,7 @@ func (c *checker) run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		c.deleteBefore = now.Add(-safeAge)
+		c.deleteBefore = now.Add(-minUnknownAge)
 	}
 	objects, err := c.checkTotals(ctx)
 	if err != nil {
@@ -119,12 +120,13 @@ func (c *checker) begin(stage string) {
 }
 
 func (c *checker) advance(items int) {
-	if c.progress.Done += int64(items); c.Progress != nil {
+	c.progress.Done += int64(items)
+	if c.Progress != nil {
 		c.Progress(c.progress)
 	}
 }
 
-func (c *checker) report(f Finding) error {
+func (c *checker) report(f adminapi.Finding) error {
 	c.summary.Findings[f.Kind]++
 	return c.Report(f)
 }
@@ -154,7 +156,7 @@ func (c *checker) eachLog(ctx context.Context, visit func(*logPart) error) error
 }
 
 // eachReadable visits the delayed records and extents that consumers can get. One
-// that is delivered meanwhile may come as both, but not as neither.
+// that is delivered meanwhile may be visited as both, but is never missed.
 func (c *checker) eachReadable(ctx context.Context, visit func(reference) error) error {
 	filter := func(r reference) error {
 		if !r.Readable() {
@@ -175,11 +177,12 @@ func (c *checker) eachReadable(ctx context.Context, visit func(reference) error)
 	})
 }
 
-// get reads a range, and tells an absent object from a failure.
+// get reads a range, and returns an absent object as not found, with no error.
 func get(ctx context.Context, store Store, key string, offset, length int64) (data []byte, found bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, getTimeout)
 	defer cancel()
-	switch data, err = store.Get(ctx, key, offset, length); {
+	data, err = store.Get(ctx, key, offset, length)
+	switch {
 	case errors.Is(err, objectstore.ErrNotFound):
 		return nil, false, nil
 	case err != nil:

@@ -8,11 +8,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/objectstore"
 )
 
-// shop is a small healthy cluster:
+// healthyCluster writes these objects:
 //
 //	#1  orders/0 0-1 (the start is 1), orders/1 0-1
 //	#2  orders/0 2-5, in two batches
@@ -21,7 +22,7 @@ import (
 //	#5  audit/0 2, and a duplicate
 //
 // It returns the keys by id.
-func (r *rig) shop() []string {
+func (r *rig) healthyCluster() []string {
 	orders, audit := r.topic("orders", 3), r.topic("audit", 1)
 	twice := to(audit, 0)
 	twice.conditionals = []meta.ConditionalRecord{{Record: 0, HasID: true}, {Record: 1, HasID: true}}
@@ -47,7 +48,7 @@ func flip(at int) func([]byte) []byte {
 
 func TestDamageToTheStoreIsFound(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
-		keys := r.shop()
+		keys := r.healthyCluster()
 		s := r.expect(Config{Deep: true})
 		if s.Partitions != 4 || s.Extents != 6 || s.Delayed != 1 || s.Objects != 5 || s.Changing+s.Foreign != 0 || s.Skipped != nil {
 			t.Errorf("got %+v", s)
@@ -81,7 +82,7 @@ func TestDamageToTheStoreIsFound(t *testing.T) {
 
 func TestDamageToTheControlPlaneIsFound(t *testing.T) {
 	onBothEngines(t, func(_ *testing.T, r *rig) {
-		r.shop()
+		r.healthyCluster()
 		r.exec(`CREATE TABLE old_objects AS SELECT * FROM objects`, `CREATE TABLE old_extents AS SELECT * FROM extents`,
 			`CREATE TABLE old_logs AS SELECT * FROM logs`, `CREATE TABLE old_totals AS SELECT * FROM totals`)
 		for damage, want := range map[string][]string{
@@ -128,9 +129,9 @@ func TestEveryPartitionIsCheckedHoweverManyAreEmpty(t *testing.T) {
 	})
 }
 
-func TestSumsTooLargeForOneSnapshotAreSaidToBeSkipped(t *testing.T) {
+func TestSumsTooLargeForOneSnapshotAreReportedAsSkipped(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
-		r.shop()
+		r.healthyCluster()
 		if s := r.expect(Config{bounds: bounds{recount: 5}}); !slices.Equal(s.Skipped, []string{"live_bytes"}) {
 			t.Errorf("skipped %q", s.Skipped)
 		}
@@ -139,7 +140,7 @@ func TestSumsTooLargeForOneSnapshotAreSaidToBeSkipped(t *testing.T) {
 
 func TestAListingThatIsWrongGivesNoFinding(t *testing.T) {
 	onBothEngines(t, func(_ *testing.T, r *rig) {
-		keys := r.shop()
+		keys := r.healthyCluster()
 		r.expect(Config{Store: listingStore{r.store, func(info *objectstore.Info) bool {
 			switch info.Key {
 			case keys[1]:
@@ -161,9 +162,9 @@ func (failingStore) Get(context.Context, string, int64, int64) ([]byte, error) {
 
 func TestAStoreThatFailsIsAnErrorAndNoFinding(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
-		r.shop()
+		r.healthyCluster()
 		store := failingStore{listingStore{r.store, func(*objectstore.Info) bool { return false }}}
-		s, err := Check(t.Context(), Config{Index: r.index(), Store: store, Report: func(Finding) error { return nil }})
+		s, err := Check(t.Context(), Config{Index: r.index(), Store: store, Report: func(adminapi.Finding) error { return nil }})
 		if !errors.Is(err, errors.ErrUnsupported) || len(s.Findings) > 0 {
 			t.Errorf("got %v, %v", s.Findings, err)
 		}
@@ -177,12 +178,13 @@ func TestOnlyOldUnknownObjectsOfThisClusterAreQueuedAndOnlyWhenAsked(t *testing.
 		r.trim(orders, 0, 4)
 		r.purge(100)
 		r.clean()
-		namesake, future := r.plane.Cluster.ID().KeyOf(meta.ObjectName{ID: 3}), r.plane.Cluster.ID().KeyOf(meta.ObjectName{ID: 9})
-		for _, key := range []string{lost, young, namesake, future, "other-0000000000000001-1", lost + ".bak"} {
+		sameID, future := r.plane.Cluster.ID().KeyOf(meta.ObjectName{ID: 3}), r.plane.Cluster.ID().KeyOf(meta.ObjectName{ID: 9})
+		for _, key := range []string{lost, young, sameID, future, "other-0000000000000001-1", lost + ".bak"} {
 			r.ok(r.store.Put(t.Context(), key, []byte("x")))
 		}
 		aged := listingStore{r.store, func(info *objectstore.Info) bool {
-			if info.Modified = info.Modified.Add(time.Hour - safeAge); info.Key != young {
+			info.Modified = info.Modified.Add(time.Hour - minUnknownAge)
+			if info.Key != young {
 				info.Modified = info.Modified.Add(-2 * time.Hour)
 			}
 			return true
@@ -240,15 +242,15 @@ func (r *rig) churn(random *rand.Rand) func() {
 
 func TestWorkBetweenAnyTwoStepsGivesNoFindingAndHidesNoDamage(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
-		still := r.topic("still", 1)
-		r.write(to(still, 0))
-		r.remove(r.write(to(still, 0)))
+		idle := r.topic("idle", 1)
+		r.write(to(idle, 0))
+		r.remove(r.write(to(idle, 0)))
 		r.exec(`UPDATE objects SET refs = 2 WHERE id = 1`)
 
 		work, changing := r.churn(rand.New(rand.NewPCG(1, 2))), int64(0)
 		for range 8 {
-			s := r.expect(Config{Deep: true, Progress: func(Progress) { work() }, bounds: bounds{page: 6, window: 50}},
-				"missing #2 still/0 2-3:", "ref-count #1 still/0 0-1:")
+			s := r.expect(Config{Deep: true, Progress: func(adminapi.CheckProgress) { work() }, bounds: bounds{page: 6, window: 50}},
+				"missing #2 idle/0 2-3:", "ref-count #1 idle/0 0-1:")
 			changing += s.Changing
 		}
 		if changing == 0 {
@@ -264,11 +266,12 @@ func TestReferencesThatMoveAtEachPointOfTheCountAreCountedOnce(t *testing.T) {
 			for point := range 6 {
 				r.write(to(topic, 0).after(0), to(topic, 0).after(0))
 				calls := 0
-				r.expect(Config{Progress: func(p Progress) {
+				r.expect(Config{Progress: func(p adminapi.CheckProgress) {
 					if p.Stage != "counting references" {
 						return
 					}
-					if calls++; calls == point+1 {
+					calls++
+					if calls == point+1 {
 						r.deliver(2) // one extent and one release
 						if purge {
 							r.trim(topic, 0, -1)

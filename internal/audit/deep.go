@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/batch"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/objectfile"
@@ -18,7 +19,7 @@ const (
 	objectOverhead = 8
 )
 
-// intactBatch is a batch whose CRC holds.
+// intactBatch is a batch whose CRC is correct.
 type intactBatch struct{ position, size, records int32 }
 
 // checkContents reads each object of the window once, however many extents it
@@ -44,7 +45,7 @@ func (c *checker) checkContents(ctx context.Context, w *window) error {
 
 		c.begin("matching records")
 		err := c.eachReadable(ctx, func(r reference) error {
-			if batches, read := contents[r.Object.ID]; read && fits(r) && !tiles(batches, r) {
+			if batches, read := contents[r.Object.ID]; read && insideObject(r) && !matchesBatches(batches, r) {
 				return c.confirmCorrupt(ctx, r)
 			}
 			return nil
@@ -56,17 +57,19 @@ func (c *checker) checkContents(ctx context.Context, w *window) error {
 	return nil
 }
 
-// readObjects adds the live objects to contents, and returns the room that they take.
+// readObjects adds the live objects to contents, and returns their memory, in batches.
 func (c *checker) readObjects(ctx context.Context, objects []object, contents map[meta.ObjectID][]intactBatch) (held int, err error) {
 	wanted := slices.DeleteFunc(slices.Clone(objects), func(o object) bool { return o.refsAfter == 0 || o.missing || o.wrongSize })
 	batches, damage := make([][]intactBatch, len(wanted)), make([]error, len(wanted))
 	err = inParallel(ctx, wholeGets, wanted, func(ctx context.Context, i int, o object) error {
-		for range 2 { // the first read may have been damaged on its way
+		for range 2 { // the first read may have been damaged in transit
 			data, found, err := get(ctx, c.Store, c.Index.cluster.KeyOf(o.ObjectName), 0, int64(o.Size))
-			if damage[i] = nil; !found {
+			damage[i] = nil
+			if !found {
 				return err
 			}
-			if batches[i], damage[i] = findIntact(data); damage[i] == nil {
+			batches[i], damage[i] = findIntact(data)
+			if damage[i] == nil {
 				break
 			}
 		}
@@ -80,7 +83,7 @@ func (c *checker) readObjects(ctx context.Context, objects []object, contents ma
 		held += cap(batches[i]) + objectOverhead
 		if damage[i] != nil {
 			detail := fmt.Sprintf("outside its records: %v", damage[i])
-			if err := c.report(Finding{Kind: Corrupt, Object: c.Index.cluster.KeyOf(o.ObjectName), Detail: detail}); err != nil {
+			if err := c.report(adminapi.Finding{Kind: Corrupt, Object: c.Index.cluster.KeyOf(o.ObjectName), Detail: detail}); err != nil {
 				return 0, err
 			}
 		}
@@ -107,8 +110,8 @@ func storedRecords(r reference) int64 {
 	return r.LastOffset - r.FirstOffset + 1 + int64(r.Duplicates)
 }
 
-// tiles reports whether r is exactly a run of the batches, with all their records.
-func tiles(batches []intactBatch, r reference) bool {
+// matchesBatches reports whether r is exactly a run of the batches, with all their records.
+func matchesBatches(batches []intactBatch, r reference) bool {
 	i, _ := slices.BinarySearchFunc(batches, r.Position, func(b intactBatch, at int32) int { return cmp.Compare(b.position, at) })
 	at, end, records := r.Position, r.Position+r.Size, int64(0)
 	for ; at < end && i < len(batches) && batches[i].position == at; i++ {
@@ -128,7 +131,7 @@ func (c *checker) confirmCorrupt(ctx context.Context, r reference) error {
 		if err != nil || rows[r.Object].Refs == 0 {
 			return err
 		}
-		return c.report(c.about(r, Missing, "the store does not have the object"))
+		return c.report(c.findingFor(r, Missing, "the store does not have the object"))
 	}
 
 	var records int64
@@ -137,12 +140,12 @@ func (c *checker) confirmCorrupt(ctx context.Context, r reference) error {
 		if err != nil {
 			// What follows is lost too: its offsets depend on this batch's count.
 			r.FirstOffset = min(r.FirstOffset+records, r.LastOffset)
-			return c.report(c.about(r, Corrupt, "at byte %d: %v", int(r.Position)+at, err))
+			return c.report(c.findingFor(r, Corrupt, "at byte %d: %v", int(r.Position)+at, err))
 		}
 		at, records = at+b.Size(), records+int64(b.Count())
 	}
 	if records != storedRecords(r) {
-		return c.report(c.about(r, Corrupt, "the batches' record count is %d, and %d were committed", records, storedRecords(r)))
+		return c.report(c.findingFor(r, Corrupt, "the batches' record count is %d, and %d were committed", records, storedRecords(r)))
 	}
 	return nil
 }

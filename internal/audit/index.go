@@ -73,15 +73,14 @@ func (s *Index) findObjects(ctx context.Context, ids []meta.ObjectID) (map[meta.
 // the other two, and no other way.
 type refTable int
 
-// The holders.
 const (
 	extentRefs refTable = iota
 	delayedRefs
 	releaseRefs
 )
 
-// heldRefs are the references of one row.
-type heldRefs struct {
+// rowRefs are the references of one row.
+type rowRefs struct {
 	Object meta.ObjectID
 	Refs   int32
 
@@ -90,17 +89,17 @@ type heldRefs struct {
 }
 
 // scanRefs yields the references that a table holds.
-func (s *Index) scanRefs(ctx context.Context, holder refTable, limit int) iter.Seq2[[]heldRefs, error] {
-	return pages(ctx, s.db, "references", heldRefs{Refs: 1, key: math.MinInt64}, limit, func(tx *sqldb.Tx, h *heldRefs) *sqldb.Statement {
-		switch holder {
+func (s *Index) scanRefs(ctx context.Context, table refTable, limit int) iter.Seq2[[]rowRefs, error] {
+	return pages(ctx, s.db, "references", rowRefs{Refs: 1, key: math.MinInt64}, limit, func(tx *sqldb.Tx, r *rowRefs) *sqldb.Statement {
+		switch table {
 		case extentRefs:
 			return tx.Queue(`
 				SELECT log_id, last_offset, object_id FROM extents WHERE (log_id, last_offset) > ($1, $2)
-				ORDER BY log_id, last_offset LIMIT $3`, h.log, h.key, limit).Into(&h.log, &h.key, &h.Object)
+				ORDER BY log_id, last_offset LIMIT $3`, r.log, r.key, limit).Into(&r.log, &r.key, &r.Object)
 		case delayedRefs:
-			return tx.Queue(`SELECT id, object_id FROM delayed WHERE id > $1 ORDER BY id LIMIT $2`, h.key, limit).Into(&h.key, &h.Object)
+			return tx.Queue(`SELECT id, object_id FROM delayed WHERE id > $1 ORDER BY id LIMIT $2`, r.key, limit).Into(&r.key, &r.Object)
 		default:
-			return tx.Queue(`SELECT id, object_id, refs FROM releases WHERE id > $1 ORDER BY id LIMIT $2`, h.key, limit).Into(&h.key, &h.Object, &h.Refs)
+			return tx.Queue(`SELECT id, object_id, refs FROM releases WHERE id > $1 ORDER BY id LIMIT $2`, r.key, limit).Into(&r.key, &r.Object, &r.Refs)
 		}
 	})
 }
@@ -114,9 +113,9 @@ func (s *Index) trustedTime(ctx context.Context) (time.Time, error) {
 	return time.UnixMilli(now), meta.CheckClock(time.UnixMilli(now), time.Now())
 }
 
-// queueUnknown gives the cleaner objects that have no row, and returns those that
-// it could. It can't if the id is another object's or is yet to be given out, as
-// happens after a restore: such a row would be in the way of a writer.
+// queueUnknown queues objects that have no row for the cleaner, and returns those that it
+// queued. It skips one whose id is another object's or is yet to be given out, as happens
+// after a restore: that row would conflict with a writer's.
 func (s *Index) queueUnknown(ctx context.Context, names []meta.ObjectName) (map[meta.ObjectName]bool, error) {
 	rows := sqldb.NewTable("id, nonce")
 	for _, name := range names {

@@ -14,7 +14,7 @@ import (
 
 const (
 	logsPerAuditPage = 250
-	// maxAuditedPurges is the longest queue in which a page looks for its extents.
+	// maxAuditedPurges is the longest purge queue that is searched for a page's extents.
 	maxAuditedPurges = 10_000
 )
 
@@ -36,8 +36,8 @@ type reference struct {
 	Position, Size int32
 	Duplicates     int // records in it that take no offset
 
-	// Forgotten says that it can't be read and that no purge is going to drop it.
-	Forgotten bool
+	// PurgeMissing says that it can't be read and that no purge is going to drop it.
+	PurgeMissing bool
 }
 
 // Readable reports whether a consumer can get any of its records, now or once due.
@@ -103,7 +103,8 @@ func (c *logScan) next(tx *sqldb.Tx) error {
 	}
 
 	if extents.Rows() < c.limit {
-		if c.done = lastLog == math.MaxInt32; !c.done {
+		c.done = lastLog == math.MaxInt32
+		if !c.done {
 			c.log, c.offset = lastLog+1, math.MinInt64
 		}
 	}
@@ -114,7 +115,7 @@ func (c *logScan) next(tx *sqldb.Tx) error {
 			c.page = append(c.page, parts[id])
 		}
 	}
-	return markForgotten(tx, c.page)
+	return markMissingPurges(tx, c.page)
 }
 
 // readExtents queues a read that adds extents to their logs and moves the cursor.
@@ -151,8 +152,8 @@ type queuedPurge struct {
 	from, to int64
 }
 
-// markForgotten looks in the purger's queue for the extents that can't be read.
-func markForgotten(tx *sqldb.Tx, page []*logPart) error {
+// markMissingPurges looks in the purger's queue for the extents that can't be read.
+func markMissingPurges(tx *sqldb.Tx, page []*logPart) error {
 	if !slices.ContainsFunc(page, func(p *logPart) bool { return len(p.Extents) > 0 && !p.Extents[0].Readable() }) {
 		return nil
 	}
@@ -168,7 +169,7 @@ func markForgotten(tx *sqldb.Tx, page []*logPart) error {
 	for _, part := range page {
 		for i := range part.Extents {
 			e := &part.Extents[i]
-			e.Forgotten = !e.Readable() &&
+			e.PurgeMissing = !e.Readable() &&
 				!slices.ContainsFunc(queued[part.ID], func(r queuedPurge) bool { return r.from <= e.LastOffset && e.LastOffset < r.to })
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
 
-// objectSample is some of a run of committed objects.
+// objectSample is a sample of the committed objects in a run of ids.
 type objectSample struct {
 	Objects []objectRow
 	Of      int64         // committed objects in the run
@@ -36,9 +36,9 @@ type topicPartition struct {
 	Index int32
 }
 
-// logHead is a reader's place among a log's readable extents, or among a topic's
+// logCursor is a reader's position among a log's readable extents, or among a topic's
 // delayed records.
-type logHead struct {
+type logCursor struct {
 	Log   meta.LogID
 	Topic meta.TopicID
 	Done  bool // the reader has seen them all
@@ -47,27 +47,27 @@ type logHead struct {
 	delayed meta.DelayedCursor
 }
 
-// findHeads returns a place at the start of each of the logs that still exists.
-func (s *Index) findHeads(ctx context.Context, partitions []topicPartition) (map[topicPartition]*logHead, error) {
+// openCursors returns a cursor at the start of each of the logs that still exists.
+func (s *Index) openCursors(ctx context.Context, partitions []topicPartition) (map[topicPartition]*logCursor, error) {
 	rows := sqldb.NewTable("uuid bytea, partition_index")
 	for _, p := range partitions {
 		rows.Add(p.Topic[:], p.Index)
 	}
-	heads := make(map[topicPartition]*logHead, len(partitions))
+	cursors := make(map[topicPartition]*logCursor, len(partitions))
 	err := s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
 		var (
-			uuid  []byte
-			index int32
-			head  logHead
+			uuid   []byte
+			index  int32
+			cursor logCursor
 		)
 		tx.Queue(`
 			SELECT v.uuid, l.partition_index, l.id, l.topic_id, l.start_offset FROM $1 AS v CROSS JOIN logs AS l
 			WHERE l.id = (
 				SELECT id FROM logs WHERE topic_id = (SELECT id FROM topics WHERE uuid = v.uuid) AND partition_index = v.partition_index)`, rows).
-			Into(&uuid, &index, &head.Log, &head.Topic, &head.offset).
-			Each(func() { heads[topicPartition{meta.UUID(uuid), index}] = new(head) })
+			Into(&uuid, &index, &cursor.Log, &cursor.Topic, &cursor.offset).
+			Each(func() { cursors[topicPartition{meta.UUID(uuid), index}] = new(cursor) })
 	})
-	return heads, sqldb.Wrap(err, "look partitions up")
+	return cursors, sqldb.Wrap(err, "look partitions up")
 }
 
 // liveRange is bytes of an object that a log needs.
@@ -77,45 +77,45 @@ type liveRange struct {
 	Position, Size int32
 }
 
-// nextExtents moves each head past up to limit extents, and returns those.
-func (s *Index) nextExtents(ctx context.Context, heads []*logHead, limit int) ([]liveRange, error) {
-	return s.advanceHeads(ctx, heads, limit, func(tx *sqldb.Tx, h *logHead, r *liveRange) *sqldb.Statement {
+// nextExtents moves each cursor past up to limit extents, and returns those.
+func (s *Index) nextExtents(ctx context.Context, cursors []*logCursor, limit int) ([]liveRange, error) {
+	return s.advanceCursors(ctx, cursors, limit, func(tx *sqldb.Tx, c *logCursor, r *liveRange) *sqldb.Statement {
 		return tx.Queue(`
 			SELECT last_offset + 1, log_id, object_id, object_position, size FROM extents
-			WHERE log_id = $1 AND last_offset >= $2 ORDER BY last_offset LIMIT $3`, h.Log, h.offset, limit).
-			Into(&h.offset, &r.Log, &r.Object, &r.Position, &r.Size)
+			WHERE log_id = $1 AND last_offset >= $2 ORDER BY last_offset LIMIT $3`, c.Log, c.offset, limit).
+			Into(&c.offset, &r.Log, &r.Object, &r.Position, &r.Size)
 	})
 }
 
-// nextDelayed is nextExtents for the delayed records of each head's topic.
-func (s *Index) nextDelayed(ctx context.Context, heads []*logHead, limit int) ([]liveRange, error) {
-	return s.advanceHeads(ctx, heads, limit, func(tx *sqldb.Tx, h *logHead, r *liveRange) *sqldb.Statement {
+// nextDelayed is nextExtents for the delayed records of each cursor's topic.
+func (s *Index) nextDelayed(ctx context.Context, cursors []*logCursor, limit int) ([]liveRange, error) {
+	return s.advanceCursors(ctx, cursors, limit, func(tx *sqldb.Tx, c *logCursor, r *liveRange) *sqldb.Statement {
 		return tx.Queue(`
 			SELECT due_at, id, log_id, object_id, object_position, size FROM delayed
 			WHERE (topic_id, due_at, id) > ($1, $2, $3) AND (topic_id, due_at) <= ($1, $4)
-			ORDER BY topic_id, due_at, id LIMIT $5`, h.Topic, h.delayed.DueAt, h.delayed.ID, int64(math.MaxInt64), limit).
-			Into(&h.delayed.DueAt, &h.delayed.ID, &r.Log, &r.Object, &r.Position, &r.Size)
+			ORDER BY topic_id, due_at, id LIMIT $5`, c.Topic, c.delayed.DueAt, c.delayed.ID, int64(math.MaxInt64), limit).
+			Into(&c.delayed.DueAt, &c.delayed.ID, &r.Log, &r.Object, &r.Position, &r.Size)
 	})
 }
 
-func (s *Index) advanceHeads(
-	ctx context.Context, heads []*logHead, limit int, query func(*sqldb.Tx, *logHead, *liveRange) *sqldb.Statement,
+func (s *Index) advanceCursors(
+	ctx context.Context, cursors []*logCursor, limit int, query func(*sqldb.Tx, *logCursor, *liveRange) *sqldb.Statement,
 ) ([]liveRange, error) {
 	var (
 		ranges []liveRange
 		r      liveRange
 	)
-	reads := make([]*sqldb.Statement, len(heads))
+	reads := make([]*sqldb.Statement, len(cursors))
 	err := s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
-		for i, head := range heads {
-			reads[i] = query(tx, head, &r).Each(func() { ranges = append(ranges, r) })
+		for i, cursor := range cursors {
+			reads[i] = query(tx, cursor, &r).Each(func() { ranges = append(ranges, r) })
 		}
 	})
 	if err != nil {
 		return nil, sqldb.Wrap(err, "read what logs refer to")
 	}
-	for i, head := range heads {
-		head.Done = reads[i].Rows() < limit
+	for i, cursor := range cursors {
+		cursor.Done = reads[i].Rows() < limit
 	}
 	return ranges, nil
 }

@@ -13,7 +13,7 @@ const maxWrongCounters = 1000
 
 // recount compares the running sums with the rows that they sum up.
 type recount struct {
-	Kept, Counted meta.Totals
+	Stored, Counted meta.Totals
 	// A table with too many rows is skipped, and its part of Counted is then meaningless.
 	SkippedObjects, SkippedExtents, SkippedDelayed bool
 	Logs                                           []wrongCounter
@@ -21,9 +21,9 @@ type recount struct {
 
 // wrongCounter is a log whose count of delayed records is not that of their rows.
 type wrongCounter struct {
-	Topic         string
-	Partition     int32
-	Kept, Counted int64
+	Topic           string
+	Partition       int32
+	Stored, Counted int64
 }
 
 // recount sums up the tables that have at most limit rows. The sums hold only
@@ -35,7 +35,7 @@ func (s *Index) recount(ctx context.Context, limit int) (recount, error) {
 			c                              = &r.Counted
 			objects, extents, delayedBytes int64
 		)
-		kept := reports.ReadTotals(tx)
+		stored := reports.ReadTotals(tx)
 		tx.Queue(`
 			SELECT count(*), count(nullif(size, 0)), coalesce(sum(size), 0), coalesce(sum(CASE WHEN refs = 0 THEN size END), 0)
 			FROM (SELECT size, refs FROM objects LIMIT $1) AS o`, limit+1).Into(&objects, &c.Objects, &c.StoredBytes, &c.DeadBytes)
@@ -45,7 +45,7 @@ func (s *Index) recount(ctx context.Context, limit int) (recount, error) {
 			return err
 		}
 
-		r.Kept, c.LiveBytes = *kept, c.LiveBytes+delayedBytes
+		r.Stored, c.LiveBytes = *stored, c.LiveBytes+delayedBytes
 		r.SkippedObjects, r.SkippedExtents, r.SkippedDelayed = objects > int64(limit), extents > int64(limit), c.Delayed > int64(limit)
 		if !r.SkippedDelayed {
 			r.findWrongCounters(tx)
@@ -66,5 +66,5 @@ func (r *recount) findWrongCounters(tx *sqldb.Tx) {
 			GROUP BY id) AS c
 		CROSS JOIN logs AS l CROSS JOIN topics AS t
 		WHERE l.id == c.id AND t.id == l.topic_id AND l.delayed <> c.counted LIMIT $1`, maxWrongCounters).
-		Into(&w.Topic, &w.Partition, &w.Kept, &w.Counted).Each(func() { r.Logs = append(r.Logs, w) })
+		Into(&w.Topic, &w.Partition, &w.Stored, &w.Counted).Each(func() { r.Logs = append(r.Logs, w) })
 }

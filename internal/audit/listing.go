@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/clustermarker"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/units"
@@ -16,21 +17,21 @@ import (
 )
 
 const (
-	suspectsPerLook = 256
-	maxForeignKeys  = 10
+	objectsPerLookup = 256
+	maxForeignKeys   = 10
 )
 
-// stray is a listed object of this cluster that is not in the window.
-type stray struct {
+// unmatchedObject is a listed object of this cluster that is not in the window.
+type unmatchedObject struct {
 	objectstore.Info
 	name meta.ObjectName
 }
 
-// compareListing matches the window with the store. A listing is no snapshot, so
-// what differs is only a suspect until a second look.
+// compareListing matches the window with the store. A listing is not a snapshot, so each
+// difference is checked again before it is reported.
 func (c *checker) compareListing(ctx context.Context, w *window) error {
 	c.begin("listing the store")
-	var strays []stray
+	var unmatched []unmatchedObject
 	for info, err := range c.Store.List(ctx, "") {
 		if err != nil {
 			return err
@@ -39,35 +40,36 @@ func (c *checker) compareListing(ctx context.Context, w *window) error {
 		name, ours := c.Index.cluster.NameOf(info.Key)
 		switch o := w.find(name.ID); {
 		case !ours && w.after == 0 && info.Key != clustermarker.Key:
-			if c.summary.Foreign++; c.summary.Foreign <= maxForeignKeys {
+			c.summary.Foreign++
+			if c.summary.Foreign <= maxForeignKeys {
 				c.summary.ForeignKeys = append(c.summary.ForeignKeys, info.Key)
 			}
 		case !ours || name.ID <= w.after || name.ID > w.through:
 		case o != nil && o.ObjectName == name:
 			o.listedSize = int32(min(info.Size, math.MaxInt32))
 		default:
-			strays = append(strays, stray{info, name})
+			unmatched = append(unmatched, unmatchedObject{info, name})
 		}
-		if len(strays) == suspectsPerLook {
-			if err := c.confirmUnknown(ctx, strays); err != nil {
+		if len(unmatched) == objectsPerLookup {
+			if err := c.confirmUnknown(ctx, unmatched); err != nil {
 				return err
 			}
-			strays = nil
+			unmatched = nil
 		}
 	}
-	if err := c.confirmUnknown(ctx, strays); err != nil {
+	if err := c.confirmUnknown(ctx, unmatched); err != nil {
 		return err
 	}
 
 	c.begin("confirming differences")
-	var suspects []*object
+	var mismatched []*object
 	for i := range w.objects {
 		if o := &w.objects[i]; o.refsAfter > 0 && o.listedSize != o.Size {
-			suspects = append(suspects, o)
+			mismatched = append(mismatched, o)
 		}
 	}
-	for some := range slices.Chunk(suspects, suspectsPerLook) {
-		if err := c.confirmLost(ctx, some); err != nil {
+	for some := range slices.Chunk(mismatched, objectsPerLookup) {
+		if err := c.confirmMissing(ctx, some); err != nil {
 			return err
 		}
 		c.advance(len(some))
@@ -75,11 +77,11 @@ func (c *checker) compareListing(ctx context.Context, w *window) error {
 	return nil
 }
 
-// confirmLost asks the store first and the control plane second. An object that
+// confirmMissing asks the store first and the control plane second. An object that
 // has references both before and after a read must have been there for it.
-func (c *checker) confirmLost(ctx context.Context, suspects []*object) error {
-	ids := make([]meta.ObjectID, len(suspects))
-	err := inParallel(ctx, smallGets, suspects, func(ctx context.Context, i int, o *object) error {
+func (c *checker) confirmMissing(ctx context.Context, mismatched []*object) error {
+	ids := make([]meta.ObjectID, len(mismatched))
+	err := inParallel(ctx, smallGets, mismatched, func(ctx context.Context, i int, o *object) error {
 		ids[i] = o.ID
 		end, found, err := get(ctx, c.Store, c.Index.cluster.KeyOf(o.ObjectName), max(int64(o.Size)-1, 0), 2)
 		o.missing, o.wrongSize = !found, found && len(end) != 1 && o.listedSize != notListed
@@ -89,7 +91,7 @@ func (c *checker) confirmLost(ctx context.Context, suspects []*object) error {
 		return err
 	}
 	rows, err := c.Index.findObjects(ctx, ids)
-	for _, o := range suspects {
+	for _, o := range mismatched {
 		if rows[o.ObjectName].Refs == 0 {
 			o.missing, o.wrongSize = false, false
 		}
@@ -99,27 +101,27 @@ func (c *checker) confirmLost(ctx context.Context, suspects []*object) error {
 
 // confirmUnknown asks the control plane first and the store second. A row is made
 // before its upload and dropped after its delete, so an object that is there both
-// before and after a look for its row must have had one.
-func (c *checker) confirmUnknown(ctx context.Context, strays []stray) error {
-	ids := make([]meta.ObjectID, len(strays))
-	for i, s := range strays {
+// before and after the lookup of its row must have had one.
+func (c *checker) confirmUnknown(ctx context.Context, unmatched []unmatchedObject) error {
+	ids := make([]meta.ObjectID, len(unmatched))
+	for i, s := range unmatched {
 		ids[i] = s.name.ID
 	}
 	rows, err := c.Index.findObjects(ctx, ids)
 	if err != nil {
 		return err
 	}
-	strays = slices.DeleteFunc(strays, func(s stray) bool { return rows[s.name].ID != 0 })
-	present := make([]bool, len(strays))
-	err = inParallel(ctx, smallGets, strays, func(ctx context.Context, i int, s stray) (err error) {
+	unmatched = slices.DeleteFunc(unmatched, func(s unmatchedObject) bool { return rows[s.name].ID != 0 })
+	present := make([]bool, len(unmatched))
+	err = inParallel(ctx, smallGets, unmatched, func(ctx context.Context, i int, s unmatchedObject) (err error) {
 		_, present[i], err = get(ctx, c.Store, s.Key, 0, 1)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	var unknown []stray
-	for i, s := range strays {
+	var unknown []unmatchedObject
+	for i, s := range unmatched {
 		if present[i] {
 			unknown = append(unknown, s)
 		}
@@ -127,19 +129,20 @@ func (c *checker) confirmUnknown(ctx context.Context, strays []stray) error {
 	return c.reportUnknown(ctx, unknown)
 }
 
-func (c *checker) reportUnknown(ctx context.Context, unknown []stray) (err error) {
-	old := func(s stray) bool { return !s.Modified.IsZero() && s.Modified.Before(c.deleteBefore) }
+func (c *checker) reportUnknown(ctx context.Context, unknown []unmatchedObject) (err error) {
+	old := func(s unmatchedObject) bool { return !s.Modified.IsZero() && s.Modified.Before(c.deleteBefore) }
 	var (
-		doomed []meta.ObjectName
-		queued map[meta.ObjectName]bool
+		toDelete []meta.ObjectName
+		queued   map[meta.ObjectName]bool
 	)
 	for _, s := range unknown {
-		if old(s) && !c.lostRows {
-			doomed = append(doomed, s.name)
+		if old(s) && !c.hasDangling {
+			toDelete = append(toDelete, s.name)
 		}
 	}
-	if len(doomed) > 0 {
-		if queued, err = c.Index.queueUnknown(ctx, doomed); err != nil {
+	if len(toDelete) > 0 {
+		queued, err = c.Index.queueUnknown(ctx, toDelete)
+		if err != nil {
 			return err
 		}
 		c.summary.Queued += int64(len(queued))
@@ -151,14 +154,14 @@ func (c *checker) reportUnknown(ctx context.Context, unknown []stray) (err error
 		case !c.DeleteUnknown:
 		case queued[s.name]:
 			detail += "; queued for deletion"
-		case c.lostRows:
+		case c.hasDangling:
 			detail += "; kept, since dangling records may need it"
 		case !old(s):
-			detail += "; kept, since it is younger than " + units.FormatDuration(safeAge)
+			detail += "; kept, since it is younger than " + units.FormatDuration(minUnknownAge)
 		default:
 			detail += "; kept, since the number that ends its key is in use or not yet given out"
 		}
-		if err := c.report(Finding{Kind: Unknown, Object: s.Key, Queued: queued[s.name], Detail: detail}); err != nil {
+		if err := c.report(adminapi.Finding{Kind: Unknown, Object: s.Key, Queued: queued[s.name], Detail: detail}); err != nil {
 			return err
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
@@ -18,7 +19,7 @@ func (c *checker) checkLogs(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var at place
+	var at logPosition
 	return c.eachLog(ctx, func(part *logPart) error {
 		c.summary.Extents += int64(len(part.Extents))
 		for _, extent := range part.Extents {
@@ -36,31 +37,31 @@ func (c *checker) checkLogs(ctx context.Context) error {
 func (c *checker) checkReference(r reference) error {
 	switch {
 	case !r.HasRow:
-		c.lostRows = true
-		return c.report(c.about(r, Dangling, "the object whose key ends in -%d has no row", r.Object.ID))
-	case !fits(r):
-		return c.report(c.about(r, Dangling, "the records are %d bytes at %d, and the object's row says that it has %d", r.Size, r.Position, r.ObjectSize))
-	case r.Forgotten:
-		return c.report(c.about(r, Unpurged, "the records are deleted, but no purge is queued to free the object"))
+		c.hasDangling = true
+		return c.report(c.findingFor(r, Dangling, "the object whose key ends in -%d has no row", r.Object.ID))
+	case !insideObject(r):
+		return c.report(c.findingFor(r, Dangling, "the records are %d bytes at %d, and the object's row says that it has %d", r.Size, r.Position, r.ObjectSize))
+	case r.PurgeMissing:
+		return c.report(c.findingFor(r, Unpurged, "the records are deleted, but no purge is queued to free the object"))
 	}
 	return nil
 }
 
-func fits(r reference) bool {
+func insideObject(r reference) bool {
 	return r.Position >= 0 && r.Size > 0 && int64(r.Position)+int64(r.Size) <= int64(r.ObjectSize)
 }
 
-// place is where the next extent of a log must begin.
-type place struct {
+// logPosition is where the next extent of a log must begin.
+type logPosition struct {
 	log              meta.LogID
 	offset, position int64
 }
 
-// checkOrder goes on from at, unless the log's start has overtaken that. Below the
+// checkOrder continues from at, unless the log's start has moved past it. Below the
 // start there is no order: the purger works on many ranges at once.
-func (c *checker) checkOrder(part *logPart, at *place) error {
+func (c *checker) checkOrder(part *logPart, at *logPosition) error {
 	if at.log != part.ID || at.offset <= part.Start {
-		*at = place{part.ID, part.Start, part.StartPosition}
+		*at = logPosition{part.ID, part.Start, part.StartPosition}
 	}
 	for _, e := range part.Extents {
 		if !e.Readable() {
@@ -70,7 +71,7 @@ func (c *checker) checkOrder(part *logPart, at *place) error {
 		if at.offset == part.Start {
 			first = max(first, part.Start) // the start can lie inside an extent
 		}
-		if err := c.expect(part, *at, place{part.ID, first, e.EndPosition - int64(e.Size)}, "the next extent begins"); err != nil {
+		if err := c.expect(part, *at, logPosition{part.ID, first, e.EndPosition - int64(e.Size)}, "the next extent begins"); err != nil {
 			return err
 		}
 		at.offset, at.position = e.LastOffset+1, e.EndPosition
@@ -79,18 +80,18 @@ func (c *checker) checkOrder(part *logPart, at *place) error {
 		return nil
 	}
 	c.summary.Partitions++
-	return c.expect(part, *at, place{part.ID, part.End, part.EndPosition}, "the partition ends")
+	return c.expect(part, *at, logPosition{part.ID, part.End, part.EndPosition}, "the partition ends")
 }
 
-func (c *checker) expect(part *logPart, want, got place, what string) error {
-	f := Finding{Kind: Gap, Topic: part.Topic, Partition: &part.Partition}
+func (c *checker) expect(part *logPart, want, got logPosition, what string) error {
+	f := adminapi.Finding{Kind: Gap, Topic: part.Topic, Partition: &part.Partition}
 	switch {
 	case got.offset > want.offset:
-		f.Offsets, f.Detail = &Offsets{First: want.offset, Last: got.offset - 1}, "no extent holds these offsets"
+		f.Offsets, f.Detail = &adminapi.OffsetRange{First: want.offset, Last: got.offset - 1}, "no extent holds these offsets"
 	case got.offset < want.offset:
-		f.Offsets, f.Detail = &Offsets{First: got.offset, Last: want.offset - 1}, fmt.Sprintf("these offsets are taken, yet %s at %d", what, got.offset)
+		f.Offsets, f.Detail = &adminapi.OffsetRange{First: got.offset, Last: want.offset - 1}, fmt.Sprintf("these offsets are taken, yet %s at %d", what, got.offset)
 	case got.position != want.position:
-		f.Offsets, f.Detail = &Offsets{First: got.offset, Last: got.offset}, fmt.Sprintf("%s at byte %d of the log, not at %d", what, got.position, want.position)
+		f.Offsets, f.Detail = &adminapi.OffsetRange{First: got.offset, Last: got.offset}, fmt.Sprintf("%s at byte %d of the log, not at %d", what, got.position, want.position)
 	default:
 		return nil
 	}

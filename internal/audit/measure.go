@@ -17,20 +17,12 @@ import (
 )
 
 const (
-	objectsPerRun = 100_000
-	maxPinners    = 20
+	objectsPerRun    = 100_000
+	maxPinningTopics = 20
 )
 
-// The admin API sends the report of [Measure] unchanged, so adminapi defines it.
-type (
-	// Storage tells where a topic's dead bytes are.
-	Storage = adminapi.TopicStorage
-	// Pinner is a topic that keeps another's dead bytes in the store.
-	Pinner = adminapi.PinningTopic
-)
-
-// Survey describes a call of [Measure]. The first three fields are required.
-type Survey struct {
+// MeasureConfig describes a call of [Measure]. The first three fields are required.
+type MeasureConfig struct {
 	Index *Index
 	Store Store
 	// Topic is a name, and stands for deleted topics of that name too.
@@ -48,10 +40,10 @@ type Survey struct {
 // Measure finds a topic's dead bytes. A purged extent leaves no row, so it reads
 // whose batches an object has from the footer, and takes away those that the logs
 // of those partitions still refer to.
-func Measure(ctx context.Context, s Survey) (Storage, error) {
+func Measure(ctx context.Context, s MeasureConfig) (adminapi.TopicStorage, error) {
 	s.Sample, s.objects = cmp.Or(s.Sample, adminapi.DefaultSample), cmp.Or(s.objects, 10_000_000)
 	s.sections, s.logs, s.rows = cmp.Or(s.sections, 500_000), cmp.Or(s.logs, 10_000), cmp.Or(s.rows, 1_000_000)
-	m := &measure{Survey: s, result: Storage{PinnedBy: []Pinner{}}, logsSeen: map[topicPartition]*logUse{}}
+	m := &measure{MeasureConfig: s, result: adminapi.TopicStorage{PinnedBy: []adminapi.PinningTopic{}}, logsSeen: map[topicPartition]*logUsage{}}
 	sample, err := m.drawSample(ctx)
 	if err == nil {
 		err = m.readFooters(ctx, sample)
@@ -60,7 +52,7 @@ func Measure(ctx context.Context, s Survey) (Storage, error) {
 		err = m.findLive(ctx)
 	}
 	if err != nil {
-		return Storage{}, err
+		return adminapi.TopicStorage{}, err
 	}
 	m.sum()
 	return m.result, nil
@@ -68,19 +60,19 @@ func Measure(ctx context.Context, s Survey) (Storage, error) {
 
 // measure is the state of one call to Measure.
 type measure struct {
-	Survey
-	result   Storage
-	shared   [][]*share // the sections of each sampled object that has one of the topic
-	logsSeen map[topicPartition]*logUse
+	MeasureConfig
+	result   adminapi.TopicStorage
+	sampled  [][]*sectionUsage // the sections of each sampled object that has one of the topic
+	logsSeen map[topicPartition]*logUsage
 }
 
-// share is the batches of one partition in one object.
-type share struct {
-	log        *logUse
+// sectionUsage is the bytes of one partition in one object, and how many of them are live.
+type sectionUsage struct {
+	log        *logUsage
 	size, live int64
 }
 
-// drawSample returns objects in random order, so that any prefix is a fair sample.
+// drawSample returns objects in random order, so that any prefix is an unbiased sample.
 func (m *measure) drawSample(ctx context.Context) ([]objectRow, error) {
 	totals, err := reports.New(m.Index.db).Totals(ctx)
 	if err != nil {
@@ -91,13 +83,15 @@ func (m *measure) drawSample(ctx context.Context) ([]objectRow, error) {
 	run := objectSample{Next: 1}
 	// The last condition guards against a total that is wrong.
 	for run.Next != 0 && m.result.Covered < m.objects && len(sample) <= 2*adminapi.MaxSample {
-		if run, err = m.Index.sampleObjects(ctx, run.Next, int(min(objectsPerRun, m.objects)), oneIn); err != nil {
+		run, err = m.Index.sampleObjects(ctx, run.Next, int(min(objectsPerRun, m.objects)), oneIn)
+		if err != nil {
 			return nil, err
 		}
 		sample = append(sample, run.Objects...)
 		m.result.Covered += run.Of
 	}
-	if m.result.Objects = m.result.Covered; run.Next != 0 {
+	m.result.Objects = m.result.Covered
+	if run.Next != 0 {
 		m.result.Objects = max(totals.Objects, m.result.Covered)
 	}
 	slices.SortFunc(sample, func(a, b objectRow) int { return cmp.Compare(a.Nonce, b.Nonce) })
@@ -127,62 +121,64 @@ func (m *measure) readFooters(ctx context.Context, sample []objectRow) error {
 			if failures[i] != nil {
 				absent = append(absent, o.ID)
 			} else if slices.ContainsFunc(footers[i], func(s objectfile.Section) bool { return s.Partition.Topic == m.Topic }) {
-				m.keep(o.ID, footers[i])
+				m.addFooter(o.ID, footers[i])
 				sections += len(footers[i])
 			}
 		}
-		if m.result.Sampled += len(some); sections >= m.sections || len(m.logsSeen) >= m.logs {
+		m.result.Sampled += len(some)
+		if sections >= m.sections || len(m.logsSeen) >= m.logs {
 			break
 		}
 	}
 
 	rows, err := m.Index.findObjects(ctx, absent)
 	for _, row := range rows {
-		if row.Refs > 0 { // the others are the cleaner's work
+		if row.Refs > 0 { // the cleaner may have deleted the others
 			m.result.Unreadable++
 		}
 	}
 	return err
 }
 
-func (m *measure) keep(id meta.ObjectID, footer []objectfile.Section) {
-	shares := make([]*share, len(footer))
+func (m *measure) addFooter(id meta.ObjectID, footer []objectfile.Section) {
+	usage := make([]*sectionUsage, len(footer))
 	for i, section := range footer {
 		p := topicPartition{Topic: section.Partition.TopicID, Index: section.Partition.Index}
 		log := m.logsSeen[p]
 		if log == nil {
-			log = &logUse{topic: section.Partition.Topic, shares: map[meta.ObjectID]*share{}}
+			log = &logUsage{topic: section.Partition.Topic, usage: map[meta.ObjectID]*sectionUsage{}}
 			m.logsSeen[p] = log
 		}
-		shares[i] = &share{log: log}
+		usage[i] = &sectionUsage{log: log}
 		for _, place := range section.Batches {
-			shares[i].size += int64(place.Size)
+			usage[i].size += int64(place.Size)
 		}
-		log.shares[id] = shares[i]
+		log.usage[id] = usage[i]
 	}
-	m.shared = append(m.shared, shares)
+	m.sampled = append(m.sampled, usage)
 }
 
 // sum adds the sample up, and scales it to the objects that it stands for.
 func (m *measure) sum() {
 	r, pinned := &m.result, map[string]int64{}
-	for _, shares := range m.shared {
+	for _, usage := range m.sampled {
 		var dead int64
-		holders := map[string]bool{}
-		for _, s := range shares {
+		liveTopics := map[string]bool{}
+		for _, s := range usage {
 			if s.log.topic == m.Topic {
 				dead += max(s.size-s.live, 0)
 			}
 			if s.live > 0 {
-				holders[s.log.topic] = true
+				liveTopics[s.log.topic] = true
 			}
 		}
-		own := holders[m.Topic]
-		switch delete(holders, m.Topic); {
+		own := liveTopics[m.Topic]
+		delete(liveTopics, m.Topic)
+		switch {
 		case dead == 0:
-		case len(holders) > 0:
+		case len(liveTopics) > 0:
 			r.PinnedBytes, r.PinnedObjects = r.PinnedBytes+dead, r.PinnedObjects+1
-			for topic := range holders {
+			for topic := range liveTopics {
 				pinned[topic] += dead
 			}
 		case own:
@@ -197,9 +193,9 @@ func (m *measure) sum() {
 	}
 	r.PinnedBytes, r.PinnedObjects, r.OwnBytes, r.LeavingBytes = scale(r.PinnedBytes), scale(r.PinnedObjects), scale(r.OwnBytes), scale(r.LeavingBytes)
 	topics := slices.SortedFunc(maps.Keys(pinned), func(a, b string) int { return cmp.Or(cmp.Compare(pinned[b], pinned[a]), strings.Compare(a, b)) })
-	for _, topic := range topics[:min(len(topics), maxPinners)] {
-		r.PinnedBy = append(r.PinnedBy, Pinner{Topic: topic, Bytes: scale(pinned[topic])})
+	for _, topic := range topics[:min(len(topics), maxPinningTopics)] {
+		r.PinnedBy = append(r.PinnedBy, adminapi.PinningTopic{Topic: topic, Bytes: scale(pinned[topic])})
 	}
-	r.OtherPinners, r.Seen = len(topics)-len(r.PinnedBy), len(m.shared)
+	r.OtherPinners, r.Seen = len(topics)-len(r.PinnedBy), len(m.sampled)
 	r.Exact = int64(r.Sampled) == r.Objects && r.Unreadable == 0 && r.PartialLogs == 0
 }

@@ -5,52 +5,52 @@ import (
 	"fmt"
 )
 
-// tally is an object's references, counted with no snapshot across the scans.
+// refCounts is an object's references, counted with no snapshot across the scans.
 //
 // A committed object gains no reference. One can move, from a delayed record to an
 // extent or a release, or go, and then the count in the object's row falls with it.
-// So the count and the delayed records are each read twice, around the rest:
+// So the count and the delayed records are each read twice, around the other scans:
 //
 //	count, delayed records, extents and releases, delayed records, count
 //
-// The rest and the later delayed records are distinct references that existed at
-// the start, so they are at most the earlier count. Each reference that exists at
-// the end was seen among the rest or the earlier delayed records, so those are at
-// least the later count. Breaking either bound is damage whatever ran meanwhile,
-// and for an object that did not change the two bounds meet.
-type tally struct {
-	delayedBefore, settled, delayedAfter int32
-	refsAfter                            int32 // 0 if the row has gone
+// The extents, the releases and the later delayed records are distinct references that
+// existed at the start, so they are at most the earlier count. Each reference that exists
+// at the end was seen among the extents, the releases or the earlier delayed records, so
+// those are at least the later count. Breaking either bound is damage whatever ran
+// meanwhile, and for an object that did not change the two bounds are equal.
+type refCounts struct {
+	delayedBefore, extentsAndReleases, delayedAfter int32
+	refsAfter                                       int32 // 0 if the row has gone
 }
 
-func (o *object) tooLow() bool { return o.settled+o.delayedAfter > o.Refs }
+func (o *object) tooLow() bool { return o.extentsAndReleases+o.delayedAfter > o.Refs }
 
-func (o *object) tooHigh() bool { return o.settled+o.delayedBefore < o.refsAfter }
+func (o *object) tooHigh() bool { return o.extentsAndReleases+o.delayedBefore < o.refsAfter }
 
 func (o *object) miscounted() bool { return o.tooLow() || o.tooHigh() }
 
 func (o *object) describeCount() string {
 	if o.tooLow() {
-		return fmt.Sprintf("the object's count is %d and its references are %d, so it can be deleted too soon", o.Refs, o.settled+o.delayedAfter)
+		return fmt.Sprintf("the object's count is %d and its references are %d, so it can be deleted too soon", o.Refs, o.extentsAndReleases+o.delayedAfter)
 	}
-	return fmt.Sprintf("the object's count is %d and its references are %d, so it will never be deleted", o.refsAfter, o.settled+o.delayedBefore)
+	return fmt.Sprintf("the object's count is %d and its references are %d, so it will never be deleted", o.refsAfter, o.extentsAndReleases+o.delayedBefore)
 }
 
-// countRefs fills in the tallies of a window that has just been loaded.
+// countRefs fills in the refCounts of a window that has just been loaded.
 func (c *checker) countRefs(ctx context.Context, w *window) error {
 	c.begin("counting references")
 	for _, scan := range []struct {
-		holder refTable
-		add    func(t *tally, refs int32)
+		table refTable
+		add   func(t *refCounts, refs int32)
 	}{
-		{delayedRefs, func(t *tally, refs int32) { t.delayedBefore += refs }},
-		{extentRefs, func(t *tally, refs int32) { t.settled += refs }},
-		{releaseRefs, func(t *tally, refs int32) { t.settled += refs }},
-		{delayedRefs, func(t *tally, refs int32) { t.delayedAfter += refs }},
+		{delayedRefs, func(t *refCounts, refs int32) { t.delayedBefore += refs }},
+		{extentRefs, func(t *refCounts, refs int32) { t.extentsAndReleases += refs }},
+		{releaseRefs, func(t *refCounts, refs int32) { t.extentsAndReleases += refs }},
+		{delayedRefs, func(t *refCounts, refs int32) { t.delayedAfter += refs }},
 	} {
-		err := each(c, c.Index.scanRefs(ctx, scan.holder, c.page), func(held heldRefs) error {
-			if o := w.find(held.Object); o != nil {
-				scan.add(&o.tally, held.Refs)
+		err := each(c, c.Index.scanRefs(ctx, scan.table, c.page), func(row rowRefs) error {
+			if o := w.find(row.Object); o != nil {
+				scan.add(&o.refCounts, row.Refs)
 			}
 			return nil
 		})
@@ -68,7 +68,8 @@ func (c *checker) countRefs(ctx context.Context, w *window) error {
 				o.refsAfter = row.Refs
 			}
 		}
-		if c.advance(len(page)); len(page) > 0 && page[len(page)-1].ID >= w.through {
+		c.advance(len(page))
+		if len(page) > 0 && page[len(page)-1].ID >= w.through {
 			break
 		}
 	}

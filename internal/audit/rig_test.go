@@ -4,12 +4,12 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/batch/batchtest"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/metastore"
@@ -31,26 +31,19 @@ type rig struct {
 }
 
 func onBothEngines(t *testing.T, test func(t *testing.T, r *rig)) {
-	t.Parallel()
-	for engine, dsn := range map[string]func(testing.TB) string{
-		"sqlite":   func(t testing.TB) string { return filepath.Join(t.TempDir(), "ebb.db") },
-		"postgres": testenv.Postgres,
-	} {
-		t.Run(engine, func(t *testing.T) {
-			t.Parallel()
-			var err error
-			r, dsn := &rig{t: t}, dsn(t)
-			r.plane, err = metastore.Open(t.Context(), metastore.Config{DSN: dsn, CleanerGrace: time.Nanosecond})
-			r.ok(err)
-			t.Cleanup(func() { r.plane.Close() })
-			r.db, err = sqldb.Open(t.Context(), dsn)
-			r.ok(err)
-			t.Cleanup(func() { r.db.Close() })
-			r.store, err = dirstore.Open(t.TempDir())
-			r.ok(err)
-			test(t, r)
-		})
-	}
+	testenv.OnBothEngines(t, func(t *testing.T, dsn string) {
+		var err error
+		r := &rig{t: t}
+		r.plane, err = metastore.Open(t.Context(), metastore.Config{DSN: dsn, CleanerGrace: time.Nanosecond})
+		r.ok(err)
+		t.Cleanup(func() { r.plane.Close() })
+		r.db, err = sqldb.Open(t.Context(), dsn)
+		r.ok(err)
+		t.Cleanup(func() { r.db.Close() })
+		r.store, err = dirstore.Open(t.TempDir())
+		r.ok(err)
+		test(t, r)
+	})
 }
 
 func (r *rig) ok(err error) {
@@ -174,13 +167,14 @@ func (r *rig) edit(key string, change func(data []byte) []byte) {
 func tiny() bounds { return bounds{page: 2, window: 2, batches: 1} }
 
 // check returns the findings, sorted, each as a line in which an object is "#ID".
-func (r *rig) check(config Config) ([]string, Summary) {
+func (r *rig) check(config Config) ([]string, adminapi.CheckSummary) {
 	r.t.Helper()
 	var lines []string
-	if config.Index = r.index(); config.Store == nil {
+	config.Index = r.index()
+	if config.Store == nil {
 		config.Store = r.store
 	}
-	config.Report = func(f Finding) error {
+	config.Report = func(f adminapi.Finding) error {
 		line := string(f.Kind)
 		if f.Object != "" {
 			line += " #" + f.Object[strings.LastIndex(f.Object, "-")+1:]
@@ -205,7 +199,7 @@ func (r *rig) check(config Config) ([]string, Summary) {
 
 // expect takes the findings in order, each as its line's beginning and, after a
 // "*", a part of the rest.
-func (r *rig) expect(config Config, want ...string) Summary {
+func (r *rig) expect(config Config, want ...string) adminapi.CheckSummary {
 	r.t.Helper()
 	got, summary := r.check(config)
 	if !slices.EqualFunc(got, want, func(line, pattern string) bool {

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
@@ -19,12 +20,12 @@ type window struct {
 
 type object struct {
 	objectRow
-	tally
+	refCounts
 	listedSize int32 // or notListed
 
 	// Each is set once it is certain.
 	missing, wrongSize bool
-	named              bool // a finding has named records in it
+	reported           bool // a finding has named records in it
 }
 
 const notListed = -1
@@ -42,7 +43,7 @@ func (w *window) find(id meta.ObjectID) *object {
 	return &w.objects[i]
 }
 
-// load moves the window on. It leaves out the objects that are not committed:
+// load reads the next window. It leaves out the objects that are not committed:
 // those may or may not be in the store, and may yet get references.
 func (c *checker) load(ctx context.Context, w *window) error {
 	c.begin("loading objects")
@@ -57,7 +58,8 @@ func (c *checker) load(ctx context.Context, w *window) error {
 			}
 			c.summary.Objects++
 			c.summary.Bytes += int64(row.Size)
-			if w.objects = append(w.objects, object{objectRow: row, listedSize: notListed}); len(w.objects) == c.window {
+			w.objects = append(w.objects, object{objectRow: row, listedSize: notListed})
+			if len(w.objects) == c.window {
 				w.through = row.ID
 				return nil
 			}
@@ -81,15 +83,15 @@ func (c *checker) reportFaults(ctx context.Context, w *window) error {
 		if o == nil || !o.faulty() {
 			return nil
 		}
-		o.named = true
-		return c.reportObject(o, c.about(r, "", ""), "")
+		o.reported = true
+		return c.reportObject(o, c.findingFor(r, "", ""), "")
 	})
 	if err != nil {
 		return err
 	}
 	for i := range w.objects {
-		if o := &w.objects[i]; o.faulty() && !o.named {
-			if err := c.reportObject(o, Finding{}, "; it holds no record that can be read"); err != nil {
+		if o := &w.objects[i]; o.faulty() && !o.reported {
+			if err := c.reportObject(o, adminapi.Finding{}, "; it holds no record that can be read"); err != nil {
 				return err
 			}
 		}
@@ -98,18 +100,19 @@ func (c *checker) reportFaults(ctx context.Context, w *window) error {
 }
 
 // reportObject reports each fault of o, for the records that f names.
-func (c *checker) reportObject(o *object, f Finding, remark string) error {
+func (c *checker) reportObject(o *object, f adminapi.Finding, remark string) error {
 	f.Object = c.Index.cluster.KeyOf(o.ObjectName)
 	for _, fault := range []struct {
 		found  bool
-		kind   Kind
+		kind   adminapi.FindingKind
 		detail string
 	}{
 		{o.missing, Missing, "the store does not have the object"},
 		{o.wrongSize, WrongSize, fmt.Sprintf("the object has %d bytes, and %d were committed", o.listedSize, o.Size)},
 		{o.miscounted(), RefCount, o.describeCount()},
 	} {
-		if f.Kind, f.Detail = fault.kind, fault.detail+remark; fault.found {
+		if fault.found {
+			f.Kind, f.Detail = fault.kind, fault.detail+remark
 			if err := c.report(f); err != nil {
 				return err
 			}

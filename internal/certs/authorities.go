@@ -33,7 +33,7 @@ func Authorities(name string) (*x509.CertPool, error) {
 		}
 	}
 	if !usable {
-		return nil, cmp.Or(unsupported, f.errLacks("certificate", blocks))
+		return nil, cmp.Or(unsupported, f.errMissing("certificate", blocks))
 	}
 	return pool, nil
 }

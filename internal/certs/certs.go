@@ -3,8 +3,8 @@
 // while the server runs.
 //
 // The files are compared by content, so it does not matter how they change: in
-// place, by a rename, or by a swap of symbolic links. Handshakes do the checking
-// as they pass: the package starts no goroutine.
+// place, by a rename, or by a swap of symbolic links. The check runs during
+// handshakes: the package starts no goroutine.
 package certs
 
 import (
@@ -17,7 +17,7 @@ import (
 	"time"
 )
 
-// checkInterval is the least gap between two readings of the files.
+// checkInterval is the least time between two reads of the files.
 const checkInterval = time.Second
 
 type reloader struct {

@@ -12,7 +12,7 @@ import (
 )
 
 var (
-	// ErrKey marks an error that lies with the key's file, not the certificate's.
+	// ErrKey marks an error in the key's file, not the certificate's.
 	ErrKey = errors.New("unusable private key")
 	// ErrEncrypted marks an [ErrKey] for a key with a Proc-Type header, which some
 	// libraries decrypt. Go has no call for the other kind, PKCS#8.
@@ -53,7 +53,7 @@ func encodeChain(chain ...*x509.Certificate) (text []byte) {
 	return text
 }
 
-// chain parses every certificate, which a handshake would leave to each client.
+// chain parses every certificate, because a TLS server sends them unchecked.
 func (f file) chain() (chain []*x509.Certificate, err error) {
 	blocks, err := f.blocks()
 	if err != nil {
@@ -70,7 +70,7 @@ func (f file) chain() (chain []*x509.Certificate, err error) {
 		chain = append(chain, cert)
 	}
 	if len(chain) == 0 {
-		return nil, f.errLacks("certificate", blocks)
+		return nil, f.errMissing("certificate", blocks)
 	}
 	return chain, nil
 }
@@ -83,7 +83,7 @@ func (f file) key() ([]byte, error) {
 	}
 	at := slices.IndexFunc(blocks, func(b block) bool { return strings.HasSuffix(b.Type, "PRIVATE KEY") })
 	if at < 0 {
-		return nil, f.errLacks("private key", blocks)
+		return nil, f.errMissing("private key", blocks)
 	}
 	const decrypt = "decrypt it with `openssl pkey -in FILE`"
 	switch key := blocks[at]; {
@@ -92,7 +92,7 @@ func (f file) key() ([]byte, error) {
 	case strings.Contains(key.Headers["Proc-Type"], "ENCRYPTED"):
 		return nil, fmt.Errorf("%s %w: %s", f.name, ErrEncrypted, decrypt)
 	case key.Type == "OPENSSH PRIVATE KEY":
-		return nil, f.errLacks("key for TLS", blocks[at:])
+		return nil, f.errMissing("key for TLS", blocks[at:])
 	case !isDER(key.Bytes):
 		return nil, fmt.Errorf("%s: the key at line %d is damaged", f.name, key.line)
 	default:

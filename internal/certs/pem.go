@@ -49,8 +49,8 @@ type block struct {
 	line int
 }
 
-// blocks gives [pem.Decode] one block at a time, since it passes over a damaged
-// one in silence. Text between blocks is ignored.
+// blocks gives [pem.Decode] one block at a time, since it silently skips a
+// damaged one. Text between blocks is ignored.
 func (f file) blocks() (blocks []block, err error) {
 	if f.err != nil {
 		return nil, f.err
@@ -65,9 +65,9 @@ func (f file) blocks() (blocks []block, err error) {
 	)
 	for raw := range strings.Lines(text) {
 		number++
-		line := strings.Trim(raw, "\uFEFF \t\r\n") // files that were joined have a mark each
-		isCut := line != "" && raw == line && strings.HasPrefix(beginMark, line)
-		begins, ends := strings.HasPrefix(line, beginMark) || isCut && begun == 0, strings.HasPrefix(line, endMark)
+		line := strings.Trim(raw, "\uFEFF \t\r\n") // files that were joined each have a byte order mark
+		isTruncatedBegin := line != "" && raw == line && strings.HasPrefix(beginMark, line)
+		begins, ends := strings.HasPrefix(line, beginMark) || isTruncatedBegin && begun == 0, strings.HasPrefix(line, endMark)
 		switch {
 		case begins && begun != 0:
 			return nil, fmt.Errorf("%s: the PEM block at line %d has no END line", f.name, begun)
@@ -104,8 +104,8 @@ func isDER(data []byte) bool {
 	return err == nil && len(rest) == 0
 }
 
-// errLacks says what the file holds in place of what was wanted.
-func (f file) errLacks(wanted string, blocks []block) error {
+// errMissing says what the file holds in place of what was wanted.
+func (f file) errMissing(wanted string, blocks []block) error {
 	if len(blocks) == 0 {
 		return fmt.Errorf("%s holds no %s in PEM format: convert DER with `openssl x509 -inform der` or `openssl pkey`, "+
 			"and PKCS#12 with `openssl pkcs12 -nodes`; save text as UTF-8", f.name, wanted)
@@ -114,14 +114,15 @@ func (f file) errLacks(wanted string, blocks []block) error {
 }
 
 // CheckPlain reports a fault in a PEM file, and also what this package can read but
-// a library that calls [pem.Decode] on the file's bytes would pass over.
+// a library that calls [pem.Decode] on the file's bytes would skip.
 func CheckPlain(name string) error {
 	f := readFile(name)
 	blocks, err := f.blocks()
 	rest := f.data
 	for _, want := range blocks {
 		var got *pem.Block
-		if got, rest = pem.Decode(rest); got == nil || !bytes.Equal(got.Bytes, want.Bytes) {
+		got, rest = pem.Decode(rest)
+		if got == nil || !bytes.Equal(got.Bytes, want.Bytes) {
 			return fmt.Errorf("%s: save it as ASCII, without a byte order mark or indentation", name)
 		}
 	}

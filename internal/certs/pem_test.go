@@ -116,7 +116,7 @@ func TestAnIntermediateThatDidNotSignTheLeafIsServedWithAWarning(t *testing.T) {
 	}
 }
 
-func TestTheParametersBeforeAnECKeyArePassedOver(t *testing.T) {
+func TestTheParametersBeforeAnECKeyAreSkipped(t *testing.T) {
 	pair := certstest.New(t, "broker")
 	pair.Key = slices.Concat(pem.EncodeToMemory(&pem.Block{Type: "EC PARAMETERS", Bytes: []byte{6, 0}}), pair.Key)
 	certFile, keyFile := pair.Write(t, t.TempDir())

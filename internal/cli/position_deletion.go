@@ -57,7 +57,7 @@ func (c *client) locateForDeletion(ctx context.Context, topic string, p position
 	var asked []kmsg.ListOffsetsRequestTopicPartition
 	for partition, offset := range targets {
 		if offset > starts[partition] {
-			asked = append(asked, appendtime.Ask(partition, query))
+			asked = append(asked, appendtime.NewRequestPartition(partition, query))
 		}
 	}
 	if len(asked) == 0 {

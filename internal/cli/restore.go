@@ -61,14 +61,14 @@ func (cmd *restoreCmd) Run(ctx context.Context, con *console) error {
 	reported := time.Now()
 	return cmd.restore(ctx, con, restore.Config{
 		DB: plane.DB, Cluster: plane.Cluster, Topics: plane.Topics, Logs: plane.Logs, Delayed: plane.Delayed,
-		Store: objects, Alone: at.Embedded(),
+		Store: objects, HoldsLock: at.Embedded(),
 		Progress: func(p adminapi.CheckProgress) {
 			if time.Since(reported) >= checkProgressInterval {
 				reported = time.Now()
 				con.notef("%s", describeCheckProgress(p))
 			}
 		},
-		Watching: func(length time.Duration) {
+		OnWait: func(length time.Duration) {
 			con.notef("No broker has marked the object store closed. Watching it for %s, in case one still runs.", units.FormatDuration(length))
 		},
 	})
@@ -77,7 +77,7 @@ func (cmd *restoreCmd) Run(ctx context.Context, con *console) error {
 // restore reports before it changes anything: a second run can't tell what the
 // first discarded.
 func (cmd *restoreCmd) restore(ctx context.Context, con *console, config restore.Config) error {
-	plan, err := restore.Survey(ctx, config)
+	plan, err := restore.NewPlan(ctx, config)
 	if err != nil {
 		return err
 	}

@@ -19,14 +19,14 @@ const probeTimeout = 5 * time.Second
 // ErrReadOnly refuses a write on a broker that serves a copy.
 var ErrReadOnly = errors.New("the broker is read-only")
 
-var errStoreAway = errors.New("the object store is unavailable")
+var errStoreUnavailable = errors.New("the object store is unavailable")
 
 // TokenStore is implemented by [Tokens].
 type TokenStore interface {
 	UnpinnedState(ctx context.Context, tokens ...string) (DatabaseState, error)
 	State(ctx context.Context, tokens ...string) (DatabaseState, error)
 	Issue(ctx context.Context, req TokenRequest) (IssuedToken, error)
-	Want(ctx context.Context) error
+	RequestWrite(ctx context.Context) error
 }
 
 // Config describes a [Guard]. It has no defaults.
@@ -46,20 +46,20 @@ type Guard struct {
 	cancel  context.CancelFunc
 	probing sync.WaitGroup
 
-	turn        *semaphore.Weighted // guards the next three, and is held across calls that may hang
-	watch       watch
-	readAt      time.Time // when the last read of the marker began
-	writeFailed bool
+	ownershipLock *semaphore.Weighted // guards the next three, and is held across calls that may hang
+	ownership     ownership
+	readAt        time.Time // when the last read of the marker began
+	writeFailed   bool
 
-	mu       sync.Mutex
-	mismatch error
-	away     bool
+	mu          sync.Mutex
+	mismatch    error
+	unavailable bool
 }
 
 // Open checks that the store belongs to the control plane. It changes nothing, but
 // gives a new cluster its marker.
 func Open(ctx context.Context, config Config) (*Guard, error) {
-	g := &Guard{config: config, turn: semaphore.NewWeighted(1), readAt: time.Now()}
+	g := &Guard{config: config, ownershipLock: semaphore.NewWeighted(1), readAt: time.Now()}
 	before, err := config.Tokens.State(ctx)
 	if err != nil {
 		return nil, err
@@ -70,7 +70,7 @@ func Open(ctx context.Context, config Config) (*Guard, error) {
 	case unused && before.Generation == 0 && !config.ReadOnly:
 		err = g.create(ctx, before)
 	case err == nil:
-		err = g.judge(ctx, found)
+		err = g.verify(ctx, found)
 	}
 	if err != nil {
 		return nil, err
@@ -86,20 +86,21 @@ func (g *Guard) create(ctx context.Context, db DatabaseState) error {
 		return err
 	}
 	_, err := g.config.Tokens.Issue(ctx, TokenRequest{Value: m.Latest})
-	g.watch = watch{marker: m, db: db, since: time.Now(), owner: true}
+	g.ownership = ownership{marker: m, db: db, unchangedSince: time.Now(), owner: true}
 	return err
 }
 
-// Start takes a closed marker over, and begins to watch. Call it once the database's
-// timeline has its leader epoch. The caller must close the guard afterwards.
+// Start takes ownership if the marker is closed, and begins to read it periodically. Call
+// it once the database's timeline has its leader epoch. The caller must close the guard
+// afterwards.
 func (g *Guard) Start(ctx context.Context) error {
-	if err := g.judge(ctx, g.watch.marker); err != nil {
+	if err := g.verify(ctx, g.ownership.marker); err != nil {
 		return err
 	}
-	if !g.config.ReadOnly && !g.watch.owner {
-		g.config.Logger.Info("deletes wait until the marker object shows that no other database uses the store", "at_most", g.watch.length())
+	if !g.config.ReadOnly && !g.ownership.owner {
+		g.config.Logger.Info("deletes wait until the marker object shows that no other database uses the store", "at_most", g.ownership.requiredWatchTime())
 	}
-	if err := g.act(ctx); err != nil {
+	if err := g.writeOrRequest(ctx); err != nil {
 		return err
 	}
 	ctx, g.cancel = context.WithCancel(context.WithoutCancel(ctx))
@@ -116,17 +117,21 @@ func (g *Guard) Start(ctx context.Context) error {
 	return nil
 }
 
-// Close ends the watch. If the broker has left the cluster and was the last, it marks
-// the marker closed. Should that fail, the next broker has to watch it.
+// Close ends the periodic reads. If the broker has left the cluster and was the last, it
+// marks the marker closed. If that fails, the next broker waits before it deletes, as
+// after a crash.
 func (g *Guard) Close(ctx context.Context) {
 	g.cancel()
 	g.probing.Wait()
-	if g.config.ReadOnly || g.Ready() != nil || g.turn.Acquire(ctx, 1) != nil {
+	if g.config.ReadOnly || g.Ready() != nil {
 		return
 	}
-	defer g.turn.Release(1)
-	if g.refresh(ctx) == nil && g.watch.owner {
-		_ = g.advance(ctx, true)
+	if err := g.ownershipLock.Acquire(ctx, 1); err != nil {
+		return
+	}
+	defer g.ownershipLock.Release(1)
+	if g.refresh(ctx) == nil && g.ownership.owner {
+		_ = g.writeNext(ctx, true)
 	}
 }
 
@@ -145,35 +150,35 @@ func (g *Guard) Writable() error {
 func (g *Guard) Ready() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.mismatch == nil && g.away {
-		return errStoreAway
+	if g.mismatch == nil && g.unavailable {
+		return errStoreUnavailable
 	}
 	return g.mismatch
 }
 
 // Owns reports whether it is safe to delete objects. It reads the database, and the
-// marker too unless the last reading is recent.
+// marker too unless it was read recently.
 func (g *Guard) Owns(ctx context.Context) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*probeTimeout) // the probes wait for it, and it for one of them
+	ctx, cancel := context.WithTimeout(ctx, 2*probeTimeout) // it may wait for one probe, and it blocks the next
 	defer cancel()
-	if err := g.turn.Acquire(ctx, 1); err != nil {
+	if err := g.ownershipLock.Acquire(ctx, 1); err != nil {
 		return false, err
 	}
-	defer g.turn.Release(1)
+	defer g.ownershipLock.Release(1)
 	var err error
 	switch {
-	case !g.watch.owner:
+	case !g.ownership.owner:
 		err = g.Writable()
-	case time.Since(g.readAt) < period:
-		err = g.judge(ctx, g.watch.marker)
+	case time.Since(g.readAt) < writeInterval:
+		err = g.verify(ctx, g.ownership.marker)
 	default:
 		err = g.refresh(ctx)
 	}
-	return err == nil && g.watch.mayDelete(), err
+	return err == nil && g.ownership.mayDelete(), err
 }
 
-// Admit fails if the store shows that a database, which the broker has yet to use, is
-// behind it. A store that does not answer leaves that to the readings that follow.
+// Admit fails if a database that the broker has yet to use is behind the store. If the
+// store does not answer it succeeds, and later probes make the check.
 func (g *Guard) Admit(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
@@ -185,31 +190,33 @@ func (g *Guard) Admit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err = cmp.Or(found.checkCluster(db.ClusterID), found.checkHistory(db)); err != nil {
+	err = cmp.Or(found.checkCluster(db.ClusterID), found.checkHistory(db))
+	if err != nil {
 		g.reportMismatch(err)
 	}
 	return err
 }
 
 func (g *Guard) probe(ctx context.Context) {
-	if g.turn.Acquire(ctx, 1) != nil {
+	if err := g.ownershipLock.Acquire(ctx, 1); err != nil {
 		return
 	}
-	defer g.turn.Release(1)
+	defer g.ownershipLock.Release(1)
 	bounded, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	if g.refresh(bounded) != nil {
 		return
 	}
-	// The owner stays one: a store that is full refuses the marker, and needs its deletes all the more.
-	err := g.act(bounded)
+	// A failed write does not end ownership: a full store refuses the marker, and only
+	// deletes can free it.
+	err := g.writeOrRequest(bounded)
 	if err != nil && !g.writeFailed && ctx.Err() == nil {
 		g.config.Logger.Warn("could not advance the marker object", "error", err)
 	}
 	g.writeFailed = err != nil
 }
 
-// refresh reads the marker and judges it.
+// refresh reads the marker and verifies it.
 func (g *Guard) refresh(ctx context.Context) error {
 	began := time.Now()
 	found, err := read(ctx, g.config.Store)
@@ -219,63 +226,66 @@ func (g *Guard) refresh(ctx context.Context) error {
 	switch {
 	case errors.Is(err, ErrMismatch):
 		g.reportStore(nil)
-		g.watch.restart(g.watch.db.Generation, time.Now())
+		g.ownership.reset(g.ownership.db.Generation, time.Now())
 		g.reportMismatch(err)
 	case err != nil:
 		g.reportStore(err)
-		g.watch.interrupt(time.Now())
+		g.ownership.readFailed(time.Now())
 	default:
 		g.reportStore(nil)
-		if err = g.judge(ctx, found); err == nil {
+		err = g.verify(ctx, found)
+		if err == nil {
 			g.readAt = began
 		}
 	}
 	return err
 }
 
-// judge reads the database, which must come second: other brokers write it first.
-func (g *Guard) judge(ctx context.Context, found marker) error {
+// verify compares found with the database. The database must be read after the marker,
+// because other brokers write it before the marker.
+func (g *Guard) verify(ctx context.Context, found marker) error {
 	db, err := g.config.Tokens.State(ctx, found.Token, found.Latest)
 	switch {
 	case err != nil:
-		g.watch.interrupt(time.Now())
+		g.ownership.readFailed(time.Now())
 		return err
 	case g.config.ReadOnly:
-		g.watch.marker, err = found, found.checkCluster(db.ClusterID)
+		g.ownership.marker, err = found, found.checkCluster(db.ClusterID)
 	default:
-		err = g.watch.observe(found, db, time.Now())
+		err = g.ownership.observe(found, db, time.Now())
 	}
-	if g.cancel != nil { // a start reports its own failure
+	if g.cancel != nil { // Open and Start return the error instead
 		g.reportMismatch(err)
 	}
 	return err
 }
 
-// act does what the last reading calls for.
-func (g *Guard) act(ctx context.Context) error {
+// writeOrRequest writes the marker if that is due. A broker that is not yet an owner asks
+// the owners for a write instead.
+func (g *Guard) writeOrRequest(ctx context.Context) error {
 	switch {
 	case g.config.ReadOnly:
-	case g.watch.writeIsDue(time.Now()):
-		return g.advance(ctx, false)
-	case !g.watch.owner && !g.watch.db.Wanted:
-		return g.config.Tokens.Want(ctx)
+	case g.ownership.writeIsDue(time.Now()):
+		return g.writeNext(ctx, false)
+	case !g.ownership.owner && !g.ownership.db.WriteRequested:
+		return g.config.Tokens.RequestWrite(ctx)
 	}
 	return nil
 }
 
-func (g *Guard) advance(ctx context.Context, leaving bool) error {
+func (g *Guard) writeNext(ctx context.Context, leaving bool) error {
 	issued, err := g.config.Tokens.Issue(ctx, TokenRequest{
-		Value: rand.Text(), Timeline: g.watch.db.Timeline, InMarker: g.watch.marker.Generation, Trail: trail, Leaving: leaving,
+		Value: rand.Text(), Timeline: g.ownership.db.Timeline, InMarker: g.ownership.marker.Generation, MinTrailingAge: minTrailingAge, Leaving: leaving,
 	})
 	if err != nil {
 		return err
 	}
-	g.watch.db.Generation = issued.Generation
-	next := g.watch.next(issued)
+	g.ownership.db.Generation = issued.Generation
+	next := g.ownership.next(issued)
 	if err := write(ctx, g.config.Store, next); err != nil {
 		return err
 	}
-	g.watch.marker, g.watch.since = next, time.Now()
+	g.ownership.marker, g.ownership.unchangedSince = next, time.Now()
 	return nil
 }
 
@@ -294,12 +304,12 @@ func (g *Guard) reportMismatch(err error) {
 
 func (g *Guard) reportStore(err error) {
 	g.mu.Lock()
-	before := g.away
-	g.away = err != nil
+	before := g.unavailable
+	g.unavailable = err != nil
 	g.mu.Unlock()
 	switch {
 	case err != nil && !before:
-		g.config.Logger.Warn(errStoreAway.Error(), "error", err)
+		g.config.Logger.Warn(errStoreUnavailable.Error(), "error", err)
 	case err == nil && before:
 		g.config.Logger.Info("the object store is available again")
 	}

@@ -10,7 +10,7 @@
 //   - The latest token is new at each write. A broker that sees its own database gain
 //     it knows that the writer uses that database too.
 //
-// Release 1 writes no tokens and ignores them. Its marker is judged by the generation.
+// Release 1 writes no tokens and ignores them. Its marker is checked by generation.
 package clustermarker
 
 import (
@@ -31,24 +31,25 @@ const (
 	maxBytes      = 4 << 10
 	storeTimeout  = 10 * time.Second
 
-	// period is the time between two writes of a running cluster.
-	period = 10 * time.Second
-	// trail is the least age of the trailing token.
-	trail = 5 * time.Second
+	// writeInterval is the time between two writes of a running cluster.
+	writeInterval = 10 * time.Second
+	// minTrailingAge is the least age of the trailing token.
+	minTrailingAge = 5 * time.Second
 	// probeInterval is the time between two reads of each broker.
 	probeInterval = 2 * time.Second
 
-	// The marker must stay the same for so long before its writers count as gone.
-	watchTime = 2 * period
-	// Whoever comes with a database that has moved waits longer: for a period, an
-	// outage of the original, and the watch of the original's brokers after that.
-	movedWatchTime = 6 * period
-	// Release 1 writes once a minute.
+	// watchTime is how long the marker must stay unchanged before its writers count as gone.
+	watchTime = 2 * writeInterval
+	// newTimelineWatchTime applies to a database that was copied or has failed over. It
+	// covers a write interval, an outage of the original, and the watchTime of the
+	// original's brokers after that.
+	newTimelineWatchTime = 6 * writeInterval
+	// longWatchTime covers release 1, which writes once a minute.
 	longWatchTime = 90 * time.Second
 )
 
-// ErrMismatch is wrapped by every finding that the store and the control plane
-// do not belong together.
+// ErrMismatch is wrapped by every error that says that the store and the control plane do
+// not belong together.
 var ErrMismatch = errors.New("the object store does not match the control plane")
 
 type marker struct {
@@ -66,15 +67,16 @@ type marker struct {
 	Mixed bool `json:"mixed,omitempty"`
 }
 
-func (m marker) byRelease1() bool { return m.Latest == "" }
+func (m marker) writtenByRelease1() bool { return m.Latest == "" }
 
-// mayRestLong reports whether a running cluster may leave the marker as it is for a minute.
-func (m marker) mayRestLong() bool { return m.byRelease1() || m.Mixed }
+// mayHaveRelease1Writer reports whether a running cluster may leave the marker unchanged
+// for a minute.
+func (m marker) mayHaveRelease1Writer() bool { return m.writtenByRelease1() || m.Mixed }
 
 // writtenAt returns the generation at which a broker of this database wrote the
 // marker, and false if none did.
 func (m marker) writtenAt(db DatabaseState) (generation int64, ours bool) {
-	if m.byRelease1() {
+	if m.writtenByRelease1() {
 		return m.Generation, m.Generation <= db.Generation
 	}
 	generation, ours = db.Tokens[m.Latest]
@@ -89,14 +91,14 @@ func (m marker) checkCluster(id string) error {
 		"give it the database that it used, or start afresh with an empty bucket or prefix", ErrMismatch, m.ClusterID, id)
 }
 
-// checkHistory fails unless the database has been through all that the marker shows.
-// db must have been read after the marker.
+// checkHistory fails if the database is behind the marker's generation, epoch or trailing
+// token. db must have been read after the marker.
 func (m marker) checkHistory(db DatabaseState) error {
 	_, known := db.Tokens[m.Token]
 	switch {
 	case m.Generation > db.Generation || m.Epoch > db.LeaderEpoch:
 		return errBehind("generation %d against %d, leader epoch %d against %d", db.Generation, m.Generation, db.LeaderEpoch, m.Epoch)
-	case m.Token != "" && !known && m.Generation >= db.Oldest: // an older one is of a store that was itself put back
+	case m.Token != "" && !known && m.Generation >= db.Oldest: // an older token means that the store itself was restored
 		return errBehind("it never had the marker's token for generation %d", m.Generation)
 	}
 	return nil

@@ -21,13 +21,13 @@ func TestAFirstStartWritesOnceAndACrashAtAnyStepIsHarmless(t *testing.T) {
 		if _, puts := d.store.snapshot(); puts != 1 {
 			t.Errorf("%d writes, want one", puts)
 		}
-		d.putBack(before) // as if it had crashed between the marker and its token
+		d.restore(before) // as if it had crashed between the marker and its token
 		wantBetween(t, d.start().timeToOwn(), 0, 0)
 	})
 }
 
 func TestAMismatchIsRefusedWithItsCause(t *testing.T) {
-	for cause, spoil := range map[string]func(*database){
+	for cause, damage := range map[string]func(*database){
 		`belongs to cluster "ours"`: func(d *database) { d.state = DatabaseState{ClusterID: "new"} },
 		"behind the store":          func(d *database) { d.state.Generation-- },
 		"never had":                 func(d *database) { clear(d.tokens) },
@@ -37,7 +37,7 @@ func TestAMismatchIsRefusedWithItsCause(t *testing.T) {
 	} {
 		newCluster(t, func(t *testing.T, d *database) {
 			d.start().stop()
-			spoil(d)
+			damage(d)
 			d.store.full = true
 			if _, err := d.tryStart(false); !errors.Is(err, ErrMismatch) || !strings.Contains(err.Error(), cause) {
 				t.Errorf("got %v, want a mismatch with %q", err, cause)
@@ -47,8 +47,8 @@ func TestAMismatchIsRefusedWithItsCause(t *testing.T) {
 }
 
 func TestACopyOfAnyAgeNeverWritesOrDeletesBesideItsOriginal(t *testing.T) {
-	for name, load := range map[string]func(rows) rows{"dump": rows.moved, "disk snapshot": func(r rows) rows { return r }} {
-		for taken := time.Duration(0); taken < 2*period; taken += 1500 * time.Millisecond {
+	for name, load := range map[string]func(rows) rows{"dump": rows.onNewTimeline, "disk snapshot": func(r rows) rows { return r }} {
+		for taken := time.Duration(0); taken < 2*writeInterval; taken += 1500 * time.Millisecond {
 			for _, age := range []time.Duration{0, 3 * time.Second, 11 * time.Second, time.Hour} {
 				t.Run(fmt.Sprint(name, " at ", taken, " after ", age), func(t *testing.T) {
 					newCluster(t, func(t *testing.T, d *database) {
@@ -64,7 +64,7 @@ func TestACopyOfAnyAgeNeverWritesOrDeletesBesideItsOriginal(t *testing.T) {
 								copies = append(copies, b)
 							}
 						}
-						watchFor(3*time.Minute, original, copies...)
+						wantSoleOwnerFor(3*time.Minute, original, copies...)
 						original.stop()
 						time.Sleep(3 * time.Minute)
 						for _, b := range copies {
@@ -93,22 +93,22 @@ func TestTheOriginalWinsIfItIsDownForUnder20SecondsJustAsACopyStarts(t *testing.
 			standby := b.db.dump()
 			b.db.store.change(func() { b.db.store.full = true }) // which keeps it from writing
 			time.Sleep(down)
-			b.db.putBack(standby.moved())
+			b.db.restore(standby.onNewTimeline())
 			b.db.store.change(func() { b.db.store.full = false })
 			return b
 		},
 	} {
-		for after := time.Duration(0); after < 2*period; after += time.Second {
-			for _, down := range []time.Duration{0, 7 * time.Second, 2 * period} {
+		for after := time.Duration(0); after < 2*writeInterval; after += time.Second {
+			for _, down := range []time.Duration{0, 7 * time.Second, 2 * writeInterval} {
 				t.Run(fmt.Sprint(name, " after ", after, " for ", down), func(t *testing.T) {
 					newCluster(t, func(t *testing.T, d *database) {
 						original := d.start()
 						time.Sleep(time.Minute)
-						staging := d.copyOf(d.dump().moved()).start()
+						staging := d.copyOf(d.dump().onNewTimeline()).start()
 						time.Sleep(after)
 						original = outage(original, down)
 						wantBetween(t, original.timeToOwn(), watchTime, watchTime+probeInterval)
-						watchFor(2*time.Minute, original, staging)
+						wantSoleOwnerFor(2*time.Minute, original, staging)
 						wantMismatch(t, staging)
 					})
 				})
@@ -117,21 +117,21 @@ func TestTheOriginalWinsIfItIsDownForUnder20SecondsJustAsACopyStarts(t *testing.
 	}
 }
 
-func TestACopyDeletesNothingWhileAFullStoreKeepsTheMarkerStill(t *testing.T) {
+func TestACopyDeletesNothingWhileAFullStoreKeepsTheMarkerUnchanged(t *testing.T) {
 	newCluster(t, func(_ *testing.T, d *database) {
 		original := d.start()
 		d.store.change(func() { d.store.full = true })
 		time.Sleep(time.Minute)
-		watchFor(5*time.Minute, original, d.copyOf(d.dump().moved()).start())
+		wantSoleOwnerFor(5*time.Minute, original, d.copyOf(d.dump().onNewTimeline()).start())
 	})
 }
 
-func TestOneSilentConnectionDoesNotStopTheMarker(t *testing.T) {
+func TestOneHungConnectionDoesNotStopTheMarker(t *testing.T) {
 	newCluster(t, func(t *testing.T, d *database) {
 		b := d.start()
 		time.Sleep(time.Second)
 		_, before := d.store.snapshot()
-		d.change(func() { d.silent = true })
+		d.change(func() { d.hangNextRead = true })
 		if b.owns() {
 			t.Error("it may delete without an answer")
 		}
@@ -147,13 +147,13 @@ func TestAnOutageThatStopsBothDoesNotCountAsTheOriginalsEnd(t *testing.T) {
 		original := d.start()
 		time.Sleep(time.Second) // so that the copy is the first to see the store again
 		staging := d.copyOf(d.dump()).start()
-		d.store.change(func() { d.store.away = true })
+		d.store.change(func() { d.store.unavailable = true })
 		time.Sleep(time.Minute + 1500*time.Millisecond)
-		if err := original.Ready(); !errors.Is(err, errStoreAway) {
+		if err := original.Ready(); !errors.Is(err, errStoreUnavailable) {
 			t.Errorf("ready: %v", err)
 		}
-		d.store.change(func() { d.store.away = false })
-		watchFor(time.Minute, original, staging)
+		d.store.change(func() { d.store.unavailable = false })
+		wantSoleOwnerFor(time.Minute, original, staging)
 		ok(t, original.Ready())
 	})
 }
@@ -173,8 +173,8 @@ func TestHowSoonABrokerDeletes(t *testing.T) {
 		}, longWatchTime, longWatchTime + probeInterval},
 		"on a copy of a cluster that crashed": {func(d *database) {
 			d.start().crash()
-			d.putBack(d.dump().moved())
-		}, movedWatchTime, movedWatchTime + probeInterval},
+			d.restore(d.dump().onNewTimeline())
+		}, newTimelineWatchTime, newTimelineWatchTime + probeInterval},
 		"after a roll without a pause": {func(d *database) {
 			running := d.start()
 			for range 3 {
@@ -195,7 +195,7 @@ func TestHowSoonABrokerDeletes(t *testing.T) {
 			d.writeAsRelease1()
 			time.AfterFunc(time.Minute-time.Millisecond, d.writeAsRelease1)
 		}, time.Minute, time.Minute + probeInterval},
-		"on a copy that was taken after the stop": {func(d *database) { d.start().stop(); d.putBack(d.dump().moved()) }, 0, 0},
+		"on a copy that was taken after the stop": {func(d *database) { d.start().stop(); d.restore(d.dump().onNewTimeline()) }, 0, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			newCluster(t, func(t *testing.T, d *database) {
@@ -220,49 +220,49 @@ func TestACopyOfARelease1ClusterIsStopped(t *testing.T) {
 	})
 }
 
-func TestSeveralBrokersWriteAboutOnceInAPeriod(t *testing.T) {
+func TestSeveralBrokersWriteAboutOncePerInterval(t *testing.T) {
 	newCluster(t, func(t *testing.T, d *database) {
 		for range 5 {
 			d.start().timeToOwn()
 			time.Sleep(300 * time.Millisecond)
 		}
 		_, before := d.store.snapshot()
-		time.Sleep(60 * period)
+		time.Sleep(60 * writeInterval)
 		if _, after := d.store.snapshot(); after-before < 59 || after-before > 61 {
-			t.Errorf("%d writes in 60 periods", after-before)
+			t.Errorf("%d writes in 60 intervals", after-before)
 		}
 	})
 }
 
 func TestAFailoverNeedsAnOperatorOnlyIfItLostMoreThanSomeSeconds(t *testing.T) {
-	for at := time.Duration(0); at < period; at += time.Second {
+	for at := time.Duration(0); at < writeInterval; at += time.Second {
 		newCluster(t, func(t *testing.T, d *database) {
 			b := d.start()
 			time.Sleep(time.Minute + at)
 			standby := d.dump()
-			d.start().stop() // which has the marker written out of turn
-			time.Sleep(trail - time.Millisecond)
-			d.putBack(standby.moved())
+			d.start().stop() // which has the marker written early
+			time.Sleep(minTrailingAge - time.Millisecond)
+			d.restore(standby.onNewTimeline())
 			wantBetween(t, b.timeToOwn(), watchTime, watchTime+probeInterval)
 
 			standby = d.dump()
-			time.Sleep(2*period + probeInterval)
-			d.putBack(standby.moved())
+			time.Sleep(2*writeInterval + probeInterval)
+			d.restore(standby.onNewTimeline())
 			time.Sleep(probeInterval)
 			wantMismatch(t, b)
 		})
 	}
 }
 
-func TestADatabaseThatIsTurnedBackInPlaceIsNoticedAtOnceAndAPassingFaultHeals(t *testing.T) {
+func TestADatabaseRestoredInPlaceIsRefusedAtOnceAndAcceptedWhenCurrentAgain(t *testing.T) {
 	newCluster(t, func(t *testing.T, d *database) {
 		b := d.start()
 		time.Sleep(time.Minute)
 		backup := d.dump()
 		d.store.change(func() { d.store.full = true }) // the database advances, and the marker does not
-		time.Sleep(period + probeInterval)
+		time.Sleep(writeInterval + probeInterval)
 		current := d.dump()
-		d.putBack(backup)
+		d.restore(backup)
 		for range 3 {
 			if b.owns() {
 				t.Fatal("the broker may delete")
@@ -274,27 +274,27 @@ func TestADatabaseThatIsTurnedBackInPlaceIsNoticedAtOnceAndAPassingFaultHeals(t 
 			t.Errorf("want one error that names the command:\n%s", &d.logs)
 		}
 
-		d.putBack(current)
+		d.restore(current)
 		time.Sleep(probeInterval)
 		wantBetween(t, b.timeToOwn(), 0, watchTime)
 	})
 }
 
-func TestASlowWriteThatBringsAnOldMarkerBackStopsNobody(t *testing.T) {
+func TestASlowWriteOfAnOldMarkerStopsNoBroker(t *testing.T) {
 	newCluster(t, func(t *testing.T, d *database) {
 		d.start().stop()
 		closed, _ := d.store.snapshot()
 		b := d.start()
 		time.Sleep(time.Minute)
 		d.store.change(func() { d.store.data = closed })
-		watchFor(probeInterval+time.Second, b)
+		wantSoleOwnerFor(probeInterval+time.Second, b)
 		if m, err := read(t.Context(), d.store); err != nil || m.Closed {
 			t.Errorf("the marker is %+v, %v; want it open again", m, err)
 		}
 	})
 }
 
-func TestAStoreThatWasPutBackBeyondTheOldestTokenIsAccepted(t *testing.T) {
+func TestAStoreThatWasRestoredToBeforeTheOldestTokenIsAccepted(t *testing.T) {
 	newCluster(t, func(t *testing.T, d *database) {
 		d.start().stop()
 		old, _ := d.store.snapshot()
@@ -314,28 +314,28 @@ func TestAStoreThatTakesNoWritesCanStillBeCleaned(t *testing.T) {
 		d.store.full = true
 		b := d.start()
 		b.timeToOwn()
-		watchFor(time.Minute, b)
+		wantSoleOwnerFor(time.Minute, b)
 		if len(d.logs.Find(slog.LevelWarn, "marker")) != 1 {
 			t.Errorf("want one warning:\n%s", &d.logs)
 		}
 	})
 }
 
-func TestABrokerThatWasAwayDuringAMoveReadsTheMarkerBeforeItDeletes(t *testing.T) {
+func TestABrokerThatWasFrozenDuringATakeoverReadsTheMarkerBeforeItDeletes(t *testing.T) {
 	newCluster(t, func(t *testing.T, d *database) {
 		frozen := d.start()
 		frozen.cancel()
-		d.copyOf(d.dump().moved()).start().timeToOwn()
+		d.copyOf(d.dump().onNewTimeline()).start().timeToOwn()
 		if frozen.owns() {
 			t.Error("it may delete")
 		}
 	})
 }
 
-func TestTheMarkerPassesABackup(t *testing.T) {
+func TestABackupFallsBehindTheMarker(t *testing.T) {
 	for name, move := range map[string]func(broker){
-		"within two periods": func(b broker) { time.Sleep(2*period + time.Second); b.crash() },
-		"at a shutdown":      broker.stop,
+		"within two intervals": func(b broker) { time.Sleep(2*writeInterval + time.Second); b.crash() },
+		"at a shutdown":        broker.stop,
 	} {
 		t.Run(name, func(t *testing.T) {
 			newCluster(t, func(_ *testing.T, d *database) {
@@ -361,7 +361,8 @@ func TestAReadOnlyBrokerTakesAnyCopyOfItsClusterAndChangesNothing(t *testing.T) 
 			b, err := db.tryStart(true)
 			ok(t, err)
 			time.Sleep(time.Hour)
-			if ok(t, b.Ready()); b.owns() || !errors.Is(b.Writable(), ErrReadOnly) {
+			ok(t, b.Ready())
+			if b.owns() || !errors.Is(b.Writable(), ErrReadOnly) {
 				t.Errorf("owns: %t, writable: %v", b.owns(), b.Writable())
 			}
 			b.stop()
@@ -378,10 +379,10 @@ func TestATakeoverWaitsForTheMarkerUnlessItIsClosed(t *testing.T) {
 		want        error
 		least, most time.Duration
 	}{
-		"live":           {func(broker) {}, errInUse, 0, period + probeInterval},
-		"crashed":        {broker.crash, nil, movedWatchTime, movedWatchTime},
+		"live":           {func(broker) {}, errInUse, 0, writeInterval + probeInterval},
+		"crashed":        {broker.crash, nil, newTimelineWatchTime, newTimelineWatchTime},
 		"stopped":        {broker.stop, nil, 0, 0},
-		"just restarted": {func(b broker) { b.crash(); b.db.start() }, errInUse, watchTime, movedWatchTime},
+		"just restarted": {func(b broker) { b.crash(); b.db.start() }, errInUse, watchTime, newTimelineWatchTime},
 		"release 1":      {func(b broker) { b.stop(); b.db.writeAsRelease1() }, nil, longWatchTime, longWatchTime},
 	} {
 		t.Run(name, func(t *testing.T) {

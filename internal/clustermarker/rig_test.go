@@ -22,10 +22,10 @@ var errInjected = errors.New("injected fault")
 type bucket struct {
 	objectstore.Store
 
-	mu         sync.Mutex
-	data       []byte
-	puts       int
-	full, away bool
+	mu                sync.Mutex
+	data              []byte
+	puts              int
+	full, unavailable bool
 }
 
 func (b *bucket) change(do func()) {
@@ -39,7 +39,7 @@ func (b *bucket) Get(context.Context, string, int64, int64) ([]byte, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch {
-	case b.away:
+	case b.unavailable:
 		return nil, errInjected
 	case b.data == nil:
 		return nil, objectstore.ErrNotFound
@@ -50,7 +50,7 @@ func (b *bucket) Get(context.Context, string, int64, int64) ([]byte, error) {
 func (b *bucket) Put(_ context.Context, _ string, data []byte) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.full || b.away {
+	if b.full || b.unavailable {
 		return errInjected
 	}
 	b.data, b.puts = slices.Clone(data), b.puts+1
@@ -74,7 +74,7 @@ type rows struct {
 	tokens map[int64]storedToken
 }
 
-// database is a control plane on the test's clock, which can be copied and turned back.
+// database is a control plane on the test's clock, which can be copied and restored.
 type database struct {
 	t     *testing.T
 	store *bucket
@@ -82,12 +82,12 @@ type database struct {
 
 	mu sync.Mutex
 	rows
-	brokers int
-	mixed   bool
-	silent  bool // the next read never gets an answer
+	brokers      int
+	mixed        bool
+	hangNextRead bool // the next read never gets an answer
 }
 
-// newCluster runs test in a bubble, on an empty database and an empty bucket.
+// newCluster runs test in a synctest bubble, on an empty database and an empty bucket.
 func newCluster(t *testing.T, test func(*testing.T, *database)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
@@ -109,8 +109,8 @@ func (d *database) dump() (dump rows) {
 	return dump
 }
 
-// moved is a dump on a timeline of its own, with the epoch that a broker gives that.
-func (r rows) moved() rows {
+// onNewTimeline is a dump on a timeline of its own, with the epoch that a broker gives that.
+func (r rows) onNewTimeline() rows {
 	r.state.Timeline, r.state.LeaderEpoch = r.state.Timeline+"'", r.state.LeaderEpoch+1
 	return r
 }
@@ -120,12 +120,12 @@ func (d *database) copyOf(dump rows) *database {
 	return &database{t: d.t, store: d.store, rows: dump}
 }
 
-func (d *database) putBack(dump rows) { d.change(func() { d.rows = dump }) }
+func (d *database) restore(dump rows) { d.change(func() { d.rows = dump }) }
 
 func (d *database) State(ctx context.Context, values ...string) (DatabaseState, error) {
 	d.mu.Lock()
-	if d.silent {
-		d.silent = false
+	if d.hangNextRead {
+		d.hangNextRead = false
 		d.mu.Unlock()
 		<-ctx.Done()
 		return DatabaseState{}, ctx.Err()
@@ -148,10 +148,10 @@ func (d *database) UnpinnedState(ctx context.Context, values ...string) (Databas
 	return d.State(ctx, values...)
 }
 
-func (d *database) Want(context.Context) error {
+func (d *database) RequestWrite(context.Context) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.state.Wanted = true
+	d.state.WriteRequested = true
 	return nil
 }
 
@@ -160,11 +160,11 @@ func (d *database) Issue(_ context.Context, req TokenRequest) (issued IssuedToke
 	defer d.mu.Unlock()
 	issued.Mixed = d.mixed
 	for _, token := range d.tokens {
-		if time.Since(token.at) >= req.Trail && token.Generation > issued.Trailing.Generation {
+		if time.Since(token.at) >= req.MinTrailingAge && token.Generation > issued.Trailing.Generation {
 			issued.Trailing = token.Token
 		}
 	}
-	d.state.Generation, d.state.Wanted = d.state.Generation+1, false
+	d.state.Generation, d.state.WriteRequested = d.state.Generation+1, false
 	issued.Token, issued.Closed = Token{Generation: d.state.Generation, Value: req.Value}, req.Leaving && d.brokers == 0
 	d.tokens[issued.Generation] = storedToken{issued.Token, time.Now(), issued.Closed}
 	return issued, nil
@@ -233,16 +233,17 @@ func (b broker) owns() bool {
 func (b broker) timeToOwn() (took time.Duration) {
 	b.db.t.Helper()
 	for ; !b.owns(); took += time.Second {
-		if ok(b.db.t, b.Writable()); took > time.Hour {
-			b.db.t.Fatal("the broker never comes to delete")
+		ok(b.db.t, b.Writable())
+		if took > time.Hour {
+			b.db.t.Fatal("the broker is never allowed to delete")
 		}
 		time.Sleep(time.Second)
 	}
 	return took
 }
 
-// watchFor lets time pass, in which the first broker may always delete and the others never.
-func watchFor(length time.Duration, original broker, copies ...broker) {
+// wantSoleOwnerFor checks for a time that the original may always delete and no copy may.
+func wantSoleOwnerFor(length time.Duration, original broker, copies ...broker) {
 	original.db.t.Helper()
 	for end := time.Now().Add(length); time.Now().Before(end); time.Sleep(time.Second) {
 		if !original.owns() || slices.ContainsFunc(copies, broker.owns) {
@@ -267,7 +268,8 @@ func wantBetween(t *testing.T, got, least, most time.Duration) {
 
 func wantMismatch(t *testing.T, b broker) {
 	t.Helper()
-	if synctest.Wait(); !errors.Is(b.Writable(), ErrMismatch) || !errors.Is(b.Ready(), ErrMismatch) || b.owns() {
+	synctest.Wait()
+	if !errors.Is(b.Writable(), ErrMismatch) || !errors.Is(b.Ready(), ErrMismatch) || b.owns() {
 		t.Fatalf("writable: %v, ready: %v, owns: %t; want a mismatch", b.Writable(), b.Ready(), b.owns())
 	}
 }

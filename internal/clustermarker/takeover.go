@@ -22,7 +22,7 @@ type Takeover struct {
 	Closed bool
 	// Epoch is above those of the marker and the database.
 	Epoch int32
-	// Token is what the database must adopt to be admitted after [Takeover.Fence].
+	// Token is what the database must adopt before brokers accept it after [Takeover.Fence].
 	Token Token
 
 	store  objectstore.Store
@@ -61,10 +61,10 @@ func (t *Takeover) WatchTime() time.Duration {
 	switch {
 	case t.found.Closed:
 		return 0
-	case t.found.mayRestLong():
+	case t.found.mayHaveRelease1Writer():
 		return longWatchTime
 	}
-	return movedWatchTime
+	return newTimelineWatchTime
 }
 
 // Watch fails as soon as a broker writes the marker, whichever database it uses.
@@ -75,14 +75,14 @@ func (t *Takeover) Watch(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		if err := t.checkUnmoved(ctx); err != nil {
+		if err := t.checkUnchanged(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (t *Takeover) checkUnmoved(ctx context.Context) error {
+func (t *Takeover) checkUnchanged(ctx context.Context) error {
 	current, err := read(ctx, t.store)
 	if err == nil && current != t.found {
 		return errInUse
@@ -90,11 +90,11 @@ func (t *Takeover) checkUnmoved(ctx context.Context) error {
 	return err
 }
 
-// Fence puts the marker ahead of every copy of the database, this one included, so
-// that no broker starts on a half-made restore. It spends the epoch before a client
-// can see it.
+// Fence puts the marker ahead of every copy of the database, this one included, so that no
+// broker starts on an unfinished restore. It records the epoch before a client can see it,
+// so that no later restore reuses it.
 func (t *Takeover) Fence(ctx context.Context, epoch int32) error {
-	if err := t.checkUnmoved(ctx); err != nil {
+	if err := t.checkUnchanged(ctx); err != nil {
 		return err
 	}
 	return write(ctx, t.store, marker{

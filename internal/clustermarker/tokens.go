@@ -8,7 +8,7 @@ import (
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
 
-// keptTokens is an hour of the marker's writes. A slow PUT can bring an old one back.
+// keptTokens is an hour of the marker's writes. A slow PUT can overwrite a newer marker.
 const keptTokens = 360
 
 // Token is a random value that stands for the database as it was at a generation.
@@ -17,17 +17,17 @@ type Token struct {
 	Value      string
 }
 
-// DatabaseState is what the database holds to judge the marker object by.
+// DatabaseState is what the database holds to verify the marker against.
 type DatabaseState struct {
 	ClusterID   string
 	Generation  int64
 	LeaderEpoch int32
 	Timeline    string
 
-	Tokens map[string]int64 // the generation of each of those asked for that it has
-	Oldest int64            // the generation of the oldest token; 0 if there is none
-	Closed bool             // whether no broker has run since the last token
-	Wanted bool             // whether [Tokens.Want] was called since the last token
+	Tokens         map[string]int64 // the generation of each requested token that it has
+	Oldest         int64            // the generation of the oldest token; 0 if there is none
+	Closed         bool             // whether no broker has run since the last token
+	WriteRequested bool             // whether [Tokens.RequestWrite] was called since the last token
 }
 
 // Tokens keeps the cluster marker's tokens in the control plane. It is safe for
@@ -56,7 +56,7 @@ func (s *Tokens) state(ctx context.Context, mode sqldb.Mode, tokens []string) (D
 			       coalesce((SELECT closed FROM marker_tokens AS t WHERE t.generation = c.generation), false),
 			       (SELECT value = 1 FROM counters WHERE name = 'token_wanted')
 			FROM cluster AS c`).
-			Into(&state.ClusterID, &state.Generation, &state.LeaderEpoch, &state.Timeline, &state.Oldest, &state.Closed, &state.Wanted)
+			Into(&state.ClusterID, &state.Generation, &state.LeaderEpoch, &state.Timeline, &state.Oldest, &state.Closed, &state.WriteRequested)
 		var t Token
 		tx.Queue(`SELECT token, generation FROM marker_tokens WHERE token IN $1`, sqldb.Texts(tokens)).
 			Into(&t.Value, &t.Generation).Each(func() { state.Tokens[t.Value] = t.Generation })
@@ -64,8 +64,8 @@ func (s *Tokens) state(ctx context.Context, mode sqldb.Mode, tokens []string) (D
 	return state, sqldb.Wrap(err, "read the marker's tokens")
 }
 
-// Want asks the brokers that write the marker to do so soon.
-func (s *Tokens) Want(ctx context.Context) error {
+// RequestWrite asks the brokers that write the marker to do so soon.
+func (s *Tokens) RequestWrite(ctx context.Context) error {
 	return sqldb.Wrap(s.db.Once(ctx, sqldb.Write, func(tx *sqldb.Tx) {
 		tx.Queue(`UPDATE counters SET value = 1 WHERE name = 'token_wanted'`)
 	}), "ask for a token")
@@ -74,13 +74,13 @@ func (s *Tokens) Want(ctx context.Context) error {
 // TokenRequest describes the token of the next generation.
 type TokenRequest struct {
 	Value string
-	// Timeline is the one on which the marker was judged. On another the request fails,
+	// Timeline is the one on which the marker was verified. On another the request fails,
 	// unless it is empty.
 	Timeline string
 	// InMarker is the generation that the marker holds. Its token is kept however old.
 	InMarker int64
-	// Trail is the least age of [IssuedToken.Trailing].
-	Trail time.Duration
+	// MinTrailingAge is the least age of [IssuedToken.Trailing].
+	MinTrailingAge time.Duration
 	// Leaving says that the caller has left the cluster.
 	Leaving bool
 }
@@ -104,7 +104,7 @@ func (s *Tokens) Issue(ctx context.Context, req TokenRequest) (IssuedToken, erro
 		tx.Queue(`UPDATE cluster SET generation = generation + 1 RETURNING generation`).Into(&issued.Generation)
 		tx.Queue(`SELECT name FROM timeline`).Into(&timeline)
 		tx.Queue(`SELECT generation, token FROM marker_tokens WHERE issued_at <= now_ms() - $1 ORDER BY generation DESC LIMIT 1`,
-			req.Trail.Milliseconds()).Into(&issued.Trailing.Generation, &issued.Trailing.Value)
+			req.MinTrailingAge.Milliseconds()).Into(&issued.Trailing.Generation, &issued.Trailing.Value)
 		tx.Queue(`SELECT count(*), count(*) FILTER (WHERE schema_version = 1) > 0 FROM brokers WHERE expires_at > now_ms()`).
 			Into(&live, &issued.Mixed)
 		if err := tx.Send(); err != nil {

@@ -29,7 +29,7 @@ func TestTokensTrailAreBoundedAndCloseOnlyWithTheLastBroker(t *testing.T) {
 		issue := func(req TokenRequest) IssuedToken {
 			t.Helper()
 			serial++
-			req.Value, req.Trail, req.InMarker = fmt.Sprint("token ", serial), time.Hour, 2
+			req.Value, req.MinTrailingAge, req.InMarker = fmt.Sprint("token ", serial), time.Hour, 2
 			issued, err := tokens.Issue(t.Context(), req)
 			ok(err)
 			return issued
@@ -42,12 +42,12 @@ func TestTokensTrailAreBoundedAndCloseOnlyWithTheLastBroker(t *testing.T) {
 		}
 		first := issue(TokenRequest{})
 		db.AdvanceClock(time.Hour)
-		ok(tokens.Want(t.Context()))
-		if s := state(first.Value, "foreign"); !s.Wanted || s.Closed || len(s.Tokens) != 1 || s.Tokens[first.Value] != 1 {
+		ok(tokens.RequestWrite(t.Context()))
+		if s := state(first.Value, "foreign"); !s.WriteRequested || s.Closed || len(s.Tokens) != 1 || s.Tokens[first.Value] != 1 {
 			t.Errorf("got %+v", s)
 		}
 		issue(TokenRequest{})
-		if third := issue(TokenRequest{}); first.Trailing != (Token{}) || third.Trailing != first.Token || state().Wanted {
+		if third := issue(TokenRequest{}); first.Trailing != (Token{}) || third.Trailing != first.Token || state().WriteRequested {
 			t.Errorf("got %+v, and then %+v", first, third)
 		}
 

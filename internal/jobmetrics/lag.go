@@ -16,7 +16,7 @@ type Lag struct {
 	prometheus.Collector
 
 	mu      sync.Mutex
-	due     time.Time // when the oldest known work fell due or, with none, when the next look does
+	due     time.Time // when the oldest known work fell due or, with none, when the next check does
 	failing time.Time // due, as it was when the current run of failed cycles began
 }
 
@@ -43,13 +43,13 @@ func (l *Lag) Behind(overdue time.Duration) {
 }
 
 // CaughtUp notes that no work is due. The gauge stays at zero until the job
-// has let nextLook pass without looking again.
-func (l *Lag) CaughtUp(nextLook time.Duration) {
-	l.Behind(-nextLook)
+// has let nextCheck pass without another check.
+func (l *Lag) CaughtUp(nextCheck time.Duration) {
+	l.Behind(-nextCheck)
 }
 
 // End notes how the cycle ended. Work that fails goes to the back of its queue,
-// where it looks fresh, so after a failure only a cycle that succeeds lowers
+// where it no longer looks overdue, so after a failure only a cycle that succeeds lowers
 // the gauge.
 func (l *Lag) End(err error) {
 	l.mu.Lock()

@@ -54,7 +54,7 @@ func (s *Server) listOffsets(ctx context.Context, _ session, req *kmsg.ListOffse
 				err = errNamedTwice("partition")
 			}
 			outs[j].ErrorCode = s.code(req, err)
-			switch byAppend, tagged := appendtime.Asked(in); {
+			switch byAppend, tagged := appendtime.ParseQuery(in); {
 			case err != nil:
 			case tagged:
 				listing.askByAppendTime(ctx, &outs[j], log, byAppend)

@@ -72,7 +72,7 @@ func TestTheLastFiveBatchesAreRecognisedEverywhereAndAfterTheyExpire(t *testing.
 			through.expectOutcome(sequenced(log, id, 0, 3), -1, meta.ErrOutOfOrderSequence)
 			through.expectOutcome(sequenced(log, id, 15, 2), -1, meta.ErrOutOfOrderSequence)
 		}
-		retryAll(r.rival())
+		retryAll(r.peer())
 		r.expectBounds(log, 0, 18)
 		if freed := r.collect(); len(freed) != 7 {
 			t.Errorf("%d objects of retries and refusals were freed, want 7", len(freed))
@@ -81,7 +81,7 @@ func TestTheLastFiveBatchesAreRecognisedEverywhereAndAfterTheyExpire(t *testing.
 		r.advance(time.Hour)
 		r.trimDue()
 		r.collect()
-		retryAll(r.rival())
+		retryAll(r.peer())
 		r.expectBounds(log, 18, 18)
 	})
 }
@@ -124,7 +124,7 @@ func TestAProducerGoesOnAfterLosingItsState(t *testing.T) {
 func TestABatchAndItsRetryCommittedAtOnceAreStoredOnce(t *testing.T) {
 	t.Parallel()
 	r := openRig(t, testenv.Postgres(t))
-	rival := r.rival()
+	peer := r.peer()
 	log, id := r.topic("t", 1).Logs[0], r.producerID()
 	r.write(sequenced(log, id, 0, 1))
 
@@ -133,7 +133,7 @@ func TestABatchAndItsRetryCommittedAtOnceAreStoredOnce(t *testing.T) {
 	r.at("commit locked", func() {
 		go func() {
 			var err error
-			retry, err = rival.tryWrite(sequenced(log, id, 1, 4))
+			retry, err = peer.tryWrite(sequenced(log, id, 1, 4))
 			retried <- err
 		}()
 		testenv.Eventually(t, "the retry to wait for the log", func() bool { return r.lockWaiters() > 0 })
@@ -181,7 +181,8 @@ func TestACommitWhoseReplyIsLostKeepsItsObject(t *testing.T) {
 		t.Errorf("committing it again: %v", err)
 	}
 	r.expectBounds(log, 0, 1)
-	if r.advance(testTTL); len(r.collect()) > 0 {
+	r.advance(testTTL)
+	if len(r.collect()) > 0 {
 		t.Error("the committed object was freed")
 	}
 }

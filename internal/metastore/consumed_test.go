@@ -141,7 +141,7 @@ func TestReadBytesAreKeptAndOtherLimitsStillApply(t *testing.T) {
 
 func TestOffsetsThatChangeDuringASearchAreObeyed(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
-		logs, g, rival := r.queue("q", 2).Logs, r.groups("old", "new"), r.rival()
+		logs, g, peer := r.queue("q", 2).Logs, r.groups("old", "new"), r.peer()
 		trimWhile := func(change func(), start int64) {
 			t.Helper()
 			r.at("trim searched", change)
@@ -150,9 +150,9 @@ func TestOffsetsThatChangeDuringASearchAreObeyed(t *testing.T) {
 			r.expectBounds(logs[0], start, 120)
 		}
 		r.commitOffset(g[0], logs[0], 90)
-		trimWhile(func() { rival.commitOffset(g[0], logs[0], 30) }, 0)
-		trimWhile(func() { rival.commitOffset(g[0], logs[0], 50) }, 30)
-		trimWhile(func() { rival.commitOffset(g[1], logs[1], 1) }, 30)
+		trimWhile(func() { peer.commitOffset(g[0], logs[0], 30) }, 0)
+		trimWhile(func() { peer.commitOffset(g[0], logs[0], 50) }, 30)
+		trimWhile(func() { peer.commitOffset(g[1], logs[1], 1) }, 30)
 		r.ok(r.Groups.Delete(t.Context(), g[1]))
 		r.expectTrimTo(logs[0], 50)
 	})
@@ -164,8 +164,8 @@ func TestATrimHoldsBackTheOffsetsOfOneTopicAtATime(t *testing.T) {
 	first, second, g := r.queue("first", 1).Logs[0], r.queue("second", 1).Logs[0], r.groups("g")[0]
 	r.commitOffset(g, first, 30)
 	r.commitOffset(g, second, 30)
-	rival := r.rival()
-	r.at("trim locked", func() { rival.commitOffset(g, second, 60) })
+	peer := r.peer()
+	r.at("trim locked", func() { peer.commitOffset(g, second, 60) })
 	_, err := r.Retention.Trim(t.Context(), []meta.LogID{first, second}, 0)
 	r.ok(err)
 	r.expectBounds(first, 30, 120)
@@ -177,10 +177,10 @@ func TestADeletedTopicLeavesNoOffsets(t *testing.T) {
 		topic, g := r.queue("q", 2), r.groups("g")[0]
 		r.commitOffset(g, topic.Logs[0], 5)
 		if r.db.Postgres() { // SQLite lets nothing in between
-			rival := r.rival()
+			peer := r.peer()
 			r.at("offsets fenced", func() {
-				rival.ok(rival.Topics.Delete(t.Context(), topic.ID))
-				rival.purgeAll()
+				peer.ok(peer.Topics.Delete(t.Context(), topic.ID))
+				peer.purgeAll()
 			})
 			r.commitOffset(g, topic.Logs[1], 5)
 		} else {

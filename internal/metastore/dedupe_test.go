@@ -122,7 +122,7 @@ func TestRacingCommitsStoreEachIDOnce(t *testing.T) {
 		logs := r.topic("t", 4).Logs
 		var writers errgroup.Group
 		for _, log := range logs {
-			broker := r.rival()
+			broker := r.peer()
 			writers.Go(func() error {
 				for chunk := range slices.Chunk(rand.Perm(ids), 250) {
 					if _, err := broker.tryWrite(identified(log, chunk...)); err != nil {

@@ -149,17 +149,17 @@ func TestDelayedRecordsAreListedAndRescheduled(t *testing.T) {
 
 func TestAChangeThatRacesDeliveryHasOneWinner(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
-		topic, rival := r.topic("t", 1), r.rival()
+		topic, peer := r.topic("t", 1), r.peer()
 		r.write(delayed(topic.Logs[0], 0, 0, 0))
 		records := r.pending(meta.DelayedFilter{Topic: topic.ID})
 		r.at("delivery searched", func() {
-			cancelled, err := rival.Delayed.Cancel(t.Context(), records[:1])
+			cancelled, err := peer.Delayed.Cancel(t.Context(), records[:1])
 			r.ok(err)
-			moved, err := rival.Delayed.Reschedule(t.Context(), records[1:2], meta.Due{AfterMs: 3_600_000})
+			moved, err := peer.Delayed.Reschedule(t.Context(), records[1:2], meta.Due{AfterMs: 3_600_000})
 			if err != nil || cancelled != 1 || moved != 1 {
 				t.Errorf("before the lock, %d were cancelled and %d rescheduled, %v", cancelled, moved, err)
 			}
-			if other, err := rival.Delayed.Deliver(t.Context(), 10); err != nil || other.Records > 0 || other.More {
+			if other, err := peer.Delayed.Deliver(t.Context(), 10); err != nil || other.Records > 0 || other.More {
 				t.Errorf("a second deliverer got %+v, %v", other, err)
 			}
 		})
@@ -170,7 +170,7 @@ func TestAChangeThatRacesDeliveryHasOneWinner(t *testing.T) {
 		late := make(chan int, 1)
 		r.at("delivery locked", func() {
 			go func() {
-				n, err := rival.Delayed.Cancel(t.Context(), records)
+				n, err := peer.Delayed.Cancel(t.Context(), records)
 				if err != nil {
 					t.Error(err)
 				}
@@ -205,7 +205,7 @@ func TestCancellingOrDeletingTheTopicFreesTheObjects(t *testing.T) {
 	})
 }
 
-func TestDeliveryGoesRoundALockedLog(t *testing.T) {
+func TestDeliverySkipsALockedLog(t *testing.T) {
 	t.Parallel()
 	r := openRig(t, testenv.Postgres(t))
 	logs := r.topic("t", 2).Logs

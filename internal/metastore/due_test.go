@@ -10,32 +10,32 @@ import (
 	"github.com/ebbstream/ebb/internal/testenv"
 )
 
-func TestATrimWithoutRestReachesALogThatIsResting(t *testing.T) {
+func TestATrimWithNoMinimumIntervalReachesALogThatWasJustTrimmed(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
-		resting := r.topic("resting", 1, "retention.bytes", "0").Logs[0]
+		trimmed := r.topic("trimmed", 1, "retention.bytes", "0").Logs[0]
 		young := r.topic("young", 1, "retention.ms", "600000").Logs[0]
-		r.write(plain(resting, 1), plain(young, 1))
+		r.write(plain(trimmed, 1), plain(young, 1))
 		for _, log := range r.due() {
 			_, err := r.Retention.Trim(t.Context(), []meta.LogID{log}, time.Hour)
 			r.ok(err)
 		}
-		r.write(plain(resting, 1))
+		r.write(plain(trimmed, 1))
 		if due := r.due(); len(due) > 0 {
-			t.Fatalf("logs %v are due during the rest", due)
+			t.Fatalf("logs %v are due within the minimum interval", due)
 		}
 
 		backlog, err := r.Retention.Due(t.Context(), 10, time.Hour)
 		r.ok(err)
-		if !slices.Equal(backlog.Logs, []meta.LogID{resting}) || backlog.Lag != 0 {
-			t.Fatalf("looking ahead gave %+v, want only log %d", backlog, resting)
+		if !slices.Equal(backlog.Logs, []meta.LogID{trimmed}) || backlog.Lag != 0 {
+			t.Fatalf("looking ahead gave %+v, want only log %d", backlog, trimmed)
 		}
-		_, err = r.Retention.Trim(t.Context(), []meta.LogID{resting}, 0)
+		_, err = r.Retention.Trim(t.Context(), []meta.LogID{trimmed}, 0)
 		r.ok(err)
-		r.expectBounds(resting, 2, 2)
+		r.expectBounds(trimmed, 2, 2)
 	})
 }
 
-func TestARescanKeepsNoLogWhileItWaitsAndMissesNone(t *testing.T) {
+func TestARescanLocksNoLogWhileItWaitsAndMissesNone(t *testing.T) {
 	t.Parallel()
 	r := openRig(t, testenv.Postgres(t))
 	topic := r.topic("t", 3)

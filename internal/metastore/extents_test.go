@@ -75,7 +75,8 @@ func TestSearchesByTimeCopeWithTimesOutOfOrder(t *testing.T) {
 			r.write(b)
 		}
 		offset := func(e meta.Extent, found bool, err error) int64 {
-			if r.ok(err); !found {
+			r.ok(err)
+			if !found {
 				return -1
 			}
 			return e.FirstOffset

@@ -43,9 +43,9 @@ func TestAFailoverBeginsOneEpochAndRefusesBatchesOfTheLast(t *testing.T) {
 	t.Parallel()
 	pair := testenv.ReplicatePostgres(t)
 	r := openRig(t, pair.Proxy.URL)
-	rival := r.rival()
+	peer := r.peer()
 	forgotten := r.follow()
-	rival.follow()
+	peer.follow()
 	log := r.topic("t", 1).Logs[0]
 	r.write(plain(log, 3))
 	users, err := auth.NewStore(r.db).List(t.Context(), 0)
@@ -58,7 +58,7 @@ func TestAFailoverBeginsOneEpochAndRefusesBatchesOfTheLast(t *testing.T) {
 	pair.FailOver()
 
 	epoch := r.awaitEpochAbove(0)
-	if other := rival.awaitEpochAbove(0); other != epoch || forgotten.Load() != 1 {
+	if other := peer.awaitEpochAbove(0); other != epoch || forgotten.Load() != 1 {
 		t.Errorf("the epochs are %d and %d, and the caches were dropped %d times", epoch, other, forgotten.Load())
 	}
 	if after, err := auth.NewStore(r.db).List(t.Context(), 0); err != nil || after.Version < users.Version+1000 {
@@ -107,7 +107,7 @@ func TestAnEpochThatASecondFailoverLostIsNotGivenOutAgain(t *testing.T) {
 	}
 }
 
-func TestAListingForLostUploadsSparesWhatARestoreKept(t *testing.T) {
+func TestAListingForLostUploadsSkipsWhatARestoreKept(t *testing.T) {
 	t.Parallel()
 	pair := testenv.ReplicatePostgres(t)
 	r := openRig(t, pair.Proxy.URL)
@@ -131,7 +131,7 @@ func TestABrokerThatMissedARestoreTakesItsEpoch(t *testing.T) {
 	t.Parallel()
 	r := openRig(t, testenv.Postgres(t))
 	forgotten := r.follow()
-	r.ok(r.rival().Cluster.BeginEpoch(t.Context(), meta.Restart{Epoch: 4}))
+	r.ok(r.peer().Cluster.BeginEpoch(t.Context(), meta.Restart{Epoch: 4}))
 	if epoch := r.awaitEpochAbove(0); epoch != 4 || forgotten.Load() != 1 {
 		t.Errorf("the epoch is %d, and the caches were dropped %d times", epoch, forgotten.Load())
 	}

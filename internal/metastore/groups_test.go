@@ -113,7 +113,7 @@ func TestAGroupIsNotTakenFromABrokerWhoseRenewalLandsLate(t *testing.T) {
 		if !r.db.Postgres() {
 			t.Skip("SQLite has one writer")
 		}
-		slow, eager, behind := r.liveBroker(1, time.Hour), r.liveBroker(2, 3*time.Hour), r.rival()
+		slow, eager, behind := r.liveBroker(1, time.Hour), r.liveBroker(2, 3*time.Hour), r.peer()
 		r.claimGroup("g", slow)
 		r.advance(time.Hour)
 		r.at("group read", func() {

@@ -166,16 +166,17 @@ func (l *modelLog) read() int64 {
 func (m *model) trim(l *modelLog) {
 	t, read := l.topic, l.read()
 	for len(l.extents) > 0 {
-		var rest, restRead int64
+		var remaining, remainingRead int64
 		for _, e := range l.extents[1:] {
-			if rest += int64(e.size); e.last < read {
-				restRead += int64(e.size)
+			remaining += int64(e.size)
+			if e.last < read {
+				remainingRead += int64(e.size)
 			}
 		}
 		oldest := l.extents[0]
 		expired := t.minutes >= 0 && oldest.appendedAt+t.minutes <= m.now
-		outgrown := t.bytes >= 0 && rest >= t.bytes
-		consumed := oldest.last < read && restRead >= t.keepBytes
+		outgrown := t.bytes >= 0 && remaining >= t.bytes
+		consumed := oldest.last < read && remainingRead >= t.keepBytes
 		if !expired && !outgrown && !consumed {
 			break
 		}

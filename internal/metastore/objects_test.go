@@ -13,7 +13,8 @@ import (
 func TestAnUncommittedObjectIsAnOrphanAfterItsTTL(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
 		object := r.reserve()
-		if r.advance(testTTL - time.Minute); len(r.claim()) > 0 {
+		r.advance(testTTL - time.Minute)
+		if len(r.claim()) > 0 {
 			t.Fatal("claimed within the TTL")
 		}
 		r.advance(2 * time.Minute)
@@ -89,8 +90,8 @@ func TestAClaimIsALease(t *testing.T) {
 		}
 
 		r.ok(r.Objects.Release(t.Context(), keys[:1]))
-		if got := r.rival().claim(); !slices.Equal(got, []string{keys[2], keys[0]}) {
-			t.Errorf("a rival claimed %v, want the unclaimed key and then the released one", got)
+		if got := r.peer().claim(); !slices.Equal(got, []string{keys[2], keys[0]}) {
+			t.Errorf("a peer claimed %v, want the unclaimed key and then the released one", got)
 		}
 		// Nobody confirms, as if both had been killed.
 		if got := r.collect(); len(got) != 3 || r.count("objects") > 0 {
@@ -110,7 +111,7 @@ func TestOnlyClaimedKeysCanBeConfirmedOrReleased(t *testing.T) {
 			t.Errorf("claimed %v, with %d rows left", claimed, r.count("objects"))
 		}
 		if err := r.Objects.Confirm(t.Context(), []string{"other" + live}); err == nil {
-			t.Error("a stranger's key was confirmed")
+			t.Error("another cluster's key was confirmed")
 		}
 	})
 }

@@ -82,19 +82,19 @@ func TestATakeOverWaitsForACommitThatPassedTheFence(t *testing.T) {
 			t.Skip("SQLite has one writer")
 		}
 		log, leaving, next := r.topic("t", 1).Logs[0], r.liveBroker(1, time.Hour), r.liveBroker(2, time.Hour)
-		claim, rival := r.claimGroup("g", leaving), r.rival()
+		claim, peer := r.claimGroup("g", leaving), r.peer()
 		var takingOver sync.WaitGroup
 		r.at("offsets fenced", func() {
-			r.ok(rival.leases().Leave(t.Context(), leaving.Incarnation))
+			r.ok(peer.leases().Leave(t.Context(), leaving.Incarnation))
 			takingOver.Go(func() {
-				_, _, err := rival.tryClaimGroup("g", next)
-				seen, readErr := rival.Groups.AllOffsets(t.Context(), "g")
+				_, _, err := peer.tryClaimGroup("g", next)
+				seen, readErr := peer.Groups.AllOffsets(t.Context(), "g")
 				if err != nil || readErr != nil || len(seen) != 1 {
 					t.Errorf("the next coordinator saw %v, with errors %v and %v", seen, err, readErr)
 				}
 			})
 			testenv.Eventually(t, "the claim to wait", func() bool {
-				return rival.count("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'") > 0
+				return peer.count("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'") > 0
 			})
 		})
 		r.commitOffset(claim, log, 7)

@@ -55,7 +55,8 @@ func TestNoTableIsReadWholeAfterItWasVacuumedEmpty(t *testing.T) {
 		t.Fatalf("collected %d objects, want 100", len(keys))
 	}
 	for table, reads := range r.closeAndCountReads(observer) {
-		if reads -= before[table]; reads >= rows/2 {
+		reads -= before[table]
+		if reads >= rows/2 {
 			t.Errorf("%d rows of %s were read", reads, table)
 		}
 	}

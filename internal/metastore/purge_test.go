@@ -59,7 +59,8 @@ func TestADeepBacklogDrainsInBoundedChunksBesideAWriter(t *testing.T) {
 		for total := 0; total < partitions*objects; write() {
 			purged, err := r.Retention.Purge(t.Context(), chunk)
 			r.ok(err)
-			if total += purged.Rows; purged.Rows != chunk || purged.More != (total < partitions*objects) {
+			total += purged.Rows
+			if purged.Rows != chunk || purged.More != (total < partitions*objects) {
 				t.Fatalf("after %d rows: %+v", total, purged)
 			}
 		}
@@ -74,7 +75,7 @@ func TestObjectsSharedByLogsThatTwoBrokersExpireAreAllFreed(t *testing.T) {
 		const objects, step = 20_000, 1000
 		logs := r.topic("t", 2).Logs
 		r.fill(objects, logs...)
-		brokers := []*rig{r, r.rival()}
+		brokers := []*rig{r, r.peer()}
 
 		for before := int64(step); before <= objects; before += step {
 			var both errgroup.Group
@@ -100,9 +101,9 @@ func TestThereIsOnePurgerAtATime(t *testing.T) {
 		topic := r.topic("t", 1)
 		r.fill(10, topic.Logs...)
 		r.ok(r.Topics.Delete(t.Context(), topic.ID))
-		rival := r.rival()
+		peer := r.peer()
 		r.at("purge deleted", func() {
-			if purged, err := rival.Retention.Purge(t.Context(), 5); purged != (retention.Purged{}) || err != nil {
+			if purged, err := peer.Retention.Purge(t.Context(), 5); purged != (retention.Purged{}) || err != nil {
 				t.Errorf("the second purger got %+v, %v", purged, err)
 			}
 		})
@@ -179,7 +180,8 @@ func TestATopicDeletedUnderBufferedWritesLeavesNothing(t *testing.T) {
 		r.trimDue()
 		for more := true; more; {
 			purged, err := r.Retention.Purge(t.Context(), 2)
-			if more = purged.More; err != nil || purged.Rows > 4 {
+			more = purged.More
+			if err != nil || purged.Rows > 4 {
 				t.Fatalf("Purge = %+v, %v", purged, err)
 			}
 		}
@@ -193,7 +195,7 @@ func TestDeletesInOpposingOrdersDoNotDeadlockWithCommits(t *testing.T) {
 		logs := r.topic("t", 2).Logs
 		var all errgroup.Group
 		for _, order := range [][]meta.LogID{{logs[0], logs[1]}, {logs[1], logs[0]}} {
-			broker := r.rival()
+			broker := r.peer()
 			all.Go(func() (err error) {
 				for i := 0; i < 40 && err == nil; i++ {
 					_, err = broker.tryWrite(plain(order[0], 1), plain(order[1], 1))
@@ -202,7 +204,8 @@ func TestDeletesInOpposingOrdersDoNotDeadlockWithCommits(t *testing.T) {
 			})
 			all.Go(func() (err error) {
 				for i := 0; i < 80 && err == nil; i++ {
-					if _, err = broker.Logs.DeleteRecords(t.Context(), order[i%2], -1); err == nil {
+					_, err = broker.Logs.DeleteRecords(t.Context(), order[i%2], -1)
+					if err == nil {
 						_, err = broker.Retention.Purge(t.Context(), 100)
 					}
 				}

@@ -52,15 +52,15 @@ func openRig(t *testing.T, dsn string) *rig {
 	return r
 }
 
-// rival is another broker on the same database. SQLite serves one process, so
+// peer is another broker on the same database. SQLite serves one process, so
 // there it is the same store.
-func (r *rig) rival() *rig {
+func (r *rig) peer() *rig {
 	if !r.db.Postgres() {
 		return r
 	}
-	rival := openRig(r.t, r.dsn)
-	rival.advance(time.Duration(r.ahead.Load()))
-	return rival
+	peer := openRig(r.t, r.dsn)
+	peer.advance(time.Duration(r.ahead.Load()))
+	return peer
 }
 
 // restart closes the store and opens it again.
@@ -77,26 +77,26 @@ func (r *rig) advance(by time.Duration) {
 	r.ahead.Add(int64(by))
 }
 
-// at runs rival the first time that a transaction reaches the named point.
-func (r *rig) at(point string, rival func()) {
+// at runs hook the first time that a transaction reaches the named point.
+func (r *rig) at(point string, hook func()) {
 	r.t.Helper()
 	var done atomic.Bool
 	r.atEach(point, func() {
 		if !done.Swap(true) {
-			rival()
+			hook()
 		}
 	})
 }
 
-// atEach runs rival whenever a transaction reaches the named point, until the next
+// atEach runs hook whenever a transaction reaches the named point, until the next
 // hook is set. The test fails if none does.
-func (r *rig) atEach(point string, rival func()) {
+func (r *rig) atEach(point string, hook func()) {
 	r.t.Helper()
 	var fired atomic.Bool
 	r.testHook = func(reached string) {
 		if reached == point {
 			fired.Store(true)
-			rival()
+			hook()
 		}
 	}
 	r.t.Cleanup(func() {
@@ -230,7 +230,7 @@ func (r *rig) due() []meta.LogID {
 	return backlog.Logs
 }
 
-// trimDue trims each due log once, with no rest.
+// trimDue trims each due log once, with no minimum interval.
 func (r *rig) trimDue() (total retention.Trimmed) {
 	r.t.Helper()
 	for logs := range slices.Chunk(r.due(), 100) {
@@ -295,7 +295,8 @@ func (r *rig) expectNoTopicLeft() {
 	for _, table := range []string{"topics", "policies WHERE topic_id <> 0", "logs", "extents", "objects", "producers", "purges", "rescans", "delayed", "releases", "offsets"} {
 		left[table] = r.count(table)
 	}
-	if maps.DeleteFunc(left, func(_ string, rows int) bool { return rows == 0 }); len(left) > 0 {
+	maps.DeleteFunc(left, func(_ string, rows int) bool { return rows == 0 })
+	if len(left) > 0 {
 		r.t.Errorf("rows left: %v", left)
 	}
 	if totals, err := reports.New(r.db).Totals(r.t.Context()); err != nil || totals != (meta.Totals{}) {

@@ -105,8 +105,8 @@ func TestAnIDThatIsCommittedAgainDuringASweepStays(t *testing.T) {
 		log := r.topic("t", 1).Logs[0]
 		r.write(identified(log, 1, 2))
 		r.advance(time.Hour)
-		rival := r.rival()
-		r.at("sweep looked", func() { rival.expectDuplicates(0, identified(log, 1)) })
+		peer := r.peer()
+		r.at("sweep looked", func() { peer.expectDuplicates(0, identified(log, 1)) })
 		r.expectSweep("dedupe_ids", 10, sweeper.Swept{Rows: 1})
 		r.expectDuplicates(1, identified(log, 1))
 	})
@@ -118,8 +118,8 @@ func TestASweepNeitherWaitsForNorDeletesAnIDThatIsBeingCommitted(t *testing.T) {
 	log := r.topic("t", 1).Logs[0]
 	r.write(identified(log, 1, 2))
 	r.advance(time.Hour)
-	rival := r.rival()
-	r.at("commit claimed ids", func() { rival.expectSweep("dedupe_ids", 10, sweeper.Swept{Rows: 1}) })
+	peer := r.peer()
+	r.at("commit claimed ids", func() { peer.expectSweep("dedupe_ids", 10, sweeper.Swept{Rows: 1}) })
 	r.expectDuplicates(0, identified(log, 1))
 	r.expectDuplicates(1, identified(log, 1))
 }
@@ -128,8 +128,8 @@ func TestOfTwoSweepersOneSkipsAndOneCutShortLeavesNoLock(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
 		r.write(identified(r.topic("t", 1).Logs[0], 1, 2, 3))
 		r.advance(time.Hour)
-		rival := r.rival()
-		r.at("sweep deleted", func() { rival.expectSweep("producers", 1, sweeper.Swept{Busy: true}) })
+		peer := r.peer()
+		r.at("sweep deleted", func() { peer.expectSweep("producers", 1, sweeper.Swept{Busy: true}) })
 		r.expectSweep("dedupe_ids", 1, sweeper.Swept{Rows: 1, More: true})
 
 		if _, err := r.Expiry.Sweep(r.cancelAt("sweep deleted"), "dedupe_ids", 1); err == nil {
@@ -138,7 +138,7 @@ func TestOfTwoSweepersOneSkipsAndOneCutShortLeavesNoLock(t *testing.T) {
 		var swept sweeper.Swept
 		testenv.Eventually(t, "the lock to be free", func() bool {
 			var err error
-			swept, err = rival.Expiry.Sweep(t.Context(), "dedupe_ids", 10)
+			swept, err = peer.Expiry.Sweep(t.Context(), "dedupe_ids", 10)
 			return err != nil || !swept.Busy
 		})
 		if swept.Rows != 2 {
@@ -160,7 +160,7 @@ func TestNothingIsSweptWhileTheClocksDiffer(t *testing.T) {
 	})
 }
 
-func TestADeletedTopicsIDsGoThoughTheyNeverExpire(t *testing.T) {
+func TestADeletedTopicsIDsAreSweptThoughTheyNeverExpire(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
 		var batches []meta.Batch
 		for _, name := range []string{"gone", "kept"} {
@@ -219,8 +219,8 @@ func TestOffsetsExpireOnlyForAnEmptyGroupThatHoldsNothingBack(t *testing.T) {
 		r.expectSweep("offsets", 3, sweeper.Swept{})
 
 		r.advance(time.Minute)
-		rival := r.rival()
-		r.at("sweep looked", func() { rival.commitOffset(claims["revived"], logs[0], 2) })
+		peer := r.peer()
+		r.at("sweep looked", func() { peer.commitOffset(claims["revived"], logs[0], 2) })
 		r.expectSweep("offsets", 3, sweeper.Swept{Rows: 3, More: true})
 		r.expectSweep("offsets", 3, sweeper.Swept{Rows: 1})
 		r.expectCount("groups WHERE name = 'abandoned'", 0)

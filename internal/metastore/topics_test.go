@@ -22,7 +22,7 @@ func TestATopicReadsBackAsItWasCreated(t *testing.T) {
 			t.Errorf("created %+v", orders)
 		}
 
-		found, err := r.rival().Topics.Find(t.Context(), []string{"acme.orders", "absent", "bad\x00name"}, []meta.UUID{orders.UUID, {1}})
+		found, err := r.peer().Topics.Find(t.Context(), []string{"acme.orders", "absent", "bad\x00name"}, []meta.UUID{orders.UUID, {1}})
 		if err != nil || !reflect.DeepEqual(found, []meta.Topic{orders}) {
 			t.Errorf("FindTopics = %+v, %v; want %+v", found, err, orders)
 		}

@@ -70,7 +70,7 @@ func TestOnlyTopicsWithoutTheirOwnLimitFollowTheCluster(t *testing.T) {
 	})
 }
 
-func TestSizeLimitNeverTrimsBelowItselfAndBitesAgain(t *testing.T) {
+func TestSizeLimitNeverTrimsBelowItselfAndAppliesAgain(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
 		log := r.topic("t", 1, "retention.bytes", "3500").Logs[0]
 		for range 10 {
@@ -80,13 +80,15 @@ func TestSizeLimitNeverTrimsBelowItselfAndBitesAgain(t *testing.T) {
 			t.Errorf("trimmed %+v", got)
 		}
 		r.expectBounds(log, 6, 10)
-		if r.purgeAll(); r.count("extents") != 4 {
+		r.purgeAll()
+		if r.count("extents") != 4 {
 			t.Errorf("%d extents remain, want 4", r.count("extents"))
 		}
 
 		small := plain(log, 1)
 		small.Size = 499
-		if r.write(small); len(r.due()) > 0 {
+		r.write(small)
+		if len(r.due()) > 0 {
 			t.Error("the log is due although no extent can go")
 		}
 		small.Size = 1
@@ -111,7 +113,7 @@ func TestAnEmptiedLogKeepsItsOffsets(t *testing.T) {
 	})
 }
 
-func TestTrimsOfOneLogAreApartByTheRestUnlessThePolicyChanges(t *testing.T) {
+func TestTrimsOfOneLogKeepTheMinimumIntervalUnlessThePolicyChanges(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
 		topic := r.topic("t", 1, "retention.bytes", "1000")
 		log := topic.Logs[0]
@@ -141,8 +143,8 @@ func TestRetentionRaisedDuringASearchIsObeyed(t *testing.T) {
 		topic := r.topic("t", 1, "retention.ms", "1000")
 		r.write(plain(topic.Logs[0], 5))
 		r.advance(time.Second)
-		rival := r.rival()
-		r.at("trim searched", func() { rival.set(meta.Policy{Topic: topic.ID}, "retention.ms", anHour) })
+		peer := r.peer()
+		r.at("trim searched", func() { peer.set(meta.Policy{Topic: topic.ID}, "retention.ms", anHour) })
 
 		r.trimDue()
 		r.trimDue()
@@ -212,10 +214,10 @@ func TestALogIsTrimmedByOneBrokerAtATime(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
 		log := r.topic("t", 1, "retention.ms", "0").Logs[0]
 		r.write(plain(log, 1))
-		rival := r.rival()
+		peer := r.peer()
 		r.at("trim searched", func() {
-			if got := rival.trimDue(); got != (retention.Trimmed{}) {
-				t.Errorf("the rival trimmed %+v of a claimed log", got)
+			if got := peer.trimDue(); got != (retention.Trimmed{}) {
+				t.Errorf("the peer trimmed %+v of a claimed log", got)
 			}
 		})
 		if got := r.trimDue(); got.ByTime != 1000 {
@@ -259,7 +261,7 @@ func TestTheSearchFindsEveryBoundary(t *testing.T) {
 	})
 }
 
-func TestATrimKeepsNoLogWhileItWaitsAndMissesNone(t *testing.T) {
+func TestATrimLocksNoLogWhileItWaitsAndMissesNone(t *testing.T) {
 	t.Parallel()
 	r := openRig(t, testenv.Postgres(t))
 	logs := r.topic("t", 3, "retention.ms", "0").Logs
@@ -289,8 +291,8 @@ func TestLogsThatAreTrimmedTogetherFollowTheirOwnPolicies(t *testing.T) {
 		tenant, own := r.topic("acme.a", 1).Logs[0], r.topic("acme.b", 1, "retention.bytes", "5000").Logs[0]
 		plain, raised := r.topic("plain", 1).Logs[0], r.topic("raised", 1, "retention.bytes", "0")
 		r.fill(10, tenant, own, plain, raised.Logs[0])
-		rival := r.rival()
-		r.at("trim searched", func() { rival.set(meta.Policy{Topic: raised.ID}, "retention.bytes", "-1") })
+		peer := r.peer()
+		r.at("trim searched", func() { peer.set(meta.Policy{Topic: raised.ID}, "retention.bytes", "-1") })
 
 		r.trimDue()
 		r.expectBounds(tenant, 7, 10)
@@ -341,7 +343,8 @@ func TestTheBacklogIsOldestFirstAndAPostponedLogLeavesIt(t *testing.T) {
 		if due := r.due(); !slices.Equal(due, logs[:1]) {
 			t.Errorf("due after postponing: %v", due)
 		}
-		if r.advance(time.Hour); len(r.due()) != 2 {
+		r.advance(time.Hour)
+		if len(r.due()) != 2 {
 			t.Error("the postponed log did not come back")
 		}
 	})

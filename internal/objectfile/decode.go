@@ -20,7 +20,7 @@ type Section struct {
 // Place is where a batch lies in its object, in bytes.
 type Place struct{ Position, Size int }
 
-// ErrDamaged is wrapped by the error of [ReadFooter] for bytes that are no footer.
+// ErrDamaged is wrapped by the error of [ReadFooter] if the object has no valid footer.
 var ErrDamaged = errors.New("damaged object")
 
 // Decode returns the sections of a whole object. Every place lies inside data.
@@ -54,7 +54,8 @@ func ReadFooter(size int, read func(offset, length int64) ([]byte, error)) ([]Se
 		if err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
 		}
-		if length = size - footerAt; length > len(tail) {
+		length = size - footerAt
+		if length > len(tail) {
 			continue
 		}
 		sections, err := decodeFooter(tail[len(tail)-length:], footerAt)
@@ -83,7 +84,8 @@ func decodeFooter(tail []byte, footerAt int) (sections []Section, err error) {
 	}
 	for footer := tail[:trailerAt]; len(footer) > 0; {
 		var section Section
-		if section, footer, err = cutSection(footer, footerAt); err != nil {
+		section, footer, err = cutSection(footer, footerAt)
+		if err != nil {
 			return nil, err
 		}
 		sections = append(sections, section)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/audit"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/sqldb"
 	"github.com/ebbstream/ebb/objectstore"
@@ -41,10 +41,10 @@ type Config struct {
 	Logs    Logs
 	Delayed Delayed
 	Store   objectstore.Store
-	// Alone says that the caller holds a lock that keeps brokers out.
-	Alone bool
-	// Progress is called often during the survey, on the caller's goroutine.
-	Progress func(audit.Progress)
-	// Watching is called before a wait, for the marker to show that no broker runs.
-	Watching func(time.Duration)
+	// HoldsLock says that the caller holds a lock that keeps brokers out.
+	HoldsLock bool
+	// Progress is called often during [NewPlan], on the caller's goroutine.
+	Progress func(adminapi.CheckProgress)
+	// OnWait is called before the wait for the cluster marker to show that no broker runs.
+	OnWait func(time.Duration)
 }

@@ -6,14 +6,15 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/audit"
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
-// findMissing plans to move each start past the last missing record. The cleaner
-// deletes an object only once the starts of all its logs have passed it, so that is
-// no further than the start had come. What is intact before it shares its objects
-// with logs that keep theirs for longer.
+// findMissing plans to move each start past the last missing record. The cleaner deletes
+// an object only once the starts of all its logs have passed it, so the start had moved at
+// least that far after the backup. Earlier records are intact only where they share an
+// object with a log that has a longer retention.
 func (p *Plan) findMissing(ctx context.Context, topics []meta.Topic) error {
 	logs := make(map[string][]meta.LogID, len(topics))
 	for _, topic := range topics {
@@ -22,7 +23,7 @@ func (p *Plan) findMissing(ctx context.Context, topics []meta.Topic) error {
 	losses := map[meta.LogID]*Loss{}
 	summary, err := audit.Check(ctx, audit.Config{
 		Index: audit.NewIndex(p.config.DB, p.config.Cluster.ID()), Store: p.config.Store, Progress: p.config.Progress,
-		Report: func(f audit.Finding) error {
+		Report: func(f adminapi.Finding) error {
 			if f.Kind != audit.Missing || f.Partition == nil {
 				return nil
 			}
@@ -43,10 +44,10 @@ func (p *Plan) findMissing(ctx context.Context, topics []meta.Topic) error {
 	p.Report.Other = summary.Findings
 	delete(p.Report.Other, audit.Missing)
 	delete(p.Report.Other, audit.Unknown)
-	return p.sumUp(ctx, losses)
+	return p.summarize(ctx, losses)
 }
 
-func (l *Loss) add(f audit.Finding) {
+func (l *Loss) add(f adminapi.Finding) {
 	if f.Offsets == nil {
 		l.Delayed, l.delayedIDs = l.Delayed+1, append(l.delayedIDs, f.DelayedID)
 		return
@@ -55,7 +56,7 @@ func (l *Loss) add(f audit.Finding) {
 	l.NewStart = max(l.NewStart, f.Offsets.Last+1)
 }
 
-func (p *Plan) sumUp(ctx context.Context, losses map[meta.LogID]*Loss) error {
+func (p *Plan) summarize(ctx context.Context, losses map[meta.LogID]*Loss) error {
 	var logs []meta.LogID
 	for log := range losses {
 		logs = append(logs, log)

@@ -10,7 +10,7 @@ import (
 
 // lastLease tells when the last of the brokers' leases runs out, and how long that
 // is from now. A copy of the database holds the leases that were live when it was
-// taken: only a lease that moves belongs to a broker that runs.
+// taken: only a lease that is renewed belongs to a running broker.
 func lastLease(ctx context.Context, db *sqldb.DB) (end time.Time, left time.Duration, err error) {
 	var last, now int64
 	err = db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {

@@ -1,21 +1,21 @@
 package restore
 
 import (
-	"github.com/ebbstream/ebb/internal/audit"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // Report tells what a restore loses.
 type Report struct {
 	Cluster string `json:"cluster"`
-	// Behind says that the marker shows the database to be an old copy.
+	// Behind says that the cluster marker shows the database to be an old copy.
 	Behind      bool    `json:"behind"`
 	LeaderEpoch int32   `json:"leader_epoch"` // the one that the restore begins
 	Missing     Missing `json:"missing"`
 	Unknown     Unknown `json:"unknown"`
 	// Other counts the findings that are no result of a backup's age, and that a
-	// restore does not mend.
-	Other map[audit.Kind]int64 `json:"other_findings"`
+	// restore does not repair.
+	Other map[adminapi.FindingKind]int64 `json:"other_findings"`
 }
 
 // Missing is what the database refers to and the store does not have.
@@ -24,15 +24,15 @@ type Missing struct {
 	Partitions []*Loss `json:"partitions"` // by topic and partition
 }
 
-// Lost counts records that are given up.
+// Lost counts records that a restore discards.
 type Lost struct {
 	Records int64 `json:"records"` // in missing objects
-	// Intact records can still be read, but lie before a missing one, and a log has no holes.
+	// Intact records can still be read, but lie before a missing one, and a log has no gaps.
 	Intact  int64 `json:"intact_records"`
 	Delayed int64 `json:"delayed_records"` // in missing objects, and not yet delivered
 }
 
-// Loss is what one partition gives up.
+// Loss is what a restore discards of one partition.
 type Loss struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
@@ -47,15 +47,15 @@ type Loss struct {
 
 // Unknown is what the store has and the database does not know.
 type Unknown struct {
-	Objects    int64       `json:"objects"`
-	Bytes      int64       `json:"bytes"`
-	Unreadable int64       `json:"unreadable_objects"` // whose footer is damaged
-	Partitions []*Stranded `json:"partitions"`         // by topic and partition
+	Objects    int64               `json:"objects"`
+	Bytes      int64               `json:"bytes"`
+	Unreadable int64               `json:"unreadable_objects"` // whose footer is damaged
+	Partitions []*UnknownPartition `json:"partitions"`         // by topic and partition
 }
 
-// Stranded is one partition's share of the unknown objects. An object is written
+// UnknownPartition is one partition's part of the unknown objects. An object is written
 // before its commit, so some of the batches may be retries or may have been refused.
-type Stranded struct {
+type UnknownPartition struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
 	// Absent says that the database has no such partition, or has another topic of that name.

@@ -1,10 +1,10 @@
 // Package restore makes a database that was loaded from a backup fit its object
 // store again.
 //
-// The store has moved on in two ways. It lacks objects that the cleaner has deleted
-// since, and it has objects that were written since, which the database does not
-// know. [Survey] finds both and changes nothing. [Plan.Apply] gives up the records
-// of the first kind and leaves the second alone. Neither deletes an object.
+// The store differs from the backup in two ways. It lacks objects that the cleaner has
+// deleted since, and it has objects that were written since, which the database does not
+// know. [NewPlan] finds both and changes nothing. [Plan.Apply] discards the records of the
+// first kind and leaves the second alone. Neither deletes an object.
 package restore
 
 import (
@@ -15,7 +15,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ebbstream/ebb/internal/audit"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/builtin"
 	"github.com/ebbstream/ebb/internal/clustermarker"
 	"github.com/ebbstream/ebb/internal/jobstore"
@@ -44,15 +44,15 @@ type Plan struct {
 	restart  meta.Restart
 }
 
-// Survey compares the two stores. It refuses while a broker uses either.
-func Survey(ctx context.Context, config Config) (*Plan, error) {
+// NewPlan compares the two stores. It refuses while a broker uses either.
+func NewPlan(ctx context.Context, config Config) (*Plan, error) {
 	if config.Progress == nil {
-		config.Progress = func(audit.Progress) {}
+		config.Progress = func(adminapi.CheckProgress) {}
 	}
-	if config.Watching == nil {
-		config.Watching = func(time.Duration) {}
+	if config.OnWait == nil {
+		config.OnWait = func(time.Duration) {}
 	}
-	if !config.Alone {
+	if !config.HoldsLock {
 		if err := awaitNoBroker(ctx, config.DB); err != nil {
 			return nil, err
 		}
@@ -63,11 +63,11 @@ func Survey(ctx context.Context, config Config) (*Plan, error) {
 	}
 	epoch := takeover.Epoch
 	if !takeover.Closed {
-		config.Watching(takeover.WatchTime())
+		config.OnWait(takeover.WatchTime())
 		if err := takeover.Watch(ctx); err != nil {
 			return nil, err
 		}
-		// A failover in the cluster's last seconds began an epoch that the marker lacks.
+		// A failover in the cluster's last seconds began an epoch that the cluster marker lacks.
 		clock, err := config.Cluster.ClockEpoch(ctx)
 		if err != nil {
 			return nil, err
@@ -92,12 +92,13 @@ func Survey(ctx context.Context, config Config) (*Plan, error) {
 	return p, nil
 }
 
-// awaitNoBroker waits out the leases that came with the backup, and fails as soon
-// as one is renewed.
+// awaitNoBroker waits until the leases that came with the backup expire, and fails as
+// soon as one is renewed.
 func awaitNoBroker(ctx context.Context, db *sqldb.DB) error {
 	for first := (time.Time{}); ; {
 		end, left, err := lastLease(ctx, db)
-		switch first = cmp.Or(first, end); {
+		first = cmp.Or(first, end)
+		switch {
 		case err != nil || left == 0:
 			return err
 		case end.After(first):
@@ -115,7 +116,7 @@ func awaitNoBroker(ctx context.Context, db *sqldb.DB) error {
 }
 
 // Apply carries the plan out. From its first step to its last, brokers refuse the
-// database, so after an error a new survey and its plan finish the work.
+// database, so after an error a new plan finishes the work.
 func (p *Plan) Apply(ctx context.Context) error {
 	if err := p.takeover.Fence(ctx, p.restart.Epoch); err != nil {
 		return err
@@ -125,7 +126,7 @@ func (p *Plan) Apply(ctx context.Context) error {
 		return err
 	}
 	for _, loss := range p.Report.Missing.Partitions {
-		if err := p.giveUp(ctx, loss); err != nil {
+		if err := p.discard(ctx, loss); err != nil {
 			return fmt.Errorf("give up the missing records of topic %s, partition %d: %w", loss.Topic, loss.Partition, err)
 		}
 	}
@@ -135,7 +136,7 @@ func (p *Plan) Apply(ctx context.Context) error {
 	return clustermarker.NewTokens(p.config.DB).Adopt(ctx, p.takeover.Token)
 }
 
-func (p *Plan) giveUp(ctx context.Context, loss *Loss) error {
+func (p *Plan) discard(ctx context.Context, loss *Loss) error {
 	for ids := range slices.Chunk(loss.delayedIDs, cancelsPerStep) {
 		records := make([]meta.DelayedRecord, len(ids))
 		for i, id := range ids {

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/audit"
 	"github.com/ebbstream/ebb/internal/clustermarker"
 	"github.com/ebbstream/ebb/internal/membership"
@@ -27,7 +28,7 @@ type rig struct {
 	plane *metastore.Store
 }
 
-func onEachEngine(t *testing.T, test func(*rig)) {
+func onBothEngines(t *testing.T, test func(*rig)) {
 	testenv.OnBothEngines(t, func(t *testing.T, dsn string) {
 		r := &rig{T: t}
 		plane, err := metastore.Open(t.Context(), metastore.Config{DSN: dsn})
@@ -37,7 +38,7 @@ func onEachEngine(t *testing.T, test func(*rig)) {
 		r.Config = Config{DB: plane.DB, Cluster: plane.Cluster, Topics: plane.Topics, Logs: plane.Logs, Delayed: plane.Delayed}
 		r.Store, err = dirstore.Open(t.TempDir())
 		r.must(err)
-		r.must(r.admitted())
+		r.must(r.startAndStopBroker())
 		test(r)
 	})
 }
@@ -56,8 +57,8 @@ func want[T comparable](r *rig, what string, got, want T) {
 	}
 }
 
-// admitted does what a broker does at its start and at its stop.
-func (r *rig) admitted() error {
+// startAndStopBroker does what a broker does at its start and at its stop.
+func (r *rig) startAndStopBroker() error {
 	guard, err := clustermarker.Open(r.Context(), clustermarker.Config{Tokens: clustermarker.NewTokens(r.DB), Store: r.Store, Logger: slog.Default()})
 	if err != nil {
 		return err
@@ -101,16 +102,16 @@ func (r *rig) lose(keys ...string) {
 	r.must(err)
 }
 
-func (r *rig) survey() *Plan {
+func (r *rig) newPlan() *Plan {
 	r.Helper()
-	plan, err := Survey(r.Context(), r.Config)
+	plan, err := NewPlan(r.Context(), r.Config)
 	r.must(err)
 	return plan
 }
 
 func (r *rig) restore() Report {
 	r.Helper()
-	plan := r.survey()
+	plan := r.newPlan()
 	r.must(plan.Apply(r.Context()))
 	return plan.Report
 }
@@ -129,27 +130,27 @@ func (r *rig) purge() {
 }
 
 func TestStartsMovePastTheLastMissingRecordAndMissingDelayedRecordsGo(t *testing.T) {
-	onEachEngine(t, func(r *rig) {
-		holed, waiting, whole := r.topic("holed"), r.topic("waiting"), r.topic("whole")
+	onBothEngines(t, func(r *rig) {
+		gapped, waiting, whole := r.topic("gapped"), r.topic("waiting"), r.topic("whole")
 		delayed := meta.ConditionalRecord{Delay: &meta.Delay{Due: meta.Due{AfterMs: 1e9}, Size: 10}}
-		keys := []string{r.write(holed), r.write(holed), r.write(holed), r.write(holed), r.write(waiting, delayed, delayed)}
+		keys := []string{r.write(gapped), r.write(gapped), r.write(gapped), r.write(gapped), r.write(waiting, delayed, delayed)}
 		r.write(waiting, delayed)
 		r.write(waiting)
 		r.write(whole)
-		_, err := r.plane.Logs.DeleteRecords(r.Context(), holed, 4)
+		_, err := r.plane.Logs.DeleteRecords(r.Context(), gapped, 4)
 		r.must(err)
 		r.lose(keys[0], keys[2], keys[4])
 
 		missing := r.restore().Missing
 		want(r, "lost", missing.Lost, Lost{Records: 16, Intact: 10, Delayed: 2})
 		want(r, "partitions", len(missing.Partitions), 2)
-		bounds, err := r.plane.Logs.Bounds(r.Context(), []meta.LogID{holed, waiting, whole})
+		bounds, err := r.plane.Logs.Bounds(r.Context(), []meta.LogID{gapped, waiting, whole})
 		r.must(err)
-		want(r, "starts", [3]int64{bounds[holed].Start, bounds[waiting].Start, bounds[whole].Start}, [3]int64{30, 0, 0})
+		want(r, "starts", [3]int64{bounds[gapped].Start, bounds[waiting].Start, bounds[whole].Start}, [3]int64{30, 0, 0})
 
 		r.purge()
 		summary, err := audit.Check(r.Context(), audit.Config{
-			Index: audit.NewIndex(r.DB, r.Cluster.ID()), Store: r.Store, Report: func(f audit.Finding) error { return errors.New(f.Detail) },
+			Index: audit.NewIndex(r.DB, r.Cluster.ID()), Store: r.Store, Report: func(f adminapi.Finding) error { return errors.New(f.Detail) },
 		})
 		r.must(err)
 		want(r, "delayed records", summary.Delayed, 1)
@@ -157,7 +158,7 @@ func TestStartsMovePastTheLastMissingRecordAndMissingDelayedRecordsGo(t *testing
 }
 
 func TestAnObjectThatWasOnlyReservedIsUnknownAndNoOrphan(t *testing.T) {
-	onEachEngine(t, func(r *rig) {
+	onBothEngines(t, func(r *rig) {
 		r.upload()
 		unknown := r.restore().Unknown
 		want(r, "unknown and unreadable", [2]int64{unknown.Objects, unknown.Unreadable}, [2]int64{1, 1})
@@ -168,7 +169,7 @@ func TestAnObjectThatWasOnlyReservedIsUnknownAndNoOrphan(t *testing.T) {
 }
 
 func TestNoIDIsGivenOutTwice(t *testing.T) {
-	onEachEngine(t, func(r *rig) {
+	onBothEngines(t, func(r *rig) {
 		for _, id := range []meta.ObjectID{500, maxObjectID + 1} {
 			r.must(r.Store.Put(r.Context(), r.Cluster.ID().KeyOf(meta.ObjectName{ID: id, Nonce: 1}), nil))
 		}
@@ -176,7 +177,7 @@ func TestNoIDIsGivenOutTwice(t *testing.T) {
 		want(r, "object id", r.upload().ID, 501)
 
 		// The lost database's clock was ahead, as the store's is.
-		plan, ahead := r.survey(), time.Now().Add(4*time.Minute)
+		plan, ahead := r.newPlan(), time.Now().Add(4*time.Minute)
 		plan.restart.LastWrite = ahead
 		r.must(plan.Apply(r.Context()))
 		id, err := r.plane.Cluster.NewProducerID(r.Context())
@@ -186,7 +187,7 @@ func TestNoIDIsGivenOutTwice(t *testing.T) {
 }
 
 func TestAnEpochEndsWhereTheNextRestoreFoundTheLog(t *testing.T) {
-	onEachEngine(t, func(r *rig) {
+	onBothEngines(t, func(r *rig) {
 		old := r.topic("old")
 		r.write(old)
 		r.restore()
@@ -216,56 +217,56 @@ func TestAnEpochEndsWhereTheNextRestoreFoundTheLog(t *testing.T) {
 }
 
 func TestARestoreThatFailsAtAnyStepKeepsBrokersOutAndCanBeRunAgain(t *testing.T) {
-	onEachEngine(t, func(r *rig) {
+	onBothEngines(t, func(r *rig) {
 		log := r.topic("t")
 		for _, table := range []string{"job_pauses", "purges", "restores"} {
 			r.lose(r.write(log))
-			plan := r.survey()
+			plan := r.newPlan()
 			r.exec("ALTER TABLE " + table + " RENAME TO away")
 			if plan.Apply(r.Context()) == nil {
 				r.Fatalf("it succeeded without %s", table)
 			}
 			r.exec("ALTER TABLE away RENAME TO " + table)
-			want(r, "refused", errors.Is(r.admitted(), clustermarker.ErrMismatch), true)
+			want(r, "refused", errors.Is(r.startAndStopBroker(), clustermarker.ErrMismatch), true)
 
 			want(r, "epoch", r.restore().LeaderEpoch, plan.Report.LeaderEpoch+1)
-			r.must(r.admitted())
-			want(r, "still missing", r.survey().Report.Missing.Lost, Lost{})
+			r.must(r.startAndStopBroker())
+			want(r, "still missing", r.newPlan().Report.Missing.Lost, Lost{})
 		}
 	})
 }
 
-func TestABrokerThatStartsDuringTheSurveyStopsTheRestore(t *testing.T) {
-	onEachEngine(t, func(r *rig) {
-		plan := r.survey()
-		r.must(r.admitted())
+func TestABrokerThatStartsDuringPlanningStopsTheRestore(t *testing.T) {
+	onBothEngines(t, func(r *rig) {
+		plan := r.newPlan()
+		r.must(r.startAndStopBroker())
 		if err := plan.Apply(r.Context()); err == nil || !strings.Contains(err.Error(), "a broker is using the store") {
 			r.Errorf("got %v", err)
 		}
-		r.must(r.admitted())
+		r.must(r.startAndStopBroker())
 	})
 }
 
 func TestTheDatabaseThatWasReplacedIsRefusedWhateverItsGeneration(t *testing.T) {
-	onEachEngine(t, func(r *rig) {
+	onBothEngines(t, func(r *rig) {
 		r.restore()
 		r.exec(`UPDATE cluster SET leader_epoch = 0, generation = 1000`)
-		want(r, "refused", errors.Is(r.admitted(), clustermarker.ErrMismatch), true)
+		want(r, "refused", errors.Is(r.startAndStopBroker(), clustermarker.ErrMismatch), true)
 	})
 }
 
-func TestALeaseFromTheBackupIsWaitedOutUnlessTheClockIsWrong(t *testing.T) {
-	onEachEngine(t, func(r *rig) {
+func TestALeaseFromTheBackupIsWaitedForUnlessTheClockIsWrong(t *testing.T) {
+	onBothEngines(t, func(r *rig) {
 		_, err := membership.NewLeases(r.DB).Join(r.Context(), meta.Broker{ID: 1}, 300*time.Millisecond)
 		r.must(err)
-		r.survey()
+		r.newPlan()
 		live, err := membership.NewLeases(r.DB).Live(r.Context())
 		r.must(err)
 		want(r, "live brokers", len(live), 0)
 
 		_, err = membership.NewLeases(r.DB).Join(r.Context(), meta.Broker{ID: 1}, time.Hour)
 		r.must(err)
-		if _, err := Survey(r.Context(), r.Config); err == nil || !strings.Contains(err.Error(), "clock is behind") {
+		if _, err := NewPlan(r.Context(), r.Config); err == nil || !strings.Contains(err.Error(), "clock is behind") {
 			r.Errorf("got %v", err)
 		}
 	})

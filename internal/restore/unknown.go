@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ebbstream/ebb/internal/audit"
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/objectfile"
 	"github.com/ebbstream/ebb/objectstore"
@@ -21,35 +21,36 @@ const (
 	objectsPerStep = 256
 	footerGets     = 16 // at once
 	footerTimeout  = time.Minute
-	// No cluster gives out ids above maxObjectID, and a stray key must not use them all up.
+	// No cluster gives out ids above maxObjectID, and a key that something else wrote must not
+	// exhaust the ids.
 	maxObjectID = math.MaxInt64 / 2
 )
 
-// listed is an object of this cluster in the store.
-type listed struct {
+// listedObject is an object of this cluster in the store.
+type listedObject struct {
 	objectstore.Info
 	name meta.ObjectName
 }
 
-// census adds up the unknown objects.
-type census struct {
+// unknownCounter adds up the unknown objects.
+type unknownCounter struct {
 	Config
 	Unknown
-	partitions map[meta.UUID]int // of each topic in the database
-	shares     map[objectfile.Partition]*Stranded
+	partitions  map[meta.UUID]int // of each topic in the database
+	byPartition map[objectfile.Partition]*UnknownPartition
 }
 
-// findUnknown lists the store for itself: unlike an audit, it counts an object that
+// findUnknown makes its own listing of the store: unlike an audit, it counts an object that
 // is only reserved as unknown, and needs the highest id of all.
 func (p *Plan) findUnknown(ctx context.Context, topics []meta.Topic) error {
-	c := census{
-		Config: p.config, Unknown: Unknown{Partitions: []*Stranded{}},
-		partitions: map[meta.UUID]int{}, shares: map[objectfile.Partition]*Stranded{},
+	c := unknownCounter{
+		Config: p.config, Unknown: Unknown{Partitions: []*UnknownPartition{}},
+		partitions: map[meta.UUID]int{}, byPartition: map[objectfile.Partition]*UnknownPartition{},
 	}
 	for _, topic := range topics {
 		c.partitions[topic.UUID] = len(topic.Logs)
 	}
-	var step []listed
+	var step []listedObject
 	for info, err := range c.Store.List(ctx, "") {
 		if err != nil {
 			return fmt.Errorf("list the object store: %w", err)
@@ -64,7 +65,8 @@ func (p *Plan) findUnknown(ctx context.Context, topics []meta.Topic) error {
 		if info.Modified.After(p.restart.LastWrite) {
 			p.restart.LastWrite = info.Modified
 		}
-		if step = append(step, listed{info, name}); len(step) == objectsPerStep {
+		step = append(step, listedObject{info, name})
+		if len(step) == objectsPerStep {
 			if err := c.count(ctx, step); err != nil {
 				return err
 			}
@@ -74,7 +76,7 @@ func (p *Plan) findUnknown(ctx context.Context, topics []meta.Topic) error {
 	if err := c.count(ctx, step); err != nil {
 		return err
 	}
-	slices.SortFunc(c.Partitions, func(a, b *Stranded) int {
+	slices.SortFunc(c.Partitions, func(a, b *UnknownPartition) int {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition), cmp.Compare(a.Bytes, b.Bytes))
 	})
 	p.Report.Unknown = c.Unknown
@@ -82,7 +84,7 @@ func (p *Plan) findUnknown(ctx context.Context, topics []meta.Topic) error {
 }
 
 // count adds those of the objects that are unknown.
-func (c *census) count(ctx context.Context, objects []listed) error {
+func (c *unknownCounter) count(ctx context.Context, objects []listedObject) error {
 	ids := make([]meta.ObjectID, len(objects))
 	for i, o := range objects {
 		ids[i] = o.name.ID
@@ -91,7 +93,7 @@ func (c *census) count(ctx context.Context, objects []listed) error {
 	if err != nil {
 		return err
 	}
-	objects = slices.DeleteFunc(objects, func(o listed) bool { return uploaded[o.name] })
+	objects = slices.DeleteFunc(objects, func(o listedObject) bool { return uploaded[o.name] })
 
 	footers := make([][]objectfile.Section, len(objects))
 	reads, ctx := errgroup.WithContext(ctx)
@@ -108,26 +110,26 @@ func (c *census) count(ctx context.Context, objects []listed) error {
 	for i, o := range objects {
 		c.add(o.Size, footers[i])
 	}
-	c.Progress(audit.Progress{Stage: "reading the footers of unknown objects", Done: c.Objects})
+	c.Progress(adminapi.CheckProgress{Stage: "reading the footers of unknown objects", Done: c.Objects})
 	return nil
 }
 
-func (c *census) add(size int64, footer []objectfile.Section) {
+func (c *unknownCounter) add(size int64, footer []objectfile.Section) {
 	c.Objects, c.Bytes = c.Objects+1, c.Bytes+size
 	if len(footer) == 0 {
 		c.Unreadable++
 	}
 	for _, section := range footer {
 		of := section.Partition
-		share := c.shares[of]
-		if share == nil {
-			share = &Stranded{Topic: of.Topic, Partition: of.Index, Absent: int(of.Index) >= c.partitions[of.TopicID]}
-			c.shares[of], c.Partitions = share, append(c.Partitions, share)
+		counts := c.byPartition[of]
+		if counts == nil {
+			counts = &UnknownPartition{Topic: of.Topic, Partition: of.Index, Absent: int(of.Index) >= c.partitions[of.TopicID]}
+			c.byPartition[of], c.Partitions = counts, append(c.Partitions, counts)
 		}
-		share.Objects++
-		share.Batches += int64(len(section.Batches))
+		counts.Objects++
+		counts.Batches += int64(len(section.Batches))
 		for _, place := range section.Batches {
-			share.Bytes += int64(place.Size)
+			counts.Bytes += int64(place.Size)
 		}
 	}
 }

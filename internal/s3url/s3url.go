@@ -38,7 +38,7 @@ func (l Location) IsDirectoryBucket() bool {
 	return strings.HasSuffix(l.Bucket, "--x-s3") || strings.HasSuffix(l.Bucket, "--xa-s3")
 }
 
-// errCredentials is also the answer to a stray '@': a secret with a slash in it
+// errCredentials is returned for an '@' anywhere: a secret with a slash in it
 // would otherwise be taken for a bucket and a prefix, and be shown as such.
 var errCredentials = errors.New("it must not hold credentials or '@'; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a profile or a role")
 

@@ -52,7 +52,7 @@ func (l Location) ObjectDir() (string, bool) {
 	return filepath.FromSlash(u.Path), true
 }
 
-// CheckControlPlane finds what is wrong with that field, without touching the network.
+// CheckControlPlane validates that field, without touching the network.
 func (l Location) CheckControlPlane() error {
 	if l.Embedded() {
 		return nil
@@ -60,7 +60,7 @@ func (l Location) CheckControlPlane() error {
 	return sqldb.CheckURL(l.ControlPlane)
 }
 
-// CheckObjectStore finds what is wrong with that field, without touching the
+// CheckObjectStore validates that field, without touching the
 // network or the disk.
 func (l Location) CheckObjectStore() error {
 	const examples = "s3://bucket/prefix or file:///var/lib/ebb/objects"
@@ -86,10 +86,11 @@ func (l Location) Lock() (io.Closer, error) {
 		return nil, fmt.Errorf("make the data directory: %w", err)
 	}
 	lock := flock.New(filepath.Join(l.DataDir, "lock"))
-	switch won, err := lock.TryLock(); {
+	locked, err := lock.TryLock()
+	switch {
 	case err != nil:
 		return nil, fmt.Errorf("lock the data directory: %w", err)
-	case !won:
+	case !locked:
 		return nil, fmt.Errorf("the data directory %s is in use by another broker: stop that one, or choose another directory", l.DataDir)
 	}
 	return lock, nil

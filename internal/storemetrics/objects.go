@@ -13,7 +13,7 @@ import (
 	"github.com/ebbstream/ebb/objectstore"
 )
 
-// measured leaves List alone: only an audit lists, at a pace of its own.
+// measured does not time List: only audits list, and the caller sets its duration.
 type measured struct {
 	objectstore.Store
 	puts, gets, deletes operation
@@ -62,7 +62,7 @@ func (m *measured) Put(ctx context.Context, key string, data []byte) error {
 	return err
 }
 
-// Get takes an absent object for an answer. The reader knows whether it is a loss.
+// Get does not count an absent object as an error: only the caller knows if it should exist.
 func (m *measured) Get(ctx context.Context, key string, offset, length int64) ([]byte, error) {
 	began := time.Now()
 	data, err := m.Store.Get(ctx, key, offset, length)
@@ -78,7 +78,7 @@ func (m *measured) Delete(ctx context.Context, keys []string) (map[string]error,
 	return failed, err
 }
 
-// observe does not blame the store for a call that its caller cancelled.
+// observe counts no error for a call that its caller cancelled.
 func (o operation) observe(ctx context.Context, began time.Time, failed bool) {
 	o.duration.Observe(time.Since(began).Seconds())
 	if failed && !errors.Is(ctx.Err(), context.Canceled) {

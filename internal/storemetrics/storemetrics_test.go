@@ -27,10 +27,10 @@ func ok(t *testing.T, err error) {
 	}
 }
 
-// stubborn keeps the first key of each delete.
-type stubborn struct{ objectstore.Store }
+// refusingStore fails the first key of each delete.
+type refusingStore struct{ objectstore.Store }
 
-func (stubborn) Delete(_ context.Context, keys []string) (map[string]error, error) {
+func (refusingStore) Delete(_ context.Context, keys []string) (map[string]error, error) {
 	return map[string]error{keys[0]: errors.New("locked")}, nil
 }
 
@@ -38,7 +38,7 @@ func TestOnlyTheStoresOwnFailuresAreErrors(t *testing.T) {
 	dir, err := dirstore.Open(t.TempDir())
 	ok(t, err)
 	registry := prometheus.NewRegistry()
-	store, err := Measure(stubborn{dir}, registry)
+	store, err := Measure(refusingStore{dir}, registry)
 	ok(t, err)
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -73,12 +73,12 @@ func TestOnlyTheStoresOwnFailuresAreErrors(t *testing.T) {
 	}
 }
 
-type fakePlane struct {
+type fakeSource struct {
 	reads atomic.Int64
 	hung  atomic.Bool
 }
 
-func (p *fakePlane) Totals(ctx context.Context) (meta.Totals, error) {
+func (p *fakeSource) Totals(ctx context.Context) (meta.Totals, error) {
 	reads := p.reads.Add(1)
 	if p.hung.Load() {
 		<-ctx.Done()
@@ -89,8 +89,8 @@ func (p *fakePlane) Totals(ctx context.Context) (meta.Totals, error) {
 
 func TestTotalsCostAScrapeNoQueryAndAreAbsentInAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		plane, registry := new(fakePlane), prometheus.NewRegistry()
-		totals, err := WatchTotals(t.Context(), plane, registry)
+		source, registry := new(fakeSource), prometheus.NewRegistry()
+		totals, err := WatchTotals(t.Context(), source, registry)
 		ok(t, err)
 		defer totals.Close()
 		pass := func(d time.Duration) {
@@ -102,12 +102,12 @@ func TestTotalsCostAScrapeNoQueryAndAreAbsentInAnOutage(t *testing.T) {
 		}
 		metricstest.Expect(t, registry, "ebb_stored_objects", 1)
 
-		plane.hung.Store(true)
+		source.hung.Store(true)
 		pass(pollInterval + pollTimeout)
 		if n := testutil.CollectAndCount(totals); n != 0 {
 			t.Errorf("%d series are left in an outage", n)
 		}
-		plane.hung.Store(false)
+		source.hung.Store(false)
 		pass(pollInterval)
 		metricstest.Expect(t, registry, "ebb_stored_objects", 3)
 	})

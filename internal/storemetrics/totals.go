@@ -22,8 +22,8 @@ type Source interface {
 	Totals(ctx context.Context) (meta.Totals, error)
 }
 
-// Totals is a collector of the cluster's running totals. It reads them on its own
-// time, so a scrape neither costs a query nor waits for one.
+// Totals is a collector of the cluster's running totals. It polls them in the
+// background, so a scrape neither costs a query nor waits for one.
 type Totals struct {
 	bytes, objects *prometheus.Desc
 	// latest is nil while the control plane is unavailable. The gauges are then
@@ -90,7 +90,7 @@ func (t *Totals) Collect(metrics chan<- prometheus.Metric) {
 	gauge(t.bytes, totals.DeadBytes, "dead")
 }
 
-// Close ends the reading.
+// Close ends the polling.
 func (t *Totals) Close() error {
 	t.cancel()
 	t.polling.Wait()

@@ -20,7 +20,7 @@ type backoff struct {
 }
 
 // fail doubles the delay. That counts from the start of the cycle that failed,
-// as a call that hung has waited already.
+// as the time for which a call hung is part of the delay.
 func (b *backoff) fail(began time.Time, cause error) {
 	b.delay = min(max(2*b.delay, minBackoff), maxBackoff)
 	b.until = began.Add(b.delay - rand.N(b.delay/4))

@@ -11,9 +11,9 @@ import (
 
 // batch is the objects of one delete call, and what became of them.
 type batch struct {
-	objects []Object
-	leased  time.Time // no later than the end of their lease
-	isRetry bool      // the objects are suspects
+	objects  []Object
+	leaseEnd time.Time // no later than the end of their lease
+	isRetry  bool      // their last delete failed
 
 	took       time.Duration    // by the delete call
 	refused    map[string]error // keys that may still exist, though the call succeeded
@@ -52,10 +52,10 @@ func (b *batch) process(ctx context.Context, queue Queue, deleter Deleter) {
 // confirm refuses a claim that has outlived its lease, as in a frozen process. A
 // key may since have been uploaded late, and claimed by a cleaner whose delete failed.
 func (b *batch) confirm(ctx context.Context, queue Queue, keys []string) error {
-	if !time.Now().Before(b.leased) {
+	if !time.Now().Before(b.leaseEnd) {
 		return errors.New("their lease has run out")
 	}
-	ctx, cancel := context.WithDeadline(ctx, b.leased)
+	ctx, cancel := context.WithDeadline(ctx, b.leaseEnd)
 	defer cancel()
 	return queue.Confirm(ctx, keys)
 }

@@ -26,8 +26,8 @@ import (
 	"github.com/ebbstream/ebb/scheduler"
 )
 
-// A delete call ends before its cycle, so that there is time to hand its keys
-// back, and the cycle before its lease, so that no broker repeats it.
+// A delete call ends before its cycle, so that there is time to release its
+// keys, and the cycle before its lease, so that no broker repeats it.
 const (
 	deleteTimeout = 20 * time.Second
 	cycleTimeout  = 30 * time.Second
@@ -48,9 +48,9 @@ type Cleaner struct {
 	maxObjects int
 	sizer      sizer
 
-	suspects     *suspects
+	failedKeys   *failedKeys
 	storeBackoff backoff // of whole cycles, when keys fail for the first time
-	retryBackoff backoff // of the suspects alone, when none of them is deleted
+	retryBackoff backoff // of the retries alone, when none of them is deleted
 
 	lag                      *jobmetrics.Lag
 	deleted, orphans, failed prometheus.Counter
@@ -76,7 +76,7 @@ func New(queue Queue, deleter Deleter, config Config) (*Cleaner, error) {
 		deleter:    deleter,
 		maxObjects: cmp.Or(config.MaxObjects, 20_000),
 		sizer:      sizer{size: minBatch},
-		suspects:   &suspects{byKey: map[string]suspect{}},
+		failedKeys: &failedKeys{byKey: map[string]failedKey{}},
 		lag:        jobmetrics.NewLag("ebb_cleaner_lag_seconds", "How overdue the most overdue delete is."),
 		deleted:    objects.WithLabelValues("deleted"),
 		orphans:    objects.WithLabelValues("orphan"),
@@ -101,8 +101,8 @@ func (c *Cleaner) Spec() scheduler.Spec {
 }
 
 // Run deletes due objects, a few batches at a time, until none is left, a call
-// fails or the cycle ends. A delete that has started is seen through to its
-// confirmation. The result counts the objects that are gone and forgotten.
+// fails or the cycle ends. A delete that has started is always followed by its
+// confirmation. The result counts the objects that were deleted and confirmed.
 //
 // A cycle within a backoff repeats the last error, unless it is on demand.
 func (c *Cleaner) Run(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Result, error) {
@@ -111,14 +111,14 @@ func (c *Cleaner) Run(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Re
 		c.lag.End(err)
 		return scheduler.Result{}, err
 	}
-	c.suspects.expire()
+	c.failedKeys.expire()
 	p := &pass{Cleaner: c, began: time.Now(), finished: make(chan *batch, parallelDeletes), more: true}
 	defer p.deletes.Wait() // only a panic leaves any in flight
 
-	p.feed(ctx, cycle)
+	p.claimAndDelete(ctx, cycle)
 	p.retry(ctx, cycle)
 	p.awaitAtMost(0)
-	p.releaseHeld(ctx)
+	p.release(ctx)
 
 	err := p.err()
 	p.adjustBackoffs(err)

@@ -22,61 +22,61 @@ func hang(ctx context.Context, _ int) error {
 
 func TestCycleDeletesUpToItsCap(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 2000)
-		r := newRig(w, cleaner.Config{MaxObjects: 1250})
+		f := newFakeStores(t, 2000)
+		r := newRig(f, cleaner.Config{MaxObjects: 1250})
 		r.expectObjects(0, 0, 0)
 		r.expectCycle(scheduler.Result{Items: 1250, More: true}, nil)
 		r.expectCycle(scheduler.Result{Items: 750}, nil)
 		r.expectCycle(scheduler.Result{}, nil)
-		w.expect(0, 0)
+		f.expect(0, 0)
 		r.expectObjects(1800, 200, 0)
 	})
 }
 
 func TestAClaimThatOutlivedItsLeaseIsNotConfirmed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 5)
-		// A process that thaws runs on before its timers have ended any context.
-		w.fault = func(_ context.Context, call string, _ int) error {
+		f := newFakeStores(t, 5)
+		// A frozen process that resumes runs on before its timers have ended any context.
+		f.fault = func(_ context.Context, call string, _ int) error {
 			if call == "Delete" {
 				time.Sleep(time.Minute)
 			}
 			return nil
 		}
-		if result, err := newRig(w, cleaner.Config{}).cycle(); result.Items != 0 || err == nil {
+		if result, err := newRig(f, cleaner.Config{}).cycle(); result.Items != 0 || err == nil {
 			t.Errorf("cycle = %+v, %v; want a failure", result, err)
 		}
-		w.expect(0, 5)
+		f.expect(0, 5)
 	})
 }
 
 func TestKeysThatFailStayQueuedAndBlockNoOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 2500)
+		f := newFakeStores(t, 2500)
 		for i := range 11 {
-			w.denied[key(i*200)] = true
+			f.denied[key(i*200)] = true
 		}
-		r := newRig(w, cleaner.Config{})
+		r := newRig(f, cleaner.Config{})
 		r.expectCycle(scheduler.Result{Items: 2489}, errDenied)
-		w.expect(11, 11)
+		f.expect(11, 11)
 		r.expectObjects(2239, 250, 11)
 
 		r.expectCycle(scheduler.Result{}, errDenied)
 		r.expectObjects(2239, 250, 22)
 
-		clear(w.denied)
+		clear(f.denied)
 		r.expectCycle(scheduler.Result{Items: 11}, nil)
-		w.expect(0, 0)
+		f.expect(0, 0)
 	})
 }
 
 func TestStopAfterTheClaimDeletesNothingAndFreesTheClaim(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 50)
-		r := newRig(w, cleaner.Config{})
-		w.on("Claim", func(context.Context, int) error { r.Stop(); return nil })
+		f := newFakeStores(t, 50)
+		r := newRig(f, cleaner.Config{})
+		f.on("Claim", func(context.Context, int) error { r.Stop(); return nil })
 		r.expectCycle(scheduler.Result{More: true}, nil)
-		w.expect(50, 50)
+		f.expect(50, 50)
 		r.expectObjects(0, 0, 0)
 		r.expectMetric(`ebb_job_cycles_total{name="cleaner",outcome="stopped"}`, 1)
 	})
@@ -84,11 +84,11 @@ func TestStopAfterTheClaimDeletesNothingAndFreesTheClaim(t *testing.T) {
 
 func TestStopDuringTheDeleteStillConfirms(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 50)
-		r := newRig(w, cleaner.Config{})
-		w.on("Delete", func(ctx context.Context, _ int) error { r.Stop(); return ctx.Err() })
+		f := newFakeStores(t, 50)
+		r := newRig(f, cleaner.Config{})
+		f.on("Delete", func(ctx context.Context, _ int) error { r.Stop(); return ctx.Err() })
 		r.expectCycle(scheduler.Result{Items: 50}, nil)
-		w.expect(0, 0)
+		f.expect(0, 0)
 	})
 }
 
@@ -100,11 +100,11 @@ func TestFailedCallEndsTheCycleAndReleasesItsKeys(t *testing.T) {
 	} {
 		t.Run(call, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				w := newWorld(t, 5000)
-				w.on(call, func(context.Context, int) error { time.Sleep(ms); return errDown })
-				r := newRig(w, cleaner.Config{})
+				f := newFakeStores(t, 5000)
+				f.on(call, func(context.Context, int) error { time.Sleep(ms); return errDown })
+				r := newRig(f, cleaner.Config{})
 				r.expectCycle(scheduler.Result{More: call != "Claim"}, errDown)
-				w.expect(want.stored, 5000)
+				f.expect(want.stored, 5000)
 				r.expectObjects(0, 0, float64(want.failed))
 			})
 		})
@@ -113,29 +113,29 @@ func TestFailedCallEndsTheCycleAndReleasesItsKeys(t *testing.T) {
 
 func TestFailedReleaseIsReported(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 5)
-		w.denied[key(0)] = true
-		w.on("Release", func(context.Context, int) error { return errDown })
-		newRig(w, cleaner.Config{}).expectCycle(scheduler.Result{Items: 4}, errDown)
+		f := newFakeStores(t, 5)
+		f.denied[key(0)] = true
+		f.on("Release", func(context.Context, int) error { return errDown })
+		newRig(f, cleaner.Config{}).expectCycle(scheduler.Result{Items: 4}, errDown)
 	})
 }
 
 func TestHungDeleteEndsInTimeToReleaseItsKeys(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 1000)
-		w.on("Delete", hang)
-		r := newRig(w, cleaner.Config{})
+		f := newFakeStores(t, 1000)
+		f.on("Delete", hang)
+		r := newRig(f, cleaner.Config{})
 		r.expectCycle(scheduler.Result{More: true}, context.DeadlineExceeded)
 		r.expectMetric(`ebb_job_cycle_duration_seconds_sum{name="cleaner"}`, 20)
-		w.expect(1000, 1000)
+		f.expect(1000, 1000)
 	})
 }
 
 func TestCancelledDeleteIsNotTheStoresFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 10)
-		w.on("Delete", hang)
-		r := newRig(w, cleaner.Config{})
+		f := newFakeStores(t, 10)
+		f.on("Delete", hang)
+		r := newRig(f, cleaner.Config{})
 		time.AfterFunc(time.Second, r.Cancel)
 		r.expectCycle(scheduler.Result{More: true}, context.Canceled)
 		r.expectObjects(0, 0, 0)
@@ -144,9 +144,9 @@ func TestCancelledDeleteIsNotTheStoresFailure(t *testing.T) {
 
 func TestPanicInADeleteReachesTheScheduler(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 1000)
-		w.on("Delete", func(context.Context, int) error { panic("boom") })
-		r := newRig(w, cleaner.Config{})
+		f := newFakeStores(t, 1000)
+		f.on("Delete", func(context.Context, int) error { panic("boom") })
+		r := newRig(f, cleaner.Config{})
 		if _, err := r.cycle(); err == nil || !strings.Contains(err.Error(), "boom") {
 			t.Errorf("cycle = %v, want the panic", err)
 		}
@@ -157,11 +157,11 @@ func TestPanicInADeleteReachesTheScheduler(t *testing.T) {
 func TestBatchesGrowToTheLimitWhenKeysCostNothing(t *testing.T) {
 	for _, roundTrip := range []time.Duration{20 * ms, 600 * ms} {
 		synctest.Test(t, func(t *testing.T) {
-			w := newWorld(t, 30_000)
-			w.on("Delete", func(context.Context, int) error { time.Sleep(roundTrip); return nil })
-			newRig(w, cleaner.Config{}).Start()
+			f := newFakeStores(t, 30_000)
+			f.on("Delete", func(context.Context, int) error { time.Sleep(roundTrip); return nil })
+			newRig(f, cleaner.Config{}).Start()
 			time.Sleep(20 * roundTrip)
-			if got := w.largestBatch(); got != 1000 {
+			if got := f.largestBatch(); got != 1000 {
 				t.Errorf("round trip %v: the largest batch had %d keys, want 1000", roundTrip, got)
 			}
 		})
@@ -172,8 +172,8 @@ func TestStopIsQuickOnAStoreThatTakesTimePerKey(t *testing.T) {
 	for at := 3 * time.Second; at < 4*time.Second; at += 130 * ms {
 		synctest.Test(t, func(t *testing.T) {
 			slowFrom := time.Now().Add(50 * ms) // by when the batches have grown
-			w := newWorld(t, 20_000)
-			w.on("Delete", func(_ context.Context, keys int) error {
+			f := newFakeStores(t, 20_000)
+			f.on("Delete", func(_ context.Context, keys int) error {
 				if time.Now().Before(slowFrom) {
 					time.Sleep(10 * ms)
 				} else {
@@ -181,7 +181,7 @@ func TestStopIsQuickOnAStoreThatTakesTimePerKey(t *testing.T) {
 				}
 				return nil
 			})
-			r := newRig(w, cleaner.Config{})
+			r := newRig(f, cleaner.Config{})
 			r.Start()
 			time.Sleep(at)
 			r.Stop()
@@ -194,7 +194,7 @@ func TestStopIsQuickOnAStoreThatTakesTimePerKey(t *testing.T) {
 	}
 }
 
-func TestLagRisesUntilTheFaultIsMended(t *testing.T) {
+func TestLagRisesUntilTheFaultEnds(t *testing.T) {
 	for name, c := range map[string]struct {
 		call  string
 		fault func(context.Context, int) error
@@ -206,21 +206,21 @@ func TestLagRisesUntilTheFaultIsMended(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				var mended atomic.Bool
-				w := newWorld(t, 10)
-				w.on(c.call, func(ctx context.Context, keys int) error {
-					if mended.Load() {
+				var recovered atomic.Bool
+				f := newFakeStores(t, 10)
+				f.on(c.call, func(ctx context.Context, keys int) error {
+					if recovered.Load() {
 						return nil
 					}
 					return c.fault(ctx, keys)
 				})
-				r := newRig(w, cleaner.Config{})
+				r := newRig(f, cleaner.Config{})
 				time.Sleep(10 * time.Second)
 				r.expectMetric("ebb_cleaner_lag_seconds", 0)
 				r.Start()
 				time.Sleep(100500 * ms)
 				r.expectMetric("ebb_cleaner_lag_seconds", c.want)
-				mended.Store(true)
+				recovered.Store(true)
 				time.Sleep(30 * time.Second)
 				r.expectMetric("ebb_cleaner_lag_seconds", 0)
 			})
@@ -229,10 +229,10 @@ func TestLagRisesUntilTheFaultIsMended(t *testing.T) {
 }
 
 func TestNewRefusesBadInput(t *testing.T) {
-	w := newWorld(t, 0)
-	_, noQueue := cleaner.New(nil, w, cleaner.Config{})
-	_, noDeleter := cleaner.New(w, nil, cleaner.Config{})
-	_, badCap := cleaner.New(w, w, cleaner.Config{MaxObjects: -1})
+	f := newFakeStores(t, 0)
+	_, noQueue := cleaner.New(nil, f, cleaner.Config{})
+	_, noDeleter := cleaner.New(f, nil, cleaner.Config{})
+	_, badCap := cleaner.New(f, f, cleaner.Config{MaxObjects: -1})
 	for want, err := range map[string]error{"queue": noQueue, "deleter": noDeleter, "-1 objects": badCap} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)

@@ -30,9 +30,9 @@ type row struct {
 	due time.Time
 }
 
-// world is a queue and an object store whose calls can be delayed and failed.
+// fakeStores is a queue and an object store whose calls can be delayed and failed.
 // It fails the test when the cleaner breaks a rule of either.
-type world struct {
+type fakeStores struct {
 	t *testing.T
 
 	// Set before any cycle. fault runs at the start of each call, unlocked.
@@ -50,89 +50,89 @@ type world struct {
 
 func key(i int) string { return fmt.Sprintf("object-%d", i) }
 
-// newWorld returns objects that are a minute overdue. Every tenth is an orphan.
-func newWorld(t *testing.T, objects int) *world {
-	w := &world{t: t, denied: map[string]bool{}, failsCall: map[string]bool{}, leased: map[string]cleaner.Object{}, stored: map[string]bool{}}
-	w.fault = func(ctx context.Context, _ string, _ int) error { return ctx.Err() }
-	w.add(0, objects)
-	return w
+// newFakeStores returns objects that are a minute overdue. Every tenth is an orphan.
+func newFakeStores(t *testing.T, objects int) *fakeStores {
+	f := &fakeStores{t: t, denied: map[string]bool{}, failsCall: map[string]bool{}, leased: map[string]cleaner.Object{}, stored: map[string]bool{}}
+	f.fault = func(ctx context.Context, _ string, _ int) error { return ctx.Err() }
+	f.add(0, objects)
+	return f
 }
 
 // add queues more objects, numbered from first on.
-func (w *world) add(first, objects int) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+func (f *fakeStores) add(first, objects int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	for i := first; i < first+objects; i++ {
-		w.queued = append(w.queued, row{cleaner.Object{Key: key(i), Orphan: i%10 == 9}, time.Now().Add(-time.Minute)})
-		w.stored[key(i)] = true
+		f.queued = append(f.queued, row{cleaner.Object{Key: key(i), Orphan: i%10 == 9}, time.Now().Add(-time.Minute)})
+		f.stored[key(i)] = true
 	}
 }
 
-func (w *world) call(ctx context.Context, name string, keys int, body func()) error {
-	if err := w.fault(ctx, name, keys); err != nil {
+func (f *fakeStores) call(ctx context.Context, name string, keys int, body func()) error {
+	if err := f.fault(ctx, name, keys); err != nil {
 		return err
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	body()
 	return nil
 }
 
-func (w *world) Claim(ctx context.Context, limit int, lease time.Duration) (claim cleaner.Claim, err error) {
+func (f *fakeStores) Claim(ctx context.Context, limit int, lease time.Duration) (claim cleaner.Claim, err error) {
 	if deadline, _ := ctx.Deadline(); time.Until(deadline) >= lease {
-		w.t.Errorf("a lease of %v can end before its cycle", lease)
+		f.t.Errorf("a lease of %v can end before its cycle", lease)
 	}
-	err = w.call(ctx, "Claim", limit, func() {
-		n := min(limit, len(w.queued))
-		for _, r := range w.queued[:n] {
+	err = f.call(ctx, "Claim", limit, func() {
+		n := min(limit, len(f.queued))
+		for _, r := range f.queued[:n] {
 			claim.Objects = append(claim.Objects, r.Object)
 			claim.Lag = max(claim.Lag, time.Since(r.due))
-			w.leased[r.Key] = r.Object
+			f.leased[r.Key] = r.Object
 		}
-		w.queued = w.queued[n:]
-		claim.More = len(w.queued) > 0
+		f.queued = f.queued[n:]
+		claim.More = len(f.queued) > 0
 	})
 	return claim, err
 }
 
-func (w *world) Confirm(ctx context.Context, keys []string) error {
-	return w.call(ctx, "Confirm", len(keys), func() {
+func (f *fakeStores) Confirm(ctx context.Context, keys []string) error {
+	return f.call(ctx, "Confirm", len(keys), func() {
 		for _, key := range keys {
-			if w.stored[key] {
-				w.t.Errorf("%s was confirmed but still exists", key)
+			if f.stored[key] {
+				f.t.Errorf("%s was confirmed but still exists", key)
 			}
-			delete(w.leased, key)
+			delete(f.leased, key)
 		}
 	})
 }
 
-func (w *world) Release(ctx context.Context, keys []string) error {
-	return w.call(ctx, "Release", len(keys), func() {
+func (f *fakeStores) Release(ctx context.Context, keys []string) error {
+	return f.call(ctx, "Release", len(keys), func() {
 		for _, key := range keys {
-			w.queued = append(w.queued, row{w.leased[key], time.Now()})
-			delete(w.leased, key)
+			f.queued = append(f.queued, row{f.leased[key], time.Now()})
+			delete(f.leased, key)
 		}
 	})
 }
 
-func (w *world) Delete(ctx context.Context, keys []string) (failed map[string]error, err error) {
+func (f *fakeStores) Delete(ctx context.Context, keys []string) (failed map[string]error, err error) {
 	if len(keys) == 0 || len(keys) > 1000 {
-		w.t.Errorf("a delete call has %d keys", len(keys))
+		f.t.Errorf("a delete call has %d keys", len(keys))
 	}
-	if slices.ContainsFunc(keys, func(key string) bool { return w.failsCall[key] }) {
+	if slices.ContainsFunc(keys, func(key string) bool { return f.failsCall[key] }) {
 		return nil, errDenied
 	}
 	failed = map[string]error{}
-	err = w.call(ctx, "Delete", len(keys), func() {
-		w.batches = append(w.batches, len(keys))
+	err = f.call(ctx, "Delete", len(keys), func() {
+		f.batches = append(f.batches, len(keys))
 		for _, key := range keys {
-			if _, ok := w.leased[key]; !ok {
-				w.t.Errorf("%s was deleted without a claim", key)
+			if _, ok := f.leased[key]; !ok {
+				f.t.Errorf("%s was deleted without a claim", key)
 			}
-			if w.denied[key] {
-				failed[key] = cmp.Or(w.denial, errDenied)
+			if f.denied[key] {
+				failed[key] = cmp.Or(f.denial, errDenied)
 			} else {
-				delete(w.stored, key)
+				delete(f.stored, key)
 			}
 		}
 	})
@@ -140,8 +140,8 @@ func (w *world) Delete(ctx context.Context, keys []string) (failed map[string]er
 }
 
 // on makes every call of one kind run fault.
-func (w *world) on(name string, fault func(ctx context.Context, keys int) error) {
-	w.fault = func(ctx context.Context, call string, keys int) error {
+func (f *fakeStores) on(name string, fault func(ctx context.Context, keys int) error) {
+	f.fault = func(ctx context.Context, call string, keys int) error {
 		if call == name {
 			return fault(ctx, keys)
 		}
@@ -150,20 +150,20 @@ func (w *world) on(name string, fault func(ctx context.Context, keys int) error)
 }
 
 // expect checks what is left between cycles, when no lease may be.
-func (w *world) expect(stored, queued int) {
-	w.t.Helper()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if len(w.stored) != stored || len(w.queued) != queued || len(w.leased) != 0 {
-		w.t.Errorf("%d objects are stored, %d queued and %d leased; want %d, %d and 0",
-			len(w.stored), len(w.queued), len(w.leased), stored, queued)
+func (f *fakeStores) expect(stored, queued int) {
+	f.t.Helper()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(f.stored) != stored || len(f.queued) != queued || len(f.leased) != 0 {
+		f.t.Errorf("%d objects are stored, %d queued and %d leased; want %d, %d and 0",
+			len(f.stored), len(f.queued), len(f.leased), stored, queued)
 	}
 }
 
-func (w *world) largestBatch() int {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return slices.Max(w.batches)
+func (f *fakeStores) largestBatch() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Max(f.batches)
 }
 
 // rig is the job on a scheduler, inside a synctest bubble.
@@ -173,12 +173,12 @@ type rig struct {
 	registry *prometheus.Registry
 }
 
-func newRig(w *world, config cleaner.Config) *rig {
-	t := w.t
+func newRig(f *fakeStores, config cleaner.Config) *rig {
+	t := f.t
 	t.Helper()
 	r := &rig{t: t, registry: prometheus.NewRegistry()}
 	config.Registerer = r.registry
-	job, err := cleaner.New(w, w, config)
+	job, err := cleaner.New(f, f, config)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -6,14 +6,14 @@ import (
 	"fmt"
 )
 
-// tally is what became of the delete calls of one kind.
-type tally struct {
-	deleted, failed int  // keys
-	fruitless       bool // a call deleted nothing
+// deleteCounts sums up a cycle's first attempts, or its retries.
+type deleteCounts struct {
+	deleted, failed    int // keys
+	callDeletedNothing bool
 }
 
-// settle takes in a batch that has finished.
-func (p *pass) settle(b *batch) {
+// recordOutcome records a batch that has finished.
+func (p *pass) recordOutcome(b *batch) {
 	if b.panicked != "" {
 		panic(b.panicked) // here the scheduler can recover it
 	}
@@ -27,7 +27,7 @@ func (p *pass) settle(b *batch) {
 	}
 }
 
-func (p *pass) tallyOf(b *batch) *tally {
+func (p *pass) countsFor(b *batch) *deleteCounts {
 	if b.isRetry {
 		return &p.retried
 	}
@@ -35,11 +35,11 @@ func (p *pass) tallyOf(b *batch) *tally {
 }
 
 func (p *pass) noteFailedDelete(b *batch) {
-	keys, outcomes := len(b.objects), p.tallyOf(b)
-	outcomes.failed, outcomes.fruitless = outcomes.failed+keys, true
+	keys, counts := len(b.objects), p.countsFor(b)
+	counts.failed, counts.callDeletedNothing = counts.failed+keys, true
 	p.failed.Add(float64(keys))
 	for _, object := range b.objects {
-		p.suspects.add(object.Key, (keys+1)/2)
+		p.failedKeys.add(object.Key, (keys+1)/2)
 	}
 	if !b.isRetry {
 		p.sizer.shrink(keys)
@@ -51,7 +51,7 @@ func (p *pass) noteFailedDelete(b *batch) {
 	p.failCall(b.objects, fmt.Errorf("delete %d objects: %w", keys, b.deleteErr))
 }
 
-// noteDelete takes in a call that succeeded, though it may have left some keys.
+// noteDelete records a call that succeeded, though it may have left some keys.
 func (p *pass) noteDelete(b *batch) {
 	p.sizer.observe(len(b.objects), b.took)
 	var (
@@ -64,17 +64,17 @@ func (p *pass) noteDelete(b *batch) {
 				failed++
 			}
 			p.failed.Inc()
-			p.suspects.add(object.Key, maxBatch)
+			p.failedKeys.add(object.Key, maxBatch)
 			p.noteRefusal(object.Key, cause)
 			continue
 		}
-		p.suspects.remove(object.Key)
+		p.failedKeys.remove(object.Key)
 		gone = append(gone, object)
 	}
-	outcomes := p.tallyOf(b)
-	outcomes.deleted += len(gone)
-	outcomes.failed += failed
-	outcomes.fruitless = outcomes.fruitless || failed == len(b.objects)
+	counts := p.countsFor(b)
+	counts.deleted += len(gone)
+	counts.failed += failed
+	counts.callDeletedNothing = counts.callDeletedNothing || failed == len(b.objects)
 
 	if b.confirmErr != nil {
 		p.failCall(gone, b.confirmErr)
@@ -97,17 +97,18 @@ func isTemporary(err error) bool {
 
 func (p *pass) failCall(objects []Object, err error) {
 	p.callErr = cmp.Or(p.callErr, err)
-	p.held, p.more = append(p.held, keysOf(objects)...), true
+	p.toRelease, p.more = append(p.toRelease, keysOf(objects)...), true
 }
 
 func (p *pass) noteRefusal(key string, cause error) {
-	p.held = append(p.held, key)
-	if p.refused++; p.refusalErr == nil {
+	p.toRelease = append(p.toRelease, key)
+	p.refused++
+	if p.refusalErr == nil {
 		p.refusalErr = fmt.Errorf("%q: %w", key, cause)
 	}
 }
 
-// adjustBackoffs follows the cycle's last call. A few keys that fail among many
+// adjustBackoffs runs after the cycle's last call. A few keys that fail among many
 // slow down only their own retries.
 func (p *pass) adjustBackoffs(err error) {
 	switch attempted := p.fresh.deleted + p.fresh.failed; {

@@ -30,33 +30,33 @@ type pass struct {
 	more      bool // due objects may be left
 	confirmed int
 
-	// failedBefore are the claimed suspects. They come after all other objects.
-	failedBefore   []Object
-	fresh, retried tally
+	// toRetry are the claimed objects whose last delete failed. They come after all others.
+	toRetry        []Object
+	fresh, retried deleteCounts
 
-	// held are claimed keys that will not be confirmed. They keep their lease to
-	// the end of the cycle, or it would claim them again and spin on them.
-	held []string
+	// toRelease are claimed keys that will not be confirmed. They keep their lease to the
+	// end of the cycle, or it would claim them again in a loop.
+	toRelease []string
 
 	refused    int   // keys that failed alone, or inside calls that succeeded
 	refusalErr error // of the first of them
 	callErr    error // of the first call that failed as a whole
-	backoffErr error // why the suspects were not tried
+	backoffErr error // why toRetry was not tried
 	releaseErr error
 }
 
-// feed claims batches and starts their deletes, each as soon as there is room.
-func (p *pass) feed(ctx context.Context, cycle *scheduler.Cycle) {
-	for room := p.maxObjects; room > 0 && p.more; {
+// claimAndDelete claims batches and starts their deletes, each as soon as there is room.
+func (p *pass) claimAndDelete(ctx context.Context, cycle *scheduler.Cycle) {
+	for remaining := p.maxObjects; remaining > 0 && p.more; {
 		p.awaitAtMost(parallelDeletes - 1)
-		if p.callErr != nil || p.fresh.fruitless || ctx.Err() != nil || cycle.ShouldYield() {
+		if p.callErr != nil || p.fresh.callDeletedNothing || ctx.Err() != nil || cycle.ShouldYield() {
 			return
 		}
-		leased := time.Now().Add(lease)
-		claim, err := p.queue.Claim(ctx, min(room, p.sizer.size), lease)
+		leaseEnd := time.Now().Add(lease)
+		claim, err := p.queue.Claim(ctx, min(remaining, p.sizer.size), lease)
 		if err != nil {
 			p.callErr = fmt.Errorf("claim objects: %w", err)
-			p.more = room < p.maxObjects // known only if an earlier claim said so
+			p.more = remaining < p.maxObjects // known only if an earlier claim said so
 			return
 		}
 		p.more = claim.More
@@ -65,38 +65,38 @@ func (p *pass) feed(ctx context.Context, cycle *scheduler.Cycle) {
 		}
 		p.lag.Behind(claim.Lag)
 		if cycle.Stopping() {
-			p.held, p.more = append(p.held, keysOf(claim.Objects)...), true
+			p.toRelease, p.more = append(p.toRelease, keysOf(claim.Objects)...), true
 			return
 		}
-		room -= len(claim.Objects)
-		fresh, failed := p.suspects.takeFrom(claim.Objects)
-		p.failedBefore = append(p.failedBefore, failed...)
+		remaining -= len(claim.Objects)
+		fresh, failed := p.failedKeys.split(claim.Objects)
+		p.toRetry = append(p.toRetry, failed...)
 		if len(fresh) > 0 {
-			p.start(ctx, &batch{objects: fresh, leased: leased})
+			p.start(ctx, &batch{objects: fresh, leaseEnd: leaseEnd})
 		}
 	}
 }
 
-// retry starts the deletes of the claimed suspects. The first few calls are made
-// whatever their outcome and the budget, so that both halves of a failed call get
-// their turn in a cycle. One half failing is expected, so only far more ends the rest.
+// retry starts the deletes of toRetry. The first few calls are made whatever their outcome
+// and the budget, so that both halves of a failed call are tried in one cycle. One half is
+// expected to fail, so it stops early only if far more keys fail than are deleted.
 func (p *pass) retry(ctx context.Context, cycle *scheduler.Cycle) {
-	if len(p.failedBefore) > 0 && !cycle.OnDemand() {
+	if len(p.toRetry) > 0 && !cycle.OnDemand() {
 		p.backoffErr = p.retryBackoff.check()
 	}
 	if p.backoffErr != nil {
-		p.held = append(p.held, keysOf(p.failedBefore)...)
+		p.toRelease = append(p.toRelease, keysOf(p.toRetry)...)
 		return
 	}
-	calls := p.suspects.calls(p.failedBefore)
+	calls := p.failedKeys.calls(p.toRetry)
 	for i, objects := range calls {
 		p.awaitAtMost(parallelDeletes - 1)
 		done := i >= parallelDeletes && (p.retried.failed > 3*p.retried.deleted || cycle.ShouldYield())
 		if done || ctx.Err() != nil || cycle.Stopping() || time.Since(p.began) > retryWindow {
-			p.held, p.more = append(p.held, keysOf(slices.Concat(calls[i:]...))...), true
+			p.toRelease, p.more = append(p.toRelease, keysOf(slices.Concat(calls[i:]...))...), true
 			return
 		}
-		p.start(ctx, &batch{objects: objects, leased: p.began.Add(lease), isRetry: true})
+		p.start(ctx, &batch{objects: objects, leaseEnd: p.began.Add(lease), isRetry: true})
 	}
 }
 
@@ -108,18 +108,18 @@ func (p *pass) start(ctx context.Context, b *batch) {
 	})
 }
 
-// awaitAtMost settles the batches that have finished, and waits for more until
+// awaitAtMost records the batches that have finished, and waits for more until
 // at most n are in flight.
 func (p *pass) awaitAtMost(n int) {
 	for p.inFlight > n || len(p.finished) > 0 {
 		p.inFlight--
-		p.settle(<-p.finished)
+		p.recordOutcome(<-p.finished)
 	}
 }
 
-// releaseHeld hands the held keys back. Where it can't, their lease runs out.
-func (p *pass) releaseHeld(ctx context.Context) {
-	for keys := range slices.Chunk(p.held, maxBatch) {
+// release ends the lease on toRelease. If that fails, the lease runs out by itself.
+func (p *pass) release(ctx context.Context) {
+	for keys := range slices.Chunk(p.toRelease, maxBatch) {
 		if err := p.queue.Release(ctx, keys); err != nil {
 			p.releaseErr = fmt.Errorf("release claimed objects: %w", err)
 			return

@@ -16,9 +16,9 @@ import (
 )
 
 // countDeletes makes delete calls fail with what fault returns, and counts them.
-func (w *world) countDeletes(fault func() error) *atomic.Int32 {
+func (f *fakeStores) countDeletes(fault func() error) *atomic.Int32 {
 	var calls atomic.Int32
-	w.on("Delete", func(context.Context, int) error {
+	f.on("Delete", func(context.Context, int) error {
 		calls.Add(1)
 		return fault()
 	})
@@ -33,12 +33,12 @@ func runFor(d time.Duration) {
 
 func TestKeyThatFailsItsWholeCallStaysAloneAndIsNamed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 176)
-		w.failsCall[key(42)] = true
-		r := newRig(w, cleaner.Config{})
+		f := newFakeStores(t, 176)
+		f.failsCall[key(42)] = true
+		r := newRig(f, cleaner.Config{})
 		r.Start()
 		runFor(15 * time.Second)
-		w.expect(1, 1)
+		f.expect(1, 1)
 		if _, err := r.cycle(); !errors.Is(err, errDenied) || !strings.Contains(err.Error(), `"`+key(42)+`"`) {
 			t.Errorf("cycle: %v; want the key and its cause", err)
 		}
@@ -55,15 +55,15 @@ func TestManyKeysThatFailTheirCallsHoldBackNoOthers(t *testing.T) {
 	} {
 		t.Run(fmt.Sprintf("%+v", tt), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				w := newWorld(t, tt.objects)
+				f := newFakeStores(t, tt.objects)
 				for i := 0; i < tt.objects; i += tt.every {
-					w.failsCall[key(i)] = true
+					f.failsCall[key(i)] = true
 				}
 				for range tt.cleaners {
-					newRig(w, cleaner.Config{MaxObjects: tt.maxObjects}).Start()
+					newRig(f, cleaner.Config{MaxObjects: tt.maxObjects}).Start()
 				}
 				runFor(10 * time.Minute)
-				w.expect(len(w.failsCall), len(w.failsCall))
+				f.expect(len(f.failsCall), len(f.failsCall))
 			})
 		})
 	}
@@ -71,15 +71,15 @@ func TestManyKeysThatFailTheirCallsHoldBackNoOthers(t *testing.T) {
 
 func TestKeyThatKeepsFailingDelaysNoNewObject(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 1)
-		w.failsCall[key(0)] = true
-		r := newRig(w, cleaner.Config{})
+		f := newFakeStores(t, 1)
+		f.failsCall[key(0)] = true
+		r := newRig(f, cleaner.Config{})
 		r.Start()
 		runFor(5*time.Minute + 500*ms)
 		for i := range 30 {
-			w.add(1+i*50, 50)
+			f.add(1+i*50, 50)
 			runFor(time.Second)
-			w.expect(1, 1)
+			f.expect(1, 1)
 		}
 		r.expectMetric(`ebb_job_cycles_total{name="cleaner",outcome="ok"}`, 0)
 	})
@@ -89,15 +89,15 @@ func TestFailingDeletesBackOffAndStayVisible(t *testing.T) {
 	for _, objects := range []int{1, 50, 50_000} {
 		t.Run(fmt.Sprint(objects), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				var mended atomic.Bool
-				w := newWorld(t, objects)
-				calls := w.countDeletes(func() error {
-					if mended.Load() {
+				var recovered atomic.Bool
+				f := newFakeStores(t, objects)
+				calls := f.countDeletes(func() error {
+					if recovered.Load() {
 						return nil
 					}
 					return errDown
 				})
-				r := newRig(w, cleaner.Config{})
+				r := newRig(f, cleaner.Config{})
 				r.Start()
 				cyclesWithCalls := 0
 				for range 300 {
@@ -111,9 +111,9 @@ func TestFailingDeletesBackOffAndStayVisible(t *testing.T) {
 				}
 				r.expectMetric(`ebb_job_cycles_total{name="cleaner",outcome="ok"}`, 0)
 
-				mended.Store(true)
+				recovered.Store(true)
 				runFor(30 * time.Second)
-				w.expect(0, 0)
+				f.expect(0, 0)
 			})
 		})
 	}
@@ -121,16 +121,16 @@ func TestFailingDeletesBackOffAndStayVisible(t *testing.T) {
 
 func TestKeysThatAreThrottledInsideAReplyBackOffToo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 0)
-		w.denial = fmt.Errorf("slow down: %w", syscall.EAGAIN)
+		f := newFakeStores(t, 0)
+		f.denial = fmt.Errorf("slow down: %w", syscall.EAGAIN)
 		for i := 0; i < 3000; i += 3 {
-			w.denied[key(i)] = true
+			f.denied[key(i)] = true
 		}
-		calls := w.countDeletes(func() error { return nil })
-		newRig(w, cleaner.Config{}).Start()
+		calls := f.countDeletes(func() error { return nil })
+		newRig(f, cleaner.Config{}).Start()
 		cyclesWithCalls := 0
 		for i := range 100 {
-			w.add(i*30, 30)
+			f.add(i*30, 30)
 			runFor(time.Second)
 			if calls.Swap(0) > 0 {
 				cyclesWithCalls++
@@ -145,15 +145,15 @@ func TestKeysThatAreThrottledInsideAReplyBackOffToo(t *testing.T) {
 func TestAnyNumberOfDeniedKeysDelaysOthersOnlyByTheirPlaceInTheQueue(t *testing.T) {
 	for _, denied := range []int{5000, 30_000} {
 		synctest.Test(t, func(t *testing.T) {
-			w := newWorld(t, denied)
+			f := newFakeStores(t, denied)
 			for i := range denied {
-				w.denied[key(i)] = true
+				f.denied[key(i)] = true
 			}
-			newRig(w, cleaner.Config{}).Start()
+			newRig(f, cleaner.Config{}).Start()
 			for round := range 3 {
-				w.add(denied+50*round, 50)
+				f.add(denied+50*round, 50)
 				runFor(2500 * ms)
-				w.expect(denied, denied)
+				f.expect(denied, denied)
 			}
 		})
 	}
@@ -161,41 +161,41 @@ func TestAnyNumberOfDeniedKeysDelaysOthersOnlyByTheirPlaceInTheQueue(t *testing.
 
 func TestCycleOnDemandIgnoresTheBackoff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 50)
-		w.countDeletes(func() error { return errDown })
-		r := newRig(w, cleaner.Config{})
+		f := newFakeStores(t, 50)
+		f.countDeletes(func() error { return errDown })
+		r := newRig(f, cleaner.Config{})
 		r.expectCycle(scheduler.Result{More: true}, errDown)
 		r.expectCycle(scheduler.Result{More: true}, errDown)
-		w.countDeletes(func() error { return nil })
+		f.countDeletes(func() error { return nil })
 		r.expectCycle(scheduler.Result{Items: 50}, nil)
 	})
 }
 
 func TestStopBeforeARetryDeletesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, 50)
-		w.countDeletes(func() error { return errDown })
-		r := newRig(w, cleaner.Config{})
+		f := newFakeStores(t, 50)
+		f.countDeletes(func() error { return errDown })
+		r := newRig(f, cleaner.Config{})
 		r.expectCycle(scheduler.Result{More: true}, errDown)
-		w.on("Claim", func(context.Context, int) error { r.Stop(); return nil })
+		f.on("Claim", func(context.Context, int) error { r.Stop(); return nil })
 		r.expectCycle(scheduler.Result{More: true}, nil)
-		w.expect(50, 50)
+		f.expect(50, 50)
 	})
 }
 
 func TestStoreWithALowerLimitOfKeysIsEmptied(t *testing.T) {
 	for limit, objects := range map[int]int{30: 500, 250: 5000} {
 		synctest.Test(t, func(t *testing.T) {
-			w := newWorld(t, objects)
-			w.on("Delete", func(_ context.Context, keys int) error {
+			f := newFakeStores(t, objects)
+			f.on("Delete", func(_ context.Context, keys int) error {
 				if keys > limit {
 					return errDenied
 				}
 				return nil
 			})
-			newRig(w, cleaner.Config{}).Start()
+			newRig(f, cleaner.Config{}).Start()
 			runFor(10 * time.Minute)
-			w.expect(0, 0)
+			f.expect(0, 0)
 		})
 	}
 }

@@ -16,18 +16,18 @@ const (
 type sizer struct {
 	size int
 
-	// floor is the quickest call since, and including, the last one of the least
+	// minLatency is the quickest call since, and including, the last one of the least
 	// size. Where even that exceeds the target the time goes into the round trip,
 	// and small batches would cost throughput without making a stop any faster.
-	floor time.Duration
+	minLatency time.Duration
 }
 
-// observe takes in a call that succeeded.
+// observe records a call that succeeded.
 func (s *sizer) observe(keys int, took time.Duration) {
-	if keys <= minBatch || took < s.floor {
-		s.floor = took
+	if keys <= minBatch || took < s.minLatency {
+		s.minLatency = took
 	}
-	target := max(callTarget, s.floor*3/2)
+	target := max(callTarget, s.minLatency*3/2)
 	fits := int(min(int64(keys)*int64(target)/int64(max(took, 1)), maxBatch))
 	if took > target {
 		s.size = max(fits, minBatch)
@@ -37,7 +37,7 @@ func (s *sizer) observe(keys int, took time.Duration) {
 	s.size = max(s.size, min(fits, 2*keys))
 }
 
-// shrink takes in a call that failed as a whole, perhaps for its size.
+// shrink records a call that failed as a whole, perhaps for its size.
 func (s *sizer) shrink(keys int) {
 	s.size = max(min(s.size, keys/2), minBatch)
 }

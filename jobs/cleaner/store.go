@@ -8,17 +8,17 @@ import (
 // Queue holds the objects that nothing refers to. Each call is one durable
 // transaction. Several brokers may call one queue at the same time.
 type Queue interface {
-	// Claim condemns up to limit objects whose time has come, oldest first, and
-	// hides them from other claims until lease has passed. A condemned object
-	// must never gain a reference again.
+	// Claim marks up to limit due objects for deletion, oldest first, and hides them from
+	// other claims until lease has passed. An object that is marked for deletion must never
+	// gain a reference again.
 	Claim(ctx context.Context, limit int, lease time.Duration) (Claim, error)
 
-	// Confirm forgets claimed objects that the store has reported gone. A key
-	// that is already forgotten is not an error.
+	// Confirm removes claimed objects that the store has reported gone. A key that is
+	// already removed is not an error.
 	Confirm(ctx context.Context, keys []string) error
 
 	// Release ends the lease on claimed objects and puts them at the end of the
-	// queue, where they can be claimed at once. They stay condemned.
+	// queue, where they can be claimed at once. They stay marked for deletion.
 	Release(ctx context.Context, keys []string) error
 }
 

@@ -42,7 +42,7 @@ type Config struct {
 }
 
 // Courier is the delivery job. Give it to one scheduler only: its cycles must
-// not overlap. Several couriers may share a store.
+// not overlap. Several may share a store.
 type Courier struct {
 	store     Store
 	lag       *jobmetrics.Lag

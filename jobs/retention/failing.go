@@ -50,13 +50,13 @@ func (f failingLogs) overdue() time.Duration {
 // putLast returns logs with the failing ones moved to the end, so that even one
 // that could not be postponed blocks no other.
 func (f failingLogs) putLast(logs []LogID) []LogID {
-	var sound, failing []LogID
+	var healthy, failing []LogID
 	for _, log := range logs {
 		if f.has(log) {
 			failing = append(failing, log)
 		} else {
-			sound = append(sound, log)
+			healthy = append(healthy, log)
 		}
 	}
-	return slices.Concat(sound, failing)
+	return slices.Concat(healthy, failing)
 }

@@ -32,15 +32,15 @@ type store struct {
 	// fault runs at the start of each call, unlocked. Set it before any cycle.
 	fault func(ctx context.Context, call string, log retention.LogID) error
 
-	mu        sync.Mutex
-	logs      []dueLog // ordered by due time
-	lastID    retention.LogID
-	unmarked  int
-	rows      int
-	elsewhere retention.LogID // held by another broker
-	calls     map[string]int
-	lookAhead []time.Duration // of the calls to Due
-	rests     []time.Duration // of the trims that moved a start
+	mu              sync.Mutex
+	logs            []dueLog // ordered by due time
+	lastID          retention.LogID
+	unmarked        int
+	rows            int
+	lockedElsewhere retention.LogID // held by another broker
+	calls           map[string]int
+	lookAhead       []time.Duration // of the calls to Due
+	minIntervals    []time.Duration // of the trims that moved a start
 }
 
 // newStore returns a store with logs that are a minute overdue, numbered from 1.
@@ -111,13 +111,13 @@ func (s *store) Due(ctx context.Context, limit int, early time.Duration) (backlo
 }
 
 // Trim counts as a call for each log that it reaches.
-func (s *store) Trim(ctx context.Context, logs []retention.LogID, rest time.Duration) (trimmed []retention.Trimmed, err error) {
+func (s *store) Trim(ctx context.Context, logs []retention.LogID, minInterval time.Duration) (trimmed []retention.Trimmed, err error) {
 	for i := 0; i < len(logs) && err == nil; i++ {
 		err = s.call(ctx, "Trim", logs[i], func() {
-			if logs[i] != s.elsewhere && s.remove(logs[i]) {
+			if logs[i] != s.lockedElsewhere && s.remove(logs[i]) {
 				trimmed = append(trimmed, retention.Trimmed{Log: logs[i], ByTime: 10, BySize: 1})
 				s.rows++
-				s.rests = append(s.rests, rest)
+				s.minIntervals = append(s.minIntervals, minInterval)
 			}
 		})
 	}
@@ -141,7 +141,7 @@ func (s *store) Purge(ctx context.Context, limit int) (purged retention.Purged, 
 }
 
 // lasts makes the calls that it names take time.
-func lasts(times map[string]time.Duration) func(context.Context, string, retention.LogID) error {
+func withDurations(times map[string]time.Duration) func(context.Context, string, retention.LogID) error {
 	return func(_ context.Context, call string, _ retention.LogID) error {
 		time.Sleep(times[call])
 		return nil

@@ -43,10 +43,10 @@ func TestLagRisesWhileACallKeepsFailing(t *testing.T) {
 	for failing, want := range map[string]float64{"MarkDue": 100.25, "Due": 100.25, "Trim": 160.25, "Purge": 100.25} {
 		t.Run(failing, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				var mended atomic.Bool
+				var recovered atomic.Bool
 				s := newStore(1, 0)
 				s.fault = func(_ context.Context, call string, _ retention.LogID) error {
-					if call == failing && !mended.Load() {
+					if call == failing && !recovered.Load() {
 						return errDown
 					}
 					return nil
@@ -54,7 +54,7 @@ func TestLagRisesWhileACallKeepsFailing(t *testing.T) {
 				r := newRig(t, s, retention.Config{})
 				r.Start()
 				r.expectLagAfter(100250*ms, want)
-				mended.Store(true)
+				recovered.Store(true)
 				r.expectLagAfter(21*time.Second, 0)
 			})
 		})
@@ -99,7 +99,7 @@ func TestLagForgetsAFailedPartitionThatAnotherBrokerTrimmed(t *testing.T) {
 func TestLagRisesWhileAFrozenBrokerHoldsAPartition(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newStore(3, 0)
-		s.elsewhere = 2
+		s.lockedElsewhere = 2
 		r := newRig(t, s, retention.Config{})
 		r.Start()
 		r.expectLagAfter(10250*ms, 70.25)

@@ -23,7 +23,7 @@ import (
 
 // Config configures an [Enforcer]. The zero value works.
 type Config struct {
-	// Rest is the least gap between two trims of one partition, and how long one
+	// Rest is the minimum interval between two trims of one partition, and how long one
 	// whose trim failed is postponed. The default is 30 s.
 	Rest time.Duration
 
@@ -38,7 +38,7 @@ type Config struct {
 // not overlap. Several enforcers may share a store.
 type Enforcer struct {
 	store         Store
-	rest          time.Duration
+	minInterval   time.Duration
 	maxPartitions int
 
 	lag                      *jobmetrics.Lag
@@ -65,7 +65,7 @@ func New(store Store, config Config) (*Enforcer, error) {
 	}, []string{"reason"})
 	e := &Enforcer{
 		store:         store,
-		rest:          cmp.Or(config.Rest, 30*time.Second),
+		minInterval:   cmp.Or(config.Rest, 30*time.Second),
 		maxPartitions: cmp.Or(config.MaxPartitions, 1000),
 		lag:           jobmetrics.NewLag("ebb_retention_lag_seconds", "How overdue the most overdue partition is."),
 		byTime:        trimmed.WithLabelValues("time"),
@@ -94,7 +94,7 @@ func (e *Enforcer) Spec() scheduler.Spec {
 // not reach stays due. The result counts the partitions whose start moved plus
 // the rows purged.
 //
-// A cycle that was asked for ignores [Config.Rest].
+// An on-demand cycle ignores [Config.Rest].
 func (e *Enforcer) Run(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Result, error) {
 	if cycle.ShouldYield() {
 		return scheduler.Result{More: true}, nil
@@ -102,8 +102,8 @@ func (e *Enforcer) Run(ctx context.Context, cycle *scheduler.Cycle) (scheduler.R
 	e.lag.Begin()
 	trims, purges := e.newTrims(cycle), &purges{store: e.store}
 
-	// Each kind of work gets one call whatever the budget, and whoever waits for
-	// the worker. Otherwise the first kind could starve the others.
+	// Each kind of work gets one call even if the budget is spent or another job
+	// waits. Otherwise the first kind could starve the others.
 	for _, step := range []func(context.Context){trims.mark, trims.list, trims.trimNext, purges.purge} {
 		if ctx.Err() == nil && !cycle.Stopping() {
 			step(ctx)

@@ -47,14 +47,14 @@ func TestPolicyChangeIsMarkedInChunksUpToTheCap(t *testing.T) {
 	})
 }
 
-func TestOnlyScheduledCyclesMakePartitionsRest(t *testing.T) {
+func TestOnlyScheduledCyclesApplyTheMinimumInterval(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newStore(2, 0)
 		r := newRig(t, s, retention.Config{MaxPartitions: 1})
 		r.Start()
 		r.expectCycle(scheduler.Result{Items: 2})
-		if want := []time.Duration{30 * time.Second, 0}; !slices.Equal(s.rests, want) {
-			t.Errorf("rests = %v, want %v", s.rests, want)
+		if want := []time.Duration{30 * time.Second, 0}; !slices.Equal(s.minIntervals, want) {
+			t.Errorf("minimum intervals = %v, want %v", s.minIntervals, want)
 		}
 		if want := []time.Duration{0, 30 * time.Second}; !slices.Equal(s.lookAhead, want) {
 			t.Errorf("the backlogs looked ahead by %v, want %v", s.lookAhead, want)
@@ -74,7 +74,7 @@ func TestTrimsAndPurgesShareTheBudget(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := newStore(c.logs, c.rows)
-				s.fault = lasts(map[string]time.Duration{"Trim": 2 * ms / 5, "Purge": 20 * ms})
+				s.fault = withDurations(map[string]time.Duration{"Trim": 2 * ms / 5, "Purge": 20 * ms})
 				result, err := newRig(t, s, retention.Config{}).cycle()
 				if err != nil || result.More != (c.rows > 0) {
 					t.Errorf("cycle = %+v, %v", result, err)
@@ -90,7 +90,7 @@ func TestTrimsAndPurgesShareTheBudget(t *testing.T) {
 func TestEachKindOfWorkAdvancesWhileAnotherJobWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newStore(1000, 1<<30)
-		s.fault = lasts(map[string]time.Duration{"MarkDue": 10 * ms, "Trim": ms / 10, "Purge": 10 * ms})
+		s.fault = withDurations(map[string]time.Duration{"MarkDue": 10 * ms, "Trim": ms / 10, "Purge": 10 * ms})
 		eager := scheduler.JobFunc(func(context.Context, *scheduler.Cycle) (scheduler.Result, error) {
 			return scheduler.Result{}, nil
 		})
@@ -196,7 +196,7 @@ func TestOutageEndsTheCycleButLockedPartitionsBlockNoOthers(t *testing.T) {
 func TestEnforcersShareOneBacklog(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newStore(100, 0)
-		s.fault = lasts(map[string]time.Duration{"Trim": ms})
+		s.fault = withDurations(map[string]time.Duration{"Trim": ms})
 		for range 3 {
 			newRig(t, s, retention.Config{}).Start()
 		}

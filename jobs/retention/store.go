@@ -20,21 +20,21 @@ type Store interface {
 	// Due returns up to limit logs that are due for a trim, the most overdue
 	// first. Its cost must not depend on the number of logs that are not due.
 	//
-	// It adds the logs that only their rest keeps from being due, if that ends
-	// within early.
+	// It adds the logs that would be due but for the minimum interval since their last trim,
+	// if that interval ends within early.
 	Due(ctx context.Context, limit int, early time.Duration) (Backlog, error)
 
-	// Trim moves the starts of some logs past the records that their policies no
-	// longer keep, queues those records' index rows for Purge, and sets when each
-	// log is next due: if its start moved, no sooner than rest from now. A start
-	// never moves back, and never by a policy whose replacement was acknowledged.
-	// With a rest of zero, the rest after the last trim is ignored too.
+	// Trim moves the starts of some logs past the records that their policies no longer
+	// keep, queues those records' index rows for Purge, and sets when each log is next due:
+	// if its start moved, no sooner than minInterval from now. A start never moves back, and
+	// never by a policy whose replacement was acknowledged. A minInterval of zero also
+	// overrides the interval that the last trim set.
 	//
 	// It returns one Trimmed for each log whose start moved, even with an error. A
 	// log that is gone, is no longer due or is being trimmed by someone else is no
 	// error. The logs, at most 100, come together only to share a transaction's
 	// cost: after an error, the job passes them again one by one.
-	Trim(ctx context.Context, logs []LogID, rest time.Duration) ([]Trimmed, error)
+	Trim(ctx context.Context, logs []LogID, minInterval time.Duration) ([]Trimmed, error)
 
 	// Postpone makes a due log due after delay instead, so that a log whose trim
 	// fails does not stay at the head of the backlog.

@@ -19,9 +19,9 @@ const (
 	// trimBatch is the logs of one call to Trim.
 	trimBatch = 100
 
-	// outageStreak is how many logs in a row can be neither trimmed nor postponed
-	// before the fault is taken to be the store's, and the cycle tries no more.
-	outageStreak = 3
+	// maxConsecutiveFailures is how many logs in a row can be neither trimmed nor postponed
+	// before the store is taken to be down, and the cycle tries no more.
+	maxConsecutiveFailures = 3
 )
 
 // optionalLog is a log or none. Every LogID, zero too, may name a log.
@@ -35,40 +35,40 @@ func (o optionalLog) is(log LogID) bool { return o.ok && o.id == log }
 // trims is the trimming half of one cycle.
 type trims struct {
 	stopwatch
-	job   *Enforcer
-	cycle *scheduler.Cycle
-	rest  time.Duration // zero in a cycle that was asked for
+	job         *Enforcer
+	cycle       *scheduler.Cycle
+	minInterval time.Duration // zero in an on-demand cycle
 
 	queue      []LogID
 	queueSince time.Time // when the most overdue log of the queue fell due
-	suspects   int       // logs at the head of the queue whose batch has failed
-	room       int       // logs that the cap still lets in
+	retryAlone int       // logs at the head of the queue whose batch has failed
+	remaining  int       // logs that the cap still allows
 	unmarked   bool      // logs whose policy has changed are not yet due
 	unlisted   bool      // due logs did not fit into the queue
-	stuck      bool      // the same log has headed two backlogs in a row
+	stuck      bool      // the same log was first in two backlogs in a row
 
-	moved    int // logs whose start moved
-	failures int // logs whose trim failed
-	streak   int // see outageStreak
+	moved               int // logs whose start moved
+	failures            int // logs whose trim failed
+	consecutiveFailures int // see maxConsecutiveFailures
 
 	markErr, listErr, batchErr, firstTrimErr error
 }
 
 func (e *Enforcer) newTrims(cycle *scheduler.Cycle) *trims {
 	e.failing.expire()
-	t := &trims{job: e, cycle: cycle, room: e.maxPartitions}
+	t := &trims{job: e, cycle: cycle, remaining: e.maxPartitions}
 	if !cycle.OnDemand() {
-		t.rest = e.rest
+		t.minInterval = e.minInterval
 	}
 	return t
 }
 
 // pending reports whether this cycle has another step to take.
 func (t *trims) pending() bool {
-	if t.listErr != nil || t.streak >= outageStreak {
+	if t.listErr != nil || t.consecutiveFailures >= maxConsecutiveFailures {
 		return false
 	}
-	return len(t.queue) > 0 || (t.unmarked && t.room > 0)
+	return len(t.queue) > 0 || (t.unmarked && t.remaining > 0)
 }
 
 // behind reports whether work is left, for this cycle or the next.
@@ -94,14 +94,14 @@ func (t *trims) mark(ctx context.Context) {
 
 func (t *trims) list(ctx context.Context) {
 	defer t.addSince(time.Now())
-	backlog, err := t.job.store.Due(ctx, t.room, t.job.rest-t.rest)
+	backlog, err := t.job.store.Due(ctx, t.remaining, t.job.minInterval-t.minInterval)
 	if err != nil {
 		t.listErr = fmt.Errorf("list due partitions: %w", err)
 		return
 	}
 	t.queue = t.job.failing.putLast(backlog.Logs)
 	t.queueSince = time.Now().Add(-backlog.Lag)
-	t.room -= len(backlog.Logs)
+	t.remaining -= len(backlog.Logs)
 	t.unlisted = backlog.More
 
 	var head optionalLog
@@ -120,33 +120,33 @@ func (t *trims) trimNext(ctx context.Context) {
 	}
 	defer t.addSince(time.Now())
 	logs := t.nextBatch()
-	trimmed, err := t.job.store.Trim(ctx, logs, t.rest)
+	trimmed, err := t.job.store.Trim(ctx, logs, t.minInterval)
 	for _, log := range trimmed {
 		t.count(ctx, log)
 	}
 	switch {
 	case err == nil:
-		t.streak = 0
+		t.consecutiveFailures = 0
 		for _, log := range logs {
 			delete(t.job.failing, log)
 		}
 	case len(logs) > 1:
-		t.suspects = len(logs) // they stay in the queue, and the guilty ones fail again
+		t.retryAlone = len(logs) // they stay in the queue, to be retried one by one
 		t.batchErr = fmt.Errorf("trim %d partitions: %w", len(logs), err)
 		return
 	default:
 		t.postpone(ctx, logs[0], fmt.Errorf("trim log %d: %w", logs[0], err))
 	}
-	if t.suspects == 1 && t.failures == 0 {
+	if t.retryAlone == 1 && t.failures == 0 {
 		t.noteFailing(logs[0]) // none failed alone, so the last stands for its batch in the lag
 	}
-	t.queue, t.suspects = t.queue[len(logs):], max(t.suspects-1, 0)
+	t.queue, t.retryAlone = t.queue[len(logs):], max(t.retryAlone-1, 0)
 	t.noteIfCaughtUp()
 }
 
 // nextBatch is the head of the queue. A log that may fail goes alone.
 func (t *trims) nextBatch() []LogID {
-	if t.suspects > 0 {
+	if t.retryAlone > 0 {
 		return t.queue[:1]
 	}
 	logs := t.queue[:min(len(t.queue), trimBatch)]
@@ -170,26 +170,27 @@ func (t *trims) count(ctx context.Context, trimmed Trimmed) {
 // noteFailing keeps a log in the lag for twice the wait for its retry. By then it has
 // either failed again or been trimmed by someone else.
 func (t *trims) noteFailing(log LogID) {
-	t.job.failing.add(log, t.queueSince, 2*(t.job.rest+t.cycle.Interval()))
+	t.job.failing.add(log, t.queueSince, 2*(t.job.minInterval+t.cycle.Interval()))
 }
 
-// postpone gets a log whose trim failed out of the others' way.
+// postpone delays a log whose trim failed, so that it blocks no other.
 func (t *trims) postpone(ctx context.Context, log LogID, cause error) {
 	t.noteFailing(log)
-	if err := t.job.store.Postpone(ctx, log, t.job.rest); err != nil {
+	if err := t.job.store.Postpone(ctx, log, t.job.minInterval); err != nil {
 		cause = fmt.Errorf("%w; postpone it: %w", cause, err)
-		t.streak++
+		t.consecutiveFailures++
 	} else {
-		t.streak = 0
+		t.consecutiveFailures = 0
 	}
-	if t.failures++; t.firstTrimErr == nil {
+	t.failures++
+	if t.firstTrimErr == nil {
 		t.firstTrimErr = cause
 	}
 }
 
-// noteIfCaughtUp zeroes the lag once every due log has been visited. A visit is
-// no proof, since a log that another broker holds is skipped without an error;
-// but if that broker is frozen, the log comes to head one backlog after another.
+// noteIfCaughtUp zeroes the lag once every due log has been passed to Trim. That does not
+// prove a trim, since a log that another broker has locked is skipped without an error. If
+// that broker is frozen, the log is first in one backlog after another, which sets stuck.
 func (t *trims) noteIfCaughtUp() {
 	if !t.behind() && !t.stuck && len(t.job.failing) == 0 {
 		t.job.lag.CaughtUp(t.cycle.Interval())
@@ -197,7 +198,7 @@ func (t *trims) noteIfCaughtUp() {
 }
 
 func (t *trims) err() error {
-	trimErr := cmp.Or(t.firstTrimErr, t.batchErr) // a log alone says more
+	trimErr := cmp.Or(t.firstTrimErr, t.batchErr) // the error of a single log is more precise
 	if t.failures > 1 {
 		trimErr = fmt.Errorf("%d partitions failed; the first: %w", t.failures, trimErr)
 	}

@@ -92,11 +92,11 @@ func (s *Sweeper) Spec() scheduler.Spec {
 	return scheduler.Spec{Name: "sweeper", Job: s, Interval: time.Second, Budget: 500 * time.Millisecond}
 }
 
-// Run gives the tables a batch each in turn, until all are clean or the cycle
-// ends. Only a stop cuts the first round short, or a few rows of one table could
-// cost another its cycle. The next cycle takes up the turn, and a table that fails
-// blocks no other. The result counts the rows deleted, and so does a line at info
-// level in the scheduler's log, at most once a minute.
+// Run sweeps the tables round-robin, a batch at a time, until none has expired rows or the
+// cycle ends. Only a stop cuts the first round short, so that no table is starved. The
+// next cycle continues the rotation, and a table that fails blocks no other. The result
+// counts the rows deleted, and so does a line at info level in the scheduler's log, at
+// most once a minute.
 func (s *Sweeper) Run(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Result, error) {
 	var (
 		rows   int

@@ -43,14 +43,15 @@ func (s *store) Sweep(_ context.Context, table string, limit int) (sweeper.Swept
 		return sweeper.Swept{Busy: true}, nil
 	}
 	rows := min(s.expired[table], limit)
-	if s.expired[table] -= rows; rows > 0 {
+	s.expired[table] -= rows
+	if rows > 0 {
 		time.Sleep(200 * time.Millisecond)
 	}
 	return sweeper.Swept{Rows: rows, More: s.expired[table] > 0}, nil
 }
 
 func (s *store) EstimateRows(context.Context) (map[string]int64, error) {
-	return map[string]int64{"a": int64(s.expired["a"]), "stranger": 1}, nil
+	return map[string]int64{"a": int64(s.expired["a"]), "unswept": 1}, nil
 }
 
 func schedule(t *testing.T, s *store) (*scheduler.Scheduler, *prometheus.Registry) {

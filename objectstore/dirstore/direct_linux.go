@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// minDirect is where sparing the page cache begins to pay for the extra calls.
+	// minDirect is the size from which bypassing the page cache is worth the extra calls.
 	minDirect = 1 << 20
 	// directBlock is a multiple of what disks demand of a direct write's length.
 	directBlock = 4 << 10

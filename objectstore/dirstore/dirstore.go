@@ -68,8 +68,9 @@ func (s *Store) Put(ctx context.Context, key string, data []byte) error {
 }
 
 func (s *Store) put(ctx context.Context, key string, data []byte) error {
+	incoming := s.incoming.Add(int64(len(data)))
 	defer s.incoming.Add(-int64(len(data)))
-	if err := s.checkRoom(key, s.incoming.Add(int64(len(data)))); err != nil {
+	if err := s.checkFreeSpace(key, incoming); err != nil {
 		return err
 	}
 	temp := s.tempPath(key)
@@ -130,7 +131,7 @@ func (s *Store) get(ctx context.Context, key string, offset, length int64) ([]by
 
 // Delete implements [objectstore.Store].
 func (s *Store) Delete(ctx context.Context, keys []string) (map[string]error, error) {
-	valid, failed := args.SortOut(keys)
+	valid, failed := args.SplitValid(keys)
 	if err := s.delete(ctx, valid, failed); err != nil {
 		return nil, fmt.Errorf("delete %d objects: %w", len(keys), err)
 	}
@@ -160,15 +161,15 @@ func (s *Store) delete(ctx context.Context, keys []string, failed map[string]err
 }
 
 func (s *Store) deleteTemps(ctx context.Context, keys []string, failed map[string]error) error {
-	doomed := make(map[string]bool, len(keys))
+	toDelete := make(map[string]bool, len(keys))
 	for _, key := range keys {
-		doomed[key] = true
+		toDelete[key] = true
 	}
 	for entry, err := range entries(ctx, s.temp) {
 		if err != nil {
 			return err
 		}
-		if key, _, _ := strings.Cut(entry.Name(), tempSeparator); doomed[key] {
+		if key, _, _ := strings.Cut(entry.Name(), tempSeparator); toDelete[key] {
 			if err := removeFile(filepath.Join(s.temp, entry.Name())); err != nil {
 				failed[key] = err
 			}
@@ -177,7 +178,7 @@ func (s *Store) deleteTemps(ctx context.Context, keys []string, failed map[strin
 	return nil
 }
 
-// List implements [objectstore.Store]. It passes over subdirectories, and files
+// List implements [objectstore.Store]. It skips subdirectories, and files
 // whose names are not keys.
 func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[objectstore.Info, error] {
 	return func(yield func(objectstore.Info, error) bool) {

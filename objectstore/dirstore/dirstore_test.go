@@ -34,7 +34,8 @@ func TestLargeObjectIsWholeHoweverItIsAligned(t *testing.T) {
 	for _, data := range [][]byte{noise, noise[:2<<20+1], noise[1:], noise[512 : 2<<20]} {
 		must(t, store.Put(t.Context(), "key", data))
 		got, err := store.Get(t.Context(), "key", 0, 4<<20)
-		if must(t, err); !bytes.Equal(got, data) {
+		must(t, err)
+		if !bytes.Equal(got, data) {
 			t.Errorf("an object of %d bytes comes back changed, with %d", len(data), len(got))
 		}
 	}
@@ -116,7 +117,7 @@ func TestVanishedDirectoryIsNotTakenForAbsentObjects(t *testing.T) {
 	storetest.WantKeys(t, store, "key")
 }
 
-func TestListPassesOverWhatIsNoObject(t *testing.T) {
+func TestListSkipsWhatIsNotAnObject(t *testing.T) {
 	store := open(t)
 	must(t, os.Mkdir(filepath.Join(store.root, "subdirectory"), 0o700))
 	must(t, os.WriteFile(filepath.Join(store.root, ".DS_Store"), nil, 0o600))

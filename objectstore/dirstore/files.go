@@ -78,7 +78,8 @@ func entries(ctx context.Context, path string) iter.Seq2[fs.DirEntry, error] {
 		defer dir.Close()
 		for {
 			page, err := dir.ReadDir(pageSize)
-			if err = cmp.Or(ctx.Err(), err); err != nil {
+			err = cmp.Or(ctx.Err(), err)
+			if err != nil {
 				if !errors.Is(err, io.EOF) {
 					yield(nil, err)
 				}

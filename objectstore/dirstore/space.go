@@ -12,9 +12,9 @@ import (
 // so a disk that objects had filled to the last block could never be emptied.
 const maxHeadroom = 64 << 20
 
-// checkRoom refuses to store key if the puts under way, of that many bytes in all,
+// checkFreeSpace refuses to store key if the puts under way, of that many bytes in all,
 // would eat into the headroom. An object that exists can always be replaced.
-func (s *Store) checkRoom(key string, incoming int64) error {
+func (s *Store) checkFreeSpace(key string, incoming int64) error {
 	free, total := diskSpace(s.root)
 	headroom := min(maxHeadroom, total/4)
 	if total == 0 || free-incoming >= headroom {

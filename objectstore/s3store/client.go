@@ -64,8 +64,8 @@ func configureRetries(o *retry.StandardOptions) {
 	o.Backoff = retry.BackoffDelayerFunc(func(attempt int, _ error) (time.Duration, error) {
 		return rand.N(50 * time.Millisecond << min(attempt, 5)), nil
 	})
-	// The SDK gives up on a request that was damaged or cut on its way, and on one
-	// that met another to the same key.
+	// The SDK gives up on a request that was damaged or truncated in transit, and on
+	// one that conflicted with another to the same key.
 	o.Retryables = append(o.Retryables,
 		retry.RetryableHTTPStatusCode{Codes: map[int]struct{}{http.StatusRequestTimeout: {}}},
 		retry.RetryableErrorCode{Codes: map[string]struct{}{

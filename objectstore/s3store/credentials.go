@@ -16,7 +16,7 @@ import (
 // the shared files change. The SDK reads them only once.
 //
 // Files that give no credentials, as while they are being written, leave the
-// last ones in use. They never lead to the machine's role, which is someone else.
+// last ones in use. They never fall back to the machine's role, another identity.
 type profileCredentials struct {
 	loc   s3url.Location
 	files sharedFiles
@@ -78,7 +78,7 @@ func (p *profileCredentials) reload(ctx context.Context) error {
 	return p.adopt(cfg.Credentials)
 }
 
-// adopt puts provider to use if it comes from the files.
+// adopt switches to provider if it comes from the files.
 func (p *profileCredentials) adopt(provider aws.CredentialsProvider) error {
 	if comesFrom(provider, aws.CredentialSourceIMDS, aws.CredentialSourceHTTP) {
 		return p.seen.explain(errors.New("the profile has no credentials"))

@@ -105,7 +105,7 @@ func TestRemovedFileLeavesTheOldKeyInUse(t *testing.T) {
 	wantWorking(t, store)
 }
 
-func TestSecretThatIsCutShortIsBlamedOnItsFile(t *testing.T) {
+func TestSecretThatIsCutShortHasItsFileNamedInTheError(t *testing.T) {
 	profile := testenv.S3Profile()
 	path := useFile(t, "AWS_SHARED_CREDENTIALS_FILE", profile[:len(profile)-5])
 	store := open(t, testenv.S3(t))

@@ -27,11 +27,11 @@ const (
 // Delete implements [objectstore.Store]. It uses bulk deletes if the server has
 // them, and otherwise single ones in parallel.
 func (s *Store) Delete(ctx context.Context, keys []string) (map[string]error, error) {
-	valid, failed := args.SortOut(keys)
+	valid, failed := args.SplitValid(keys)
 	for chunk := range slices.Chunk(valid, maxBulkKeys) {
-		unsettled, err := s.deleteInBulk(ctx, chunk, failed)
+		unreported, err := s.deleteInBulk(ctx, chunk, failed)
 		if err == nil {
-			err = s.deleteSingly(ctx, unsettled, failed)
+			err = s.deleteSingly(ctx, unreported, failed)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("delete %d objects from %s: %w", len(keys), s.url(""), s.explain(err))
@@ -41,9 +41,9 @@ func (s *Store) Delete(ctx context.Context, keys []string) (map[string]error, er
 }
 
 // deleteInBulk adds the keys that the server refused to failed, and returns
-// those that it said nothing of. Silence is never taken for success: the caller
+// those that the reply omits. An omitted key never counts as deleted: the caller
 // would forget an object that still exists.
-func (s *Store) deleteInBulk(ctx context.Context, keys []string, failed map[string]error) (unsettled []string, err error) {
+func (s *Store) deleteInBulk(ctx context.Context, keys []string, failed map[string]error) (unreported []string, err error) {
 	if s.noBulkDelete.Load() {
 		return keys, nil
 	}
@@ -62,7 +62,7 @@ func (s *Store) deleteInBulk(ctx context.Context, keys []string, failed map[stri
 		return keys, nil
 	}
 	if httpStatus(err) == http.StatusBadRequest && !s.directory {
-		s.noContentMD5.Store(false) // the upload that seemed to refuse it may have met a passing fault
+		s.noContentMD5.Store(false) // the upload that seemed to refuse it may have met a transient fault
 	}
 	if err != nil {
 		return nil, err
@@ -70,14 +70,14 @@ func (s *Store) deleteInBulk(ctx context.Context, keys []string, failed map[stri
 
 	outcomes := bulkOutcomes(out)
 	for _, key := range keys {
-		switch cause, settled := outcomes[s.prefix+key]; {
-		case !settled:
-			unsettled = append(unsettled, key)
+		switch cause, reported := outcomes[s.prefix+key]; {
+		case !reported:
+			unreported = append(unreported, key)
 		case cause != nil && errorCode(cause) != codeNoSuchKey:
 			failed[key] = cause
 		}
 	}
-	return unsettled, nil
+	return unreported, nil
 }
 
 // bulkOutcomes maps each path in a reply to its error, or to nil if it was deleted.

@@ -30,7 +30,7 @@ func TestOnlyKeysThatFailInsideAReplyAreReported(t *testing.T) {
 	store := openThrough(t, url, func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
 		requests.Add(1)
 		var reply bulkReply
-		var doomed []string
+		var toDelete []string
 		asked := bulkPaths(t, r)
 		if len(asked) > 1000 {
 			t.Errorf("a request holds %d keys", len(asked))
@@ -39,10 +39,10 @@ func TestOnlyKeysThatFailInsideAReplyAreReported(t *testing.T) {
 			if key := path.Base(name); slices.Contains(stuck, key) {
 				reply.Error = append(reply.Error, bulkEntry{Key: name, Code: "AccessDenied"})
 			} else {
-				reply.Deleted, doomed = append(reply.Deleted, bulkEntry{Key: name}), append(doomed, key)
+				reply.Deleted, toDelete = append(reply.Deleted, bulkEntry{Key: name}), append(toDelete, key)
 			}
 		}
-		if failed, err := direct.Delete(r.Context(), doomed); err != nil || len(failed) > 0 {
+		if failed, err := direct.Delete(r.Context(), toDelete); err != nil || len(failed) > 0 {
 			t.Errorf("the real server failed: %v, %v", failed, err)
 		}
 		reply.write(t, w)
@@ -88,7 +88,7 @@ func TestKeysThatAReplyOmitsAreDeletedSingly(t *testing.T) {
 	storetest.WantKeys(t, store)
 }
 
-func TestSingleDeletesStandInForBulkDelete(t *testing.T) {
+func TestSingleDeletesReplaceBulkDelete(t *testing.T) {
 	for name, tt := range map[string]struct{ bulk, absent fault }{
 		"501":      {refuseAll(501, "NotImplemented"), refuseAll(404, "NoSuchKey")},
 		"400":      {refuseAll(400, "NotImplemented"), refuseAll(404, "NoSuchKey")},
@@ -223,7 +223,7 @@ func TestAKeyThatIsThrottledInsideAReplyHasATemporaryError(t *testing.T) {
 	}
 }
 
-func TestAPassingFaultOfAnUploadDoesNotEndTheDeletesOfAStoreThatDemandsMD5(t *testing.T) {
+func TestATransientFaultOfAnUploadDoesNotEndTheDeletesOfAStoreThatDemandsMD5(t *testing.T) {
 	var puts, refusals atomic.Int32
 	store := openThrough(t, testenv.S3(t), func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		switch {

@@ -14,7 +14,7 @@ import (
 	"github.com/ebbstream/ebb/objectstore/internal/args"
 )
 
-// List implements [objectstore.Store]. It passes over deeper prefixes, which may
+// List implements [objectstore.Store]. It skips deeper prefixes, which may
 // be other stores, and objects whose names are not keys.
 func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[objectstore.Info, error] {
 	return func(yield func(objectstore.Info, error) bool) {
@@ -27,7 +27,7 @@ func (s *Store) List(ctx context.Context, prefix string) iter.Seq2[objectstore.I
 	}
 }
 
-// list does without the SDK's paginator, which takes a page that lacks its token
+// list does not use the SDK's paginator, which takes a page that lacks its token
 // for the last one.
 func (s *Store) list(ctx context.Context, prefix string, yield func(objectstore.Info, error) bool) error {
 	input := &s3.ListObjectsV2Input{Bucket: &s.bucket, Prefix: s.path(prefix), Delimiter: aws.String("/")}

@@ -59,7 +59,7 @@ func (s *Store) put(ctx context.Context, key string, data []byte) error {
 		return s.putWithCRC32(ctx, key, data)
 	}
 	_, err := s.uploads.PutObject(ctx, s.putInput(key, data), withContentMD5)
-	if mayRefuseAHeader(err) && s.putWithCRC32(ctx, key, data) == nil {
+	if mayBeUnsupportedHeader(err) && s.putWithCRC32(ctx, key, data) == nil {
 		s.noContentMD5.Store(true)
 		return nil
 	}
@@ -88,9 +88,9 @@ func (s *Store) putInput(key string, data []byte) *s3.PutObjectInput {
 	return input
 }
 
-// mayRefuseAHeader reports whether err is one that stores give for a header
+// mayBeUnsupportedHeader reports whether err is one that stores give for a header
 // that they don't support.
-func mayRefuseAHeader(err error) bool {
+func mayBeUnsupportedHeader(err error) bool {
 	code := errorCode(err)
 	return unsupported(err) || code == "InvalidRequest" || code == "InvalidArgument"
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/ebbstream/ebb/objectstore/internal/storetest"
 )
 
-func TestWritersOfOneKeyRideOutALimitOfOneWritePerSecond(t *testing.T) {
+func TestWritersOfOneKeyOutlastALimitOfOneWritePerSecond(t *testing.T) {
 	t.Parallel()
 	limit := testenv.OneWritePerSecond()
 	store := open(t, testenv.ProxyS3(t, testenv.S3(t), limit.Wrap))
@@ -34,7 +34,7 @@ func TestWaitAfterA429EndsWithItsContext(t *testing.T) {
 	}
 }
 
-func TestPassingErrorsAreRetried(t *testing.T) {
+func TestTransientErrorsAreRetried(t *testing.T) {
 	once := func() func(*http.Request) bool { return testenv.FirstN(1, testenv.IsPut) }
 	for name, fault := range map[string]*testenv.S3Fault{
 		"408":              testenv.RefuseS3(once(), 408, "Timeout"),
@@ -72,7 +72,7 @@ func TestSilentHTTP2ConnectionIsReplacedWithinACall(t *testing.T) {
 	storetest.Fill(t, store, "before")
 
 	proxy.Silence()
-	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second) // only tells a hang
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second) // only detects a hang
 	defer cancel()
 	if err := store.Put(ctx, "after", make([]byte, 1<<20)); err != nil || proxy.Dropped() == 0 {
 		t.Errorf("Put: %v, after %d bytes were dropped", err, proxy.Dropped())

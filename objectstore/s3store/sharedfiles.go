@@ -24,7 +24,7 @@ type sharedFiles struct{ credentials, config string }
 // snapshot is the contents of the shared files at one time.
 type snapshot struct {
 	contents [2]string
-	problem  error // what may keep the SDK, which says nothing of it, from reading them
+	problem  error // why the SDK may silently fail to read them
 }
 
 func findSharedFiles() sharedFiles {

@@ -39,8 +39,8 @@ func CheckRead(key string, offset, length int64) error {
 	return nil
 }
 
-// SortOut returns the valid keys, and the cause for each of the others.
-func SortOut(keys []string) (valid []string, invalid map[string]error) {
+// SplitValid returns the valid keys, and the cause for each of the others.
+func SplitValid(keys []string) (valid []string, invalid map[string]error) {
 	valid, invalid = make([]string, 0, len(keys)), make(map[string]error)
 	for _, key := range keys {
 		if err := CheckKey(key); err != nil {

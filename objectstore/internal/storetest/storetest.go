@@ -78,12 +78,12 @@ func keepsEmptyObject(t *testing.T, store objectstore.Store) {
 
 func keepsLargeObject(t *testing.T, store objectstore.Store) {
 	data := bytes.Repeat([]byte("a line of odd length\n"), 400_000)
-	lent := bytes.Clone(data)
-	put(t, store, "large", lent)
-	if !bytes.Equal(lent, data) {
+	passed := bytes.Clone(data)
+	put(t, store, "large", passed)
+	if !bytes.Equal(passed, data) {
 		t.Error("Put changed its argument")
 	}
-	clear(lent)
+	clear(passed)
 	wantObject(t, store, "large", data)
 }
 

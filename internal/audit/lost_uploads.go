@@ -25,7 +25,7 @@ func QueueLostUploads(ctx context.Context, index *Index, store Store, lost LostU
 		if name, ours := index.cluster.NameOf(info.Key); ours && lost.First <= name.ID && name.ID <= lost.Last {
 			names = append(names, name)
 		}
-		if len(names) < suspectsPerLook {
+		if len(names) < objectsPerLookup {
 			continue
 		}
 		if err := flush(); err != nil {
