@@ -21,9 +21,12 @@ type backoff struct {
 
 // fail doubles the delay. That counts from the start of the cycle that failed,
 // as the time for which a call hung is part of the delay.
-func (b *backoff) fail(began time.Time, cause error) {
+func (b *backoff) fail(began time.Time, cause error, jitter bool) {
 	b.delay = min(max(2*b.delay, minBackoff), maxBackoff)
-	b.until = began.Add(b.delay - rand.N(b.delay/4))
+	b.until = began.Add(b.delay)
+	if jitter {
+		b.until = b.until.Add(-rand.N(b.delay / 4))
+	}
 	b.cause = cause
 }
 

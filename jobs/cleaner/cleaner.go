@@ -51,6 +51,7 @@ type Cleaner struct {
 	failedKeys   *failedKeys
 	storeBackoff backoff // of whole cycles, when keys fail for the first time
 	retryBackoff backoff // of the retries alone, when none of them is deleted
+	jitter       bool    // shortens each backoff at random; only tests turn it off
 
 	lag                      *jobmetrics.Lag
 	deleted, orphans, failed prometheus.Counter
@@ -77,6 +78,7 @@ func New(queue Queue, deleter Deleter, config Config) (*Cleaner, error) {
 		maxObjects: cmp.Or(config.MaxObjects, 20_000),
 		sizer:      sizer{size: minBatch},
 		failedKeys: &failedKeys{byKey: map[string]failedKey{}},
+		jitter:     true,
 		lag:        jobmetrics.NewLag("ebb_cleaner_lag_seconds", "How overdue the most overdue delete is."),
 		deleted:    objects.WithLabelValues("deleted"),
 		orphans:    objects.WithLabelValues("orphan"),

@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -40,6 +41,9 @@ type fakeStores struct {
 	denied    map[string]bool // keys whose delete fails inside a call that succeeds
 	denial    error           // their cause, if not errDenied
 	failsCall map[string]bool // keys that fail every delete call that holds them
+	// deterministic turns the cleaners' jitter off, and ends each delete call at an
+	// instant of its own, so that goroutine scheduling can't reorder concurrent ones.
+	deterministic bool
 
 	mu      sync.Mutex
 	queued  []row
@@ -48,7 +52,9 @@ type fakeStores struct {
 	batches []int // sizes of the delete calls that succeeded
 }
 
-func key(i int) string { return fmt.Sprintf("object-%d", i) }
+const keyPrefix = "object-"
+
+func key(i int) string { return keyPrefix + strconv.Itoa(i) }
 
 // newFakeStores returns objects that are a minute overdue. Every tenth is an orphan.
 func newFakeStores(t *testing.T, objects int) *fakeStores {
@@ -119,6 +125,11 @@ func (f *fakeStores) Delete(ctx context.Context, keys []string) (failed map[stri
 	if len(keys) == 0 || len(keys) > 1000 {
 		f.t.Errorf("a delete call has %d keys", len(keys))
 	}
+	if f.deterministic {
+		number, _ := strconv.Atoi(strings.TrimPrefix(keys[0], keyPrefix))
+		const step = 100 * time.Microsecond // in nanoseconds, above every key's number
+		time.Sleep(time.Until(time.Now().Truncate(step).Add(step + time.Duration(number))))
+	}
 	if slices.ContainsFunc(keys, func(key string) bool { return f.failsCall[key] }) {
 		return nil, errDenied
 	}
@@ -181,6 +192,9 @@ func newRig(f *fakeStores, config cleaner.Config) *rig {
 	job, err := cleaner.New(f, f, config)
 	if err != nil {
 		t.Fatal(err)
+	}
+	if f.deterministic {
+		job.DisableJitter()
 	}
 	r.Scheduler, err = scheduler.New(scheduler.Config{Logger: slog.New(slog.DiscardHandler), Registerer: r.registry}, job.Spec())
 	if err != nil {

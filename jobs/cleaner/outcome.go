@@ -113,7 +113,7 @@ func (p *pass) noteRefusal(key string, cause error) {
 func (p *pass) adjustBackoffs(err error) {
 	switch attempted := p.fresh.deleted + p.fresh.failed; {
 	case p.fresh.failed*10 > attempted:
-		p.storeBackoff.fail(p.began, err)
+		p.storeBackoff.fail(p.began, err, p.jitter)
 	case attempted > 0:
 		p.storeBackoff = backoff{}
 	}
@@ -121,6 +121,6 @@ func (p *pass) adjustBackoffs(err error) {
 	case p.retried.deleted > 0:
 		p.retryBackoff = backoff{}
 	case p.retried.failed > 0:
-		p.retryBackoff.fail(p.began, err)
+		p.retryBackoff.fail(p.began, err, p.jitter)
 	}
 }

@@ -56,13 +56,16 @@ func TestManyKeysThatFailTheirCallsHoldBackNoOthers(t *testing.T) {
 		t.Run(fmt.Sprintf("%+v", tt), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				f := newFakeStores(t, tt.objects)
+				// The order and the timing of failures decide which keys share a retry, and
+				// so how many backoffs pass before each failing key is alone.
+				f.deterministic = true
 				for i := 0; i < tt.objects; i += tt.every {
 					f.failsCall[key(i)] = true
 				}
 				for range tt.cleaners {
 					newRig(f, cleaner.Config{MaxObjects: tt.maxObjects}).Start()
 				}
-				runFor(10 * time.Minute)
+				runFor(10*time.Minute - 500*ms) // between two cycles
 				f.expect(len(f.failsCall), len(f.failsCall))
 			})
 		})
