@@ -28,13 +28,9 @@ type token struct {
 }
 
 var (
-	spacePattern       = regexp.MustCompile(`^(\s|--[^\r\n]*)+`)
-	namePattern        = regexp.MustCompile(`^[A-Za-z_][\w$]*`)
 	numberPattern      = regexp.MustCompile(`^\d+(\.\d*)?([eE][-+]?\d+)?`)
 	quotedPattern      = regexp.MustCompile(`^(('[^']*')+|("[^"]*")+)`)
-	dollarPattern      = regexp.MustCompile(`^\$\w*\$?`)
 	placeholderPattern = regexp.MustCompile(`^\$[1-9]\d{0,3}$`)
-	symbolPattern      = regexp.MustCompile(`^(==|<>|!=|<=|>=|::|[-+*/%<>=&|(),.;])`)
 )
 
 // tokenize refuses what the two engines would divide into different tokens. The last
@@ -67,7 +63,11 @@ func tokenize(sql string) (tokens []token, err error) {
 // leadingSpace returns the white space and comments with which sql begins.
 func leadingSpace(sql string) (string, error) {
 	for rest := sql; ; {
-		rest = rest[len(spacePattern.FindString(rest)):]
+		rest = strings.TrimLeft(rest, " \t\n\f\r")
+		if strings.HasPrefix(rest, "--") {
+			rest = strings.TrimLeftFunc(rest, func(r rune) bool { return r != '\n' && r != '\r' })
+			continue
+		}
 		if !strings.HasPrefix(rest, "/*") {
 			return sql[:len(sql)-len(rest)], nil
 		}
@@ -83,7 +83,7 @@ func leadingSpace(sql string) (string, error) {
 }
 
 func leadingToken(sql string) (token, error) {
-	kind, text := symbolToken, symbolPattern.FindString(sql)
+	kind, text := symbolToken, leadingSymbol(sql)
 	switch first := sql[0]; {
 	case text != "":
 	case first == '\'' || first == '"':
@@ -94,8 +94,8 @@ func leadingToken(sql string) (token, error) {
 			kind = nameToken
 		}
 	case first == '$':
-		kind, text = placeholderToken, dollarPattern.FindString(sql)
-		if strings.Count(text, "$") == 2 {
+		kind, text = placeholderToken, leadingName(sql)
+		if strings.Count(text, "$") > 1 {
 			return token{}, errors.New("a dollar-quoted string")
 		}
 		if !placeholderPattern.MatchString(text) {
@@ -104,7 +104,7 @@ func leadingToken(sql string) (token, error) {
 	case '0' <= first && first <= '9':
 		kind, text = literalToken, numberPattern.FindString(sql)
 	default:
-		if text = namePattern.FindString(sql); text == "" {
+		if text = leadingName(sql); text == "" {
 			return token{}, fmt.Errorf("the character %.1q", sql)
 		}
 		return token{kind: nameToken, text: text, key: strings.ToUpper(text)}, nil
@@ -137,4 +137,24 @@ func inTriggerBody(tokens []token) bool {
 	return n > 2 && tokens[0].key == "CREATE" && tokens[1].key == "TRIGGER" &&
 		slices.ContainsFunc(tokens, func(t token) bool { return t.key == "BEGIN" }) &&
 		(tokens[n-2].key != ";" || tokens[n-1].key != "END")
+}
+
+func leadingSymbol(sql string) string {
+	for _, symbol := range []string{"==", "<>", "!=", "<=", ">=", "::"} {
+		if strings.HasPrefix(sql, symbol) {
+			return symbol
+		}
+	}
+	if strings.Contains("-+*/%<>=&|(),.;", sql[:1]) {
+		return sql[:1]
+	}
+	return ""
+}
+
+// leadingName returns the ASCII letters, digits, underscores and dollar signs with which sql begins.
+func leadingName(sql string) string {
+	rest := strings.TrimLeftFunc(sql, func(r rune) bool {
+		return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || r == '_' || r == '$'
+	})
+	return sql[:len(sql)-len(rest)]
 }
