@@ -1,4 +1,4 @@
-.PHONY: build dist run test compat bench torture soak fuzz lint record dataset tools
+.PHONY: build dist run quick test compat bench torture soak fuzz lint record dataset tools
 
 build:
 	CGO_ENABLED=0 go build -o bin/ebb ./cmd/ebb
@@ -10,12 +10,19 @@ dist:
 run: build
 	bin/ebb serve
 
+# The tests that need no server and no built binary, without the race detector.
+quick:
+	go test -short -p 4 -parallel 4 $$(go list ./... | grep -v '/test/')
+
 # SQLite is C turned into Go, with its memory outside the heap that the race detector
 # watches. Instrumented, it only runs many times slower. Its driver stays checked.
 TRANSLATED_C = modernc.org/sqlite/lib modernc.org/libc/... modernc.org/memory
 test: export GOFLAGS := $(shell go env GOFLAGS) $(foreach package,$(TRANSLATED_C),-gcflags=$(package)=-race=false)
+# By default each test binary sleeps for a second at its exit.
+test: export GORACE := atexit_sleep_ms=0
+# Many tests wait for a lease or a timeout, so more run at once than there are cores, and the longest package starts first.
 test: tools
-	go test -race -timeout 60m ./...
+	go test -race -timeout 60m -p 3 -parallel 6 ./test/e2e ./...
 
 # Runs confluent-kafka, kafkajs and the Java client against the built binary.
 compat:

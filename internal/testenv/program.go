@@ -11,7 +11,8 @@ import (
 )
 
 // Program returns the path of an installed program. Without it the test is
-// skipped, or fails if CI=true.
+// skipped, or fails if CI=true. With -short it is skipped in any case, and so is
+// every test that needs a server.
 func Program(t testing.TB, name string) string {
 	t.Helper()
 	return firstProgram(t, name)
@@ -20,6 +21,9 @@ func Program(t testing.TB, name string) string {
 // firstProgram is Program for a choice of programs, best first.
 func firstProgram(t testing.TB, names ...string) string {
 	t.Helper()
+	if testing.Short() {
+		t.Skipf("needs %s", names[0])
+	}
 	dirs := programDirs()
 	for _, name := range names {
 		for _, dir := range dirs {

@@ -11,8 +11,6 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -38,19 +36,6 @@ const (
 	decoderMemory  = 2 * 2 * 64 * mebibyte     // on two processors, while their buffers grow
 	connectionCost = 128 << 10
 )
-
-// builtPlain is ebb without the race detector, which multiplies a process's memory.
-var builtPlain = sync.OnceValues(func() (string, error) {
-	path, err := harness.Build()
-	if err != nil || filepath.Base(path) == "ebb" {
-		return path, err
-	}
-	path = filepath.Join(filepath.Dir(path), "ebb")
-	if output, err := exec.Command("go", "build", "-race=false", "-buildvcs=false", "-o", path, "../../cmd/ebb").CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build ebb: %w\n%s", err, output)
-	}
-	return path, nil
-})
 
 // startUnder is start for a broker that the wrapper's command line execs.
 func startUnder(s *harness.Stack, wrapper []string, flags ...string) *harness.Broker {
@@ -94,10 +79,8 @@ func startCapped(t *testing.T, live int) *harness.Broker {
 	t.Helper()
 	const untouched = 384 * mebibyte
 	bound := 2 * (idleMemory + live)
-	plain, err := builtPlain()
-	harness.Must(t, err)
 	script := fmt.Sprintf(`ulimit -d %d && GOMAXPROCS=2 GOGC=100 exec "$@"`, (bound+untouched)>>10)
-	b := startUnder(harness.EmbeddedStack(t), []string{"sh", "-c", script, "sh", plain}, "--cache-size=16MiB", "--buffer-size=16MiB")
+	b := startUnder(harness.EmbeddedStack(t), []string{"sh", "-c", script, "sh", harness.PlainBinary(t)}, "--cache-size=16MiB", "--buffer-size=16MiB")
 	t.Cleanup(func() {
 		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", b.Cmd.Process.Pid))
 		_, line, _ := strings.Cut(string(status), "VmHWM:")

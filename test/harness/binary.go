@@ -20,11 +20,19 @@ const root = "../.."
 
 var otherBinary = flag.String("binary", "", "test this ebb, such as an earlier release's, in place of a new build")
 
-// built is package state because all tests share one build.
-var built = sync.OnceValues(build)
+// The builds are package state because all tests share them.
+var (
+	builtPlain = sync.OnceValues(func() (string, error) { return build("ebb", "-race=false") })
+	builtRace  = sync.OnceValues(func() (string, error) { return build("ebb-race", "-race") })
+)
 
 // Build is [Binary] for a caller that has no test to fail.
-func Build() (path string, err error) { return built() }
+func Build() (path string, err error) {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return builtRace()
+	}
+	return builtPlain()
+}
 
 // Binary returns the path of ebb, built with the race detector if the tests are.
 // The first call builds it.
@@ -35,15 +43,31 @@ func Binary(t testing.TB) string {
 	return path
 }
 
-func build() (string, error) {
+// PlainBinary is [Binary] without the race detector, which multiplies a process's memory
+// and the time that it takes to start.
+func PlainBinary(t testing.TB) string {
+	t.Helper()
+	path, err := builtPlain()
+	Must(t, err)
+	return path
+}
+
+// binaryFor returns the binary to run with args. Most commands only call a client library
+// and print its answer, so only those with goroutines of their own get the race detector.
+func binaryFor(t testing.TB, args []string) string {
+	t.Helper()
+	plain, instrumented := PlainBinary(t), Binary(t) // both now, so that no build interrupts a test later
+	if len(args) > 0 && slices.Contains([]string{"serve", "restore", "produce", "consume", "check", "user"}, args[0]) {
+		return instrumented
+	}
+	return plain
+}
+
+func build(name, race string) (string, error) {
 	if *otherBinary != "" {
 		return filepath.Abs(*otherBinary)
 	}
 	const mainPackage = root + "/cmd/ebb"
-	name, race := "ebb", "-race=false"
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		name, race = "ebb-race", "-race"
-	}
 	// At a fixed path, an unchanged binary is not linked again.
 	path, err := filepath.Abs(filepath.Join(root, "bin", "test", name))
 	if err != nil {

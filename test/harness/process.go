@@ -49,7 +49,7 @@ type Process struct {
 func (c Command) Start(t testing.TB) *Process {
 	t.Helper()
 	if c.Program == "" {
-		c.Program = Binary(t)
+		c.Program = binaryFor(t, c.Args)
 	}
 	p := &Process{T: t, Cmd: exec.Command(c.Program, c.Args...), Exited: make(chan struct{})}
 	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "EBB_") })
@@ -70,10 +70,18 @@ func (c Command) Start(t testing.TB) *Process {
 			t.Errorf("%q has a data race", c.Args)
 		}
 		if stderr := p.Stderr.String(); t.Failed() && stderr != "" {
-			t.Logf("standard error of %q:\n%.8000s", c.Args, stderr)
+			t.Logf("standard error of %q:\n%s", c.Args, withoutMiddle(stderr, 6000))
 		}
 	})
 	return p
+}
+
+// withoutMiddle keeps n bytes at each end of a long text.
+func withoutMiddle(text string, n int) string {
+	if len(text) <= 2*n {
+		return text
+	}
+	return text[:n] + "\n[...]\n" + text[len(text)-n:]
 }
 
 // Run runs the command to its end, and fails the test on another exit code.

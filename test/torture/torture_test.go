@@ -88,7 +88,7 @@ func (c *cluster) openTables(driver, dsn string) {
 }
 
 func (c *cluster) run(seed uint64) {
-	harness.Binary(c.t) // building it is no part of a start
+	harness.Ebb("version").Succeeds(c.t) // building ebb is no part of a start
 	for _, n := range c.nodes {
 		n.start()
 	}
