@@ -116,23 +116,23 @@ func (b *Broker) start(ctx context.Context) error {
 		return err
 	}
 
-	plane := b.stores.plane
+	controlPlane := b.stores.controlPlane
 	b.groups = groups.New(groups.Config{
-		Store: plane.Groups, Member: b.member, InitialDelay: b.config.GroupInitialDelay, Logger: b.config.Logger,
+		Store: controlPlane.Groups, Member: b.member, InitialDelay: b.config.GroupInitialDelay, Logger: b.config.Logger,
 	})
 	b.reader = reader.New(reader.Config{
-		Logs: plane.Logs, Store: b.stores.objects,
+		Logs: controlPlane.Logs, Store: b.stores.objects,
 		CacheBytes: b.config.CacheBytes, Logger: b.config.Logger, Registerer: b.metrics,
 	})
 	b.writer = writer.New(writer.Config{
-		Objects: plane.Objects, Store: b.stores.objects, OnCommit: b.reader.Committed,
+		Objects: controlPlane.Objects, Store: b.stores.objects, OnCommit: b.reader.Committed,
 		FlushInterval: b.config.FlushInterval, UploadTTL: b.config.UploadTTL, BufferBytes: b.config.BufferBytes,
 		Logger: b.config.Logger, Registerer: b.metrics,
 	})
 	b.kafka = kafka.New(kafka.Config{
-		ControlPlane: kafka.ControlPlane{Cluster: plane.Cluster, Topics: plane.Topics, Logs: plane.Logs, Groups: plane.Groups},
+		ControlPlane: kafka.ControlPlane{Cluster: controlPlane.Cluster, Topics: controlPlane.Topics, Logs: controlPlane.Logs, Groups: controlPlane.Groups},
 		Writer:       b.writer, Reader: b.reader, Cluster: b.member, Groups: b.groups,
-		ClusterID: string(plane.Cluster.ID()), Writable: b.stores.guard.Writable, Catalog: b.stores.catalog, TLS: b.tls, Users: users,
+		ClusterID: string(controlPlane.Cluster.ID()), Writable: b.stores.guard.Writable, Catalog: b.stores.catalog, TLS: b.tls, Users: users,
 		Logger: b.config.Logger, Registerer: b.metrics,
 	})
 	if b.metrics.err != nil {
@@ -143,8 +143,8 @@ func (b *Broker) start(ctx context.Context) error {
 	b.jobs.Start()
 	b.http.Attach(admin.Backend{
 		ControlPlane: admin.ControlPlane{
-			Topics: plane.Topics, Retention: plane.Retention, Delayed: plane.Delayed, Brokers: membership.NewLeases(plane.DB),
-			Users: auth.NewStore(plane.DB), Reports: reports.New(plane.DB), Index: b.stores.auditIndex(),
+			Topics: controlPlane.Topics, Retention: controlPlane.Retention, Delayed: controlPlane.Delayed, Brokers: membership.NewLeases(controlPlane.DB),
+			Users: auth.NewStore(controlPlane.DB), Reports: reports.New(controlPlane.DB), Index: b.stores.auditIndex(),
 		},
 		Catalog: b.stores.catalog, Objects: b.stores.objects, Reader: b.reader,
 		Jobs: b.supervisor, Writable: b.stores.guard.Writable, Self: b.member.Self,
@@ -172,7 +172,7 @@ func (b *Broker) join(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	leases := membership.NewLeases(b.stores.plane.DB)
+	leases := membership.NewLeases(b.stores.controlPlane.DB)
 	if b.config.location().Embedded() { // the data directory's lock proves that no other broker is alive
 		if err := leases.EvictAll(ctx); err != nil {
 			return err

@@ -64,8 +64,8 @@ type Config struct {
 	// and administrative changes. Consumer groups work, and their offsets go to the copy.
 	ReadOnly bool
 
-	// FlushInterval is the minimum time between uploads, or NoWait. Default: 5 ms if
-	// ObjectStore is a directory, and 250 ms on S3 or with Store.
+	// FlushInterval is the time between uploads, or NoWait. A full buffer and a shutdown
+	// don't wait for it. Default: 5 ms if ObjectStore is a directory, and 250 ms on S3 or with Store.
 	FlushInterval time.Duration
 	// UploadTTL is the age at which an uncommitted object is an orphan. Default: 15 min.
 	UploadTTL time.Duration

@@ -31,7 +31,7 @@ func (b *Broker) superviseJobs(ctx context.Context) error {
 		return err
 	}
 	b.supervisor, err = supervisor.Open(ctx, supervisor.Config{
-		Store: jobstore.New(b.stores.plane.DB), Jobs: specs, Known: builtin.Names(), Workers: cmp.Or(b.config.JobWorkers, 2),
+		Store: jobstore.New(b.stores.controlPlane.DB), Jobs: specs, Known: builtin.Names(), Workers: cmp.Or(b.config.JobWorkers, 2),
 		Allowed: b.stores.guard.Writable, Logger: b.config.Logger, Registerer: b.metrics,
 	})
 	if err != nil {
@@ -44,13 +44,13 @@ func (b *Broker) superviseJobs(ctx context.Context) error {
 
 // jobSpecs builds the jobs that this broker runs.
 func (b *Broker) jobSpecs() (specs []scheduler.Spec, err error) {
-	config, plane := b.config, b.stores.plane
+	config, controlPlane := b.config, b.stores.controlPlane
 	if config.ReadOnly {
 		return nil, nil
 	}
 	parts := builtin.Parts{
-		DB: plane.DB, Retention: plane.Retention, Deletions: guardedQueue{plane.Objects, b.stores.guard},
-		Expiry: plane.Expiry, Delayed: plane.Delayed, Objects: b.stores.objects, Metrics: b.metrics,
+		DB: controlPlane.DB, Retention: controlPlane.Retention, DeleteQueue: guardedQueue{controlPlane.Objects, b.stores.guard},
+		Expiry: controlPlane.Expiry, Delayed: controlPlane.Delayed, ObjectStore: b.stores.objects, Metrics: b.metrics,
 		RetentionInterval: config.RetentionInterval, RetentionMaxPartitions: config.RetentionMaxPartitions,
 		CleanerMaxObjects: config.CleanerMaxObjects, SweeperBatchSize: config.SweeperBatchSize,
 	}

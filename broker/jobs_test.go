@@ -22,7 +22,7 @@ func TestABrokerStartsNoCycleOfAPausedJobEvenAnExtraOne(t *testing.T) {
 			Job: scheduler.JobFunc(func(context.Context, *scheduler.Cycle) (scheduler.Result, error) { return scheduler.Result{}, nil }),
 		}}
 		r := startRig(t, config)
-		r.ok(errors.Join(r.PauseJob(t.Context(), "mine", ""), jobstore.New(r.stores.plane.DB).Pause(t.Context(), "restored", builtin.Deleting()...)))
+		r.ok(errors.Join(r.PauseJob(t.Context(), "mine", ""), jobstore.New(r.stores.controlPlane.DB).Pause(t.Context(), "restored", builtin.Deleting()...)))
 		r.ok(r.Shutdown())
 
 		r = startRig(t, config)

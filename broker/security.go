@@ -58,7 +58,7 @@ func (b *Broker) openUsers(ctx context.Context) (*auth.Directory, error) {
 	if !b.config.Auth {
 		return nil, nil
 	}
-	users, err := auth.Open(ctx, auth.NewStore(b.stores.plane.DB))
+	users, err := auth.Open(ctx, auth.NewStore(b.stores.controlPlane.DB))
 	if err != nil {
 		return nil, err
 	}

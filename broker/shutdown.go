@@ -124,9 +124,9 @@ func (b *Broker) stillRunning(ctx context.Context, clients <-chan struct{}) []st
 	}
 }
 
-// closeShared closes whatever part of the shared state is open. extra is time that the
-// shutdown has not used. It goes to closing the cluster marker, as the next start has to
-// watch one that was left open.
+// closeShared closes whatever part of the shared state is open. extra is what is left of the
+// grace. The last write of the cluster marker may use it, because a marker that is not
+// closed delays the next broker's deletes.
 func (b *Broker) closeShared(extra time.Duration) error {
 	var err error
 	closed := inBackground(func() {

@@ -63,7 +63,7 @@ func TestACallInFlightCompletesAgainstOpenStores(t *testing.T) {
 		if warnings := r.logs.AtLeast(slog.LevelWarn); len(warnings) > 0 {
 			t.Errorf("logged %q", warnings)
 		}
-		if _, err := r.stores.plane.Topics.CatalogVersion(t.Context()); err == nil {
+		if _, err := r.stores.controlPlane.Topics.CatalogVersion(t.Context()); err == nil {
 			t.Error("the control plane is still open")
 		}
 	})
@@ -92,7 +92,7 @@ func TestAJobThatOutlastsTheGraceIsCancelledBeforeTheStoresClose(t *testing.T) {
 	var afterCancel error
 	r := startWithJob(t, func(ctx context.Context) error {
 		<-ctx.Done()
-		_, afterCancel = (<-started).stores.plane.Topics.CatalogVersion(context.WithoutCancel(ctx))
+		_, afterCancel = (<-started).stores.controlPlane.Topics.CatalogVersion(context.WithoutCancel(ctx))
 		return ctx.Err()
 	})
 	started <- r

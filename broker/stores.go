@@ -21,10 +21,10 @@ import (
 
 // stores is the state that clients and jobs share.
 type stores struct {
-	plane   *metastore.Store
-	objects objectstore.Store
-	guard   *clustermarker.Guard
-	catalog *catalog.Catalog
+	controlPlane *metastore.Store
+	objects      objectstore.Store
+	guard        *clustermarker.Guard
+	catalog      *catalog.Catalog
 
 	owned         []io.Closer   // in the order in which they were opened
 	markerTimeout time.Duration // how long close may spend on the cluster marker
@@ -53,14 +53,14 @@ func (s *stores) lockDataDir(config Config) error {
 }
 
 func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Registerer) (err error) {
-	s.plane, err = metastore.Open(ctx, metastore.Config{
+	s.controlPlane, err = metastore.Open(ctx, metastore.Config{
 		DSN: config.location().DSN(), ProducerExpiry: config.ProducerExpiry, CleanerGrace: config.CleanerGrace,
 		OffsetsExpiry: config.OffsetsExpiry, Registerer: metrics,
 	})
 	if err != nil {
 		return err
 	}
-	s.owned, s.catalog = append(s.owned, s.plane), catalog.New(s.plane.Topics)
+	s.owned, s.catalog = append(s.owned, s.controlPlane), catalog.New(s.controlPlane.Topics)
 
 	if err := s.openObjects(ctx, config); err != nil {
 		return err
@@ -75,7 +75,7 @@ func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Reg
 	if isBucket {
 		warnOfVersioning(ctx, bucket, config.Logger)
 	}
-	totals, err := storemetrics.WatchTotals(ctx, reports.New(s.plane.DB), metrics)
+	totals, err := storemetrics.WatchTotals(ctx, reports.New(s.controlPlane.DB), metrics)
 	if err != nil {
 		return err
 	}
@@ -88,12 +88,12 @@ func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Reg
 // its epoch before the cluster marker is written.
 func (s *stores) openGuard(ctx context.Context, config Config) (err error) {
 	s.guard, err = clustermarker.Open(ctx, clustermarker.Config{
-		Tokens: clustermarker.NewTokens(s.plane.DB), Store: s.objects, ReadOnly: config.ReadOnly, Logger: config.Logger,
+		Tokens: clustermarker.NewTokens(s.controlPlane.DB), Store: s.objects, ReadOnly: config.ReadOnly, Logger: config.Logger,
 	})
 	if err != nil {
 		return err
 	}
-	follower, err := s.plane.Cluster.FollowFailovers(ctx, metastore.FailoverConfig{
+	follower, err := s.controlPlane.Cluster.FollowFailovers(ctx, metastore.FailoverConfig{
 		UploadTTL: config.UploadTTL, Admit: s.guard.Admit, Forget: s.catalog.Invalidate, Logger: config.Logger,
 	})
 	if err != nil {
@@ -137,4 +137,6 @@ func (s *stores) close(markerTimeout time.Duration) error {
 	return err
 }
 
-func (s *stores) auditIndex() *audit.Index { return audit.NewIndex(s.plane.DB, s.plane.Cluster.ID()) }
+func (s *stores) auditIndex() *audit.Index {
+	return audit.NewIndex(s.controlPlane.DB, s.controlPlane.Cluster.ID())
+}

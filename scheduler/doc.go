@@ -14,8 +14,8 @@
 // at safe points, and the call in flight completes. The context interrupts that call: it
 // ends at the cycle's timeout, or when the grace period of a shutdown runs out.
 //
-// Jobs never sleep and never retry. One that fails or panics runs again at its
-// next tick. Each failure is counted, and a job's failures are logged at most
+// The scheduler never retries a cycle: a job that fails or panics runs again at
+// its next tick. Each failure is counted, and a job's failures are logged at most
 // once a minute.
 //
 // # Shutdown

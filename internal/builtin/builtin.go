@@ -40,14 +40,14 @@ type Built interface{ Spec() scheduler.Spec }
 // Parts is what a broker has for its jobs.
 type Parts struct {
 	// DB is for a job that has its own SQL. The other stores share transactions with the logs.
-	DB        *sqldb.DB
-	Retention retention.Store
-	Deletions cleaner.Queue
-	Expiry    sweeper.Store
-	Delayed   delivery.Store
+	DB          *sqldb.DB
+	Retention   retention.Store
+	DeleteQueue cleaner.Queue
+	Expiry      sweeper.Store
+	Delayed     delivery.Store
 
-	Objects objectstore.Store
-	Metrics prometheus.Registerer
+	ObjectStore objectstore.Store
+	Metrics     prometheus.Registerer
 
 	// These are the like-named fields of the broker's Config.
 	RetentionInterval      time.Duration
@@ -70,7 +70,7 @@ func Jobs() []Job {
 	}, {
 		Spec: new(cleaner.Cleaner).Spec(),
 		New: func(p Parts) (Built, error) {
-			return cleaner.New(p.Deletions, p.Objects, cleaner.Config{MaxObjects: p.CleanerMaxObjects, Registerer: p.Metrics})
+			return cleaner.New(p.DeleteQueue, p.ObjectStore, cleaner.Config{MaxObjects: p.CleanerMaxObjects, Registerer: p.Metrics})
 		},
 		Deletes: true, ShowsDeadObjects: true,
 		Unit: "object", Result: "Deleted {objects} ({bytes}).",

@@ -117,9 +117,9 @@ func (g *Guard) Start(ctx context.Context) error {
 	return nil
 }
 
-// Close ends the periodic reads. If the broker has left the cluster and was the last, it
-// marks the marker closed. If that fails, the next broker waits before it deletes, as
-// after a crash.
+// Close ends the periodic reads. An owner then writes the marker once more, as closed if
+// no broker is live. If that fails, the next broker waits before it deletes, as after
+// a crash.
 func (g *Guard) Close(ctx context.Context) {
 	g.cancel()
 	g.probing.Wait()

@@ -20,8 +20,8 @@ type ownership struct {
 	// epoch. Until then the database may be a copy. Afterwards a new timeline can only be a
 	// failover.
 	hasOwned bool
-	// baseGeneration is the database's generation at the last reset. Brokers that are not
-	// owners never raise it, so only those of the original see a later one in the marker.
+	// baseGeneration is the database's generation at the last reset. Only an owner raises
+	// the generation, so a later one in both places shows that this database has an owner.
 	baseGeneration int64
 	// otherWriter says that a broker of another database has written the marker since this
 	// one was last the owner.

@@ -74,7 +74,7 @@ func (c *conn) openQueues() {
 // input is consumed until the client closes its side or has had time to.
 func (c *conn) serve() {
 	defer c.socket.Close()
-	frames := frameReader{server: c.server, input: bufio.NewReader(c.socket), allow: c.socket.allowInput, backlog: new(backlog)}
+	frames := frameReader{server: c.server, input: bufio.NewReader(c.socket), allow: c.socket.allowInput, pendingResponses: new(pendingResponses)}
 	if err := c.establish(frames); err != nil {
 		c.logEnd(err)
 		c.stopReading()

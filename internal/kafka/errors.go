@@ -68,7 +68,7 @@ func (s *Server) logOutage(err error) {
 
 // isOutage reports whether an error with no known code is the failure of a store.
 func isOutage(err error) bool {
-	return !errors.Is(err, context.Canceled) && !errors.Is(err, meta.ErrOvertaking)
+	return !errors.Is(err, context.Canceled) && !errors.Is(err, meta.ErrEarlierRequestFailed)
 }
 
 // knownCode returns nil for an error that only says that a store is unavailable.

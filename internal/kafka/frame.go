@@ -68,8 +68,8 @@ type frameReader struct {
 	input  *bufio.Reader
 	allow  func(time.Duration) // sets the time allowed for the reads that follow
 	// anonymous limits the client to small frames of the requests that need no login.
-	anonymous bool
-	backlog   *backlog
+	anonymous        bool
+	pendingResponses *pendingResponses
 }
 
 // next reads one request. The caller releases its memory.

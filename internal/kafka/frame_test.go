@@ -16,7 +16,7 @@ import (
 )
 
 func readFrames(s *Server, input io.Reader) frameReader {
-	return frameReader{server: s, input: bufio.NewReader(input), allow: func(time.Duration) {}, backlog: new(backlog)}
+	return frameReader{server: s, input: bufio.NewReader(input), allow: func(time.Duration) {}, pendingResponses: new(pendingResponses)}
 }
 
 func TestFrameTakesMemoryOnlyAsItArrives(t *testing.T) {

@@ -34,7 +34,7 @@ import (
 const acceptPause = 100 * time.Millisecond
 
 // Config describes a [Server]. The first six fields are required, and stay the
-// caller's to close.
+// caller's to close. Any other that is left zero takes the default in its comment.
 type Config struct {
 	ControlPlane ControlPlane
 	Catalog      *catalog.Catalog
@@ -63,7 +63,7 @@ type Config struct {
 	StallTimeout time.Duration
 	// Logger receives the server's log: slog.Default().
 	Logger *slog.Logger
-	// Registerer receives the server's metrics: none does.
+	// Registerer receives the server's metrics. If it is nil, they are not registered.
 	Registerer prometheus.Registerer
 }
 

@@ -25,7 +25,7 @@ type LeaseStore interface {
 	Live(ctx context.Context) ([]meta.Broker, error)
 }
 
-// Config describes a [Member].
+// Config describes a [Member]. A field left zero takes the default in its comment.
 type Config struct {
 	Leases LeaseStore
 	// Self is the broker, whose ID may be [meta.AnyBrokerID].

@@ -5,18 +5,18 @@ import "errors"
 // The ways in which a request can be refused. Any other error means that the
 // control plane is unavailable.
 var (
-	ErrUnknownTopic       = errors.New("unknown topic")
-	ErrTopicExists        = errors.New("topic already exists")
-	ErrInvalidTopicName   = errors.New("invalid topic name")
-	ErrInvalidPartitions  = errors.New("invalid partition count")
-	ErrUnknownLog         = errors.New("the partition was deleted")
-	ErrOffsetOutOfRange   = errors.New("offset out of range")
-	ErrOutOfOrderSequence = errors.New("out of order sequence number")
-	ErrStaleEpoch         = errors.New("stale producer epoch")
-	ErrOvertaking         = errors.New("an earlier request on this connection must be retried first")
-	ErrEpochEnded         = errors.New("the database has failed over since the partition was looked up")
-	ErrReservationLost    = errors.New("the object is no longer reserved")
-	ErrClockSkew          = errors.New("nothing is deleted or delivered by time while the clocks differ")
+	ErrUnknownTopic         = errors.New("unknown topic")
+	ErrTopicExists          = errors.New("topic already exists")
+	ErrInvalidTopicName     = errors.New("invalid topic name")
+	ErrInvalidPartitions    = errors.New("invalid partition count")
+	ErrUnknownLog           = errors.New("the partition was deleted")
+	ErrOffsetOutOfRange     = errors.New("offset out of range")
+	ErrOutOfOrderSequence   = errors.New("out of order sequence number")
+	ErrStaleEpoch           = errors.New("stale producer epoch")
+	ErrEarlierRequestFailed = errors.New("an earlier request on this connection must be retried first")
+	ErrEpochEnded           = errors.New("the database has failed over since the partition was looked up")
+	ErrReservationLost      = errors.New("the object is no longer reserved")
+	ErrClockSkew            = errors.New("nothing is deleted or delivered by time while the clocks differ")
 )
 
 // The ways in which a request about a group can be refused.

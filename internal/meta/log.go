@@ -7,7 +7,7 @@ import (
 	"github.com/ebbstream/ebb/jobs/retention"
 )
 
-// LogID names one partition's log. It is never reused.
+// LogID names one partition's log. Only a failover or a restore can give an id out again.
 type LogID = retention.LogID
 
 // Bounds are the offsets [Start, End) that a log holds, and their size.

@@ -6,7 +6,7 @@ import (
 )
 
 // commit is the state of one call to [Objects.Commit]. It first admits batches by
-// their order and sequence numbers, then claims the ids of those admitted, and
+// their order and sequence numbers, then inserts the ids of those admitted, and
 // only then knows which records take offsets.
 type commit struct {
 	appender
@@ -36,7 +36,7 @@ func (c *commit) admit(batches []meta.Batch) []verdict {
 		log := c.logs[b.Log]
 		switch request, failed := mustRetry[b.Stream]; {
 		case failed && b.Request > request:
-			verdicts[i].err = meta.ErrOvertaking
+			verdicts[i].err = meta.ErrEarlierRequestFailed
 		case b.LeaderEpoch != c.leaderEpoch:
 			verdicts[i].err = meta.ErrEpochEnded
 			mustRetry[b.Stream] = b.Request

@@ -20,7 +20,7 @@ type appender struct {
 	changed map[meta.LogID]bool
 }
 
-// storedBatch is a stored batch that is ready for its offsets.
+// storedBatch is a batch in an uploaded object that has no offsets yet.
 type storedBatch struct {
 	object         meta.Object
 	position, size int32
@@ -71,7 +71,7 @@ func (p storedBatch) canJoin(e *meta.Extent) bool {
 		e.LogAppendTime == p.logAppendTime && e.Dropped == nil && p.dropped == nil
 }
 
-// touch has write store the log's row.
+// touch marks the log's row as changed, so that write stores it.
 func (a *appender) touch(log *logRow) {
 	if a.changed == nil {
 		a.changed = make(map[meta.LogID]bool, len(a.logs))

@@ -12,9 +12,9 @@ import (
 // given. It takes two round trips, one to lock and read and one to write, and a
 // third between them if a record has an id.
 //
-// An object without an accepted batch is queued for deletion, and so is one
-// whose reservation has run out. After any other error the commit may or may
-// not have happened.
+// An object without an accepted batch is queued for deletion. So is one that the
+// cleaner has claimed as an orphan, and its commit fails. After any other error the
+// commit may or may not have happened.
 func (s *Objects) Commit(ctx context.Context, object meta.Object, size int, batches []meta.Batch) (meta.Committed, error) {
 	id, nonce, err := s.parseKey(object.Key)
 	if err != nil {
@@ -46,11 +46,11 @@ func (s *Objects) Commit(ctx context.Context, object meta.Object, size int, batc
 		}
 
 		verdicts := c.admit(batches)
-		c.ids = c.claimIDs(tx, batches, verdicts)
+		c.ids = c.insertIDs(tx, batches, verdicts)
 		if err := tx.Send(); err != nil {
 			return err
 		}
-		s.testHook("commit claimed ids")
+		s.testHook("commit inserted ids")
 		s.makeRoomForIDs(tx, c.now, len(c.ids))
 		outcomes := make([]meta.Outcome, len(batches))
 		for i, b := range batches {

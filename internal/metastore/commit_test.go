@@ -156,7 +156,7 @@ func TestNothingOfAStreamOvertakesARequestThatMustBeRetried(t *testing.T) {
 			return b
 		}
 		committed := r.write(from(1, 1, log), from(1, 2, gone.Logs[0]), from(1, 2, log), from(1, 3, log), from(2, 9, log))
-		for i, want := range []error{nil, meta.ErrUnknownLog, nil, meta.ErrOvertaking, nil} {
+		for i, want := range []error{nil, meta.ErrUnknownLog, nil, meta.ErrEarlierRequestFailed, nil} {
 			if got := committed.Outcomes[i].Err; !errors.Is(got, want) {
 				t.Errorf("batch %d: %v, want %v", i, got, want)
 			}

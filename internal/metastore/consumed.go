@@ -10,14 +10,14 @@ import (
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
 
-// readerStripes bounds the readers locks that one transaction can take, since
+// offsetsStripes bounds the offsets locks that one transaction can take, since
 // PostgreSQL's table of locks is small. Topics share them.
-const readerStripes = 64
+const offsetsStripes = 64
 
-// readersLock is shared to change offsets on a topic, and held exclusively to act on
+// offsetsLock is shared to change offsets on a topic, and held exclusively to act on
 // them: once a reset is acknowledged, no trim acts on the offset that it replaced.
-func readersLock(topic meta.TopicID) sqldb.Lock {
-	return sqldb.Lock{Class: schema.ReaderLocks, ID: int32(topic % readerStripes)}
+func offsetsLock(topic meta.TopicID) sqldb.Lock {
+	return sqldb.Lock{Class: schema.OffsetsLocks, ID: int32(topic % offsetsStripes)}
 }
 
 // slowest is the group that has read least of a log, among those that count.
@@ -72,13 +72,13 @@ func counts(consumed settings.Consumed, group string) bool {
 
 // lockReaders queues the locks under which offsets on some topics may change.
 func lockReaders(tx *sqldb.Tx, topics map[meta.TopicID]bool) {
-	var needed [readerStripes]bool
+	var needed [offsetsStripes]bool
 	for topic := range topics {
-		needed[readersLock(topic).ID] = true
+		needed[offsetsLock(topic).ID] = true
 	}
-	for stripe := range meta.TopicID(readerStripes) {
+	for stripe := range meta.TopicID(offsetsStripes) {
 		if needed[stripe] {
-			tx.LockShared(readersLock(stripe))
+			tx.LockShared(offsetsLock(stripe))
 		}
 	}
 }

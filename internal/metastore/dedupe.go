@@ -26,10 +26,10 @@ func (set idSet) take(topic meta.TopicID, id meta.DedupeID) bool {
 	return won
 }
 
-// claimIDs queues an attempt to store the ids of the admitted batches. Those
+// insertIDs queues an attempt to store the ids of the admitted batches. Those
 // that are new or had expired are won. The rows are written in key order, so
 // that commits with overlapping ids wait for each other without a deadlock.
-func (c *commit) claimIDs(tx *sqldb.Tx, batches []meta.Batch, verdicts []verdict) idSet {
+func (c *commit) insertIDs(tx *sqldb.Tx, batches []meta.Batch, verdicts []verdict) idSet {
 	expiries := make(map[idKey]int64)
 	for i, b := range batches {
 		if !verdicts[i].admitted() {

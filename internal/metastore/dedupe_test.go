@@ -85,7 +85,7 @@ func TestAnIDWhoseWriteFailedIsNotRemembered(t *testing.T) {
 		r.expectOutcome(withIDs(sequenced(log, r.producerID(), 5, 0), 1), -1, meta.ErrOutOfOrderSequence)
 
 		object, batches := r.reserve(), []meta.Batch{identified(log, 2)}
-		ctx := r.cancelAt("commit claimed ids")
+		ctx := r.cancelAt("commit inserted ids")
 		if _, err := r.Objects.Commit(ctx, object, layOut(batches), batches); !errors.Is(err, ctx.Err()) || err == nil {
 			t.Fatalf("a cancelled commit gave %v", err)
 		}

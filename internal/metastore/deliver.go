@@ -16,14 +16,14 @@ import (
 func (s *Delayed) Deliver(ctx context.Context, limit int) (delivery.Delivered, error) {
 	var d deliverer
 	err := s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
-		if err := d.claim(tx, limit); err != nil || len(d.ids) == 0 {
+		if err := d.tryLock(tx, limit); err != nil || len(d.ids) == 0 {
 			return err
 		}
 		if err := s.checkClock(d.now); err != nil {
 			return err
 		}
 		s.testHook("delivery searched")
-		d.logs = lockIdleLogs(tx, d.logIDs...)
+		d.logs = lockLogsSkipLocked(tx, d.logIDs...)
 		rows := scanDelayed(tx.Queue(selectDelayed+` WHERE id IN $1`, sqldb.Ints(d.ids)))
 		readClock(tx, &d.now)
 		if err := tx.Send(); err != nil {
@@ -47,9 +47,9 @@ type deliverer struct {
 	result delivery.Delivered
 }
 
-// claim reads the head of the queue, and keeps it if there is no other deliverer.
+// tryLock reads the head of the queue, and keeps it if there is no other deliverer.
 // It is a prefix of each log's due rows, so delivering it keeps their order.
-func (d *deliverer) claim(tx *sqldb.Tx, limit int) error {
+func (d *deliverer) tryLock(tx *sqldb.Tx, limit int) error {
 	var (
 		claimed bool
 		id, due int64

@@ -106,7 +106,7 @@ func (r *rescan) advance(tx *sqldb.Tx, limit int) (done bool, err error) {
 	for i, l := range logs {
 		ids[i] = l.log
 	}
-	locked := lockIdleLogs(tx, ids...)
+	locked := lockLogsSkipLocked(tx, ids...)
 	if err := tx.Send(); err != nil {
 		return false, err
 	}

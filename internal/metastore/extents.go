@@ -22,8 +22,8 @@ func insertExtents(tx *sqldb.Tx, extents []meta.Extent) {
 	tx.Queue(`INSERT INTO extents (`+numbers+`, log_append_time, dropped) SELECT * FROM $1 AS v`, rows)
 }
 
-// extentColumns gives an extent whose object has no row a key that is not found,
-// which is loud.
+// extentColumns are the columns of a [meta.Extent]. If its object has no row, the key is
+// one that no object has, so that a read reports damage and does not skip records.
 const extentColumns = `
 	log_id, last_offset - records + 1, last_offset, end_position, object_id,
 	coalesce((SELECT nonce FROM objects WHERE id = object_id), 0),

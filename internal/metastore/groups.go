@@ -67,7 +67,7 @@ func (s *Groups) Claim(ctx context.Context, name string, by meta.Claimant) (meta
 
 // takeOver moves a locked group away from an incarnation that was seen expired.
 // It makes that expiry final first: a renewal that began in time could still
-// land, and leave two brokers answering heartbeats for the group.
+// commit, and leave two brokers answering heartbeats for the group.
 func takeOver(tx *sqldb.Tx, claim meta.GroupClaim, from int64) error {
 	tx.Queue(`UPDATE brokers SET expires_at = 0 WHERE incarnation = $1 AND expires_at BETWEEN 1 AND now_ms()`, from)
 	renewed := tx.Queue(`SELECT id FROM brokers WHERE incarnation = $1 AND expires_at > 0`, from).Into(new(int32))
@@ -85,7 +85,7 @@ func takeOver(tx *sqldb.Tx, claim meta.GroupClaim, from int64) error {
 // unless the claim still holds. It sends what is queued.
 //
 // The write that follows leaves only once the lock is held, so even one whose
-// caller gave up on it lands before the next claim reads, or never.
+// caller gave up on it commits before the next claim reads, or never.
 func lockGroup(tx *sqldb.Tx, claim meta.GroupClaim) (empty bool, err error) {
 	row := tx.Queue(`SELECT idle_since IS NOT NULL FROM groups WHERE id = $1 AND coordinator = $2 FOR UPDATE`,
 		claim.Group, claim.Incarnation).Into(&empty)

@@ -25,7 +25,7 @@ func (l limits) expiresAt(m extentInfo) int64 {
 	return plus(m.appendedAt, l.ms)
 }
 
-// oversizeAt is the end position from which the log is big enough without the extent.
+// oversizeAt is the log's end position at which retention.bytes drops the extent.
 func (l limits) oversizeAt(m extentInfo) int64 {
 	if l.bytes == settings.NoLimit {
 		return never
@@ -40,15 +40,15 @@ type rule struct {
 	now         int64
 	endPosition int64
 	// How far every group has read: the offset, and the position of its extent.
-	read, readPosition int64
+	consumedOffset, consumedPosition int64
 }
 
 func (r rule) byTime(m extentInfo) bool { return r.expiresAt(m) <= r.now }
 
 func (r rule) bySize(m extentInfo) bool { return r.oversizeAt(m) <= r.endPosition }
 
-func (r rule) byReading(m extentInfo) bool {
-	return m.lastOffset < r.read && plus(m.endPosition, r.consumed.KeepBytes) <= r.readPosition
+func (r rule) byConsumption(m extentInfo) bool {
+	return m.lastOffset < r.consumedOffset && plus(m.endPosition, r.consumed.KeepBytes) <= r.consumedPosition
 }
 
-func (r rule) drops(m extentInfo) bool { return r.byTime(m) || r.bySize(m) || r.byReading(m) }
+func (r rule) drops(m extentInfo) bool { return r.byTime(m) || r.bySize(m) || r.byConsumption(m) }

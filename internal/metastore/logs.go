@@ -52,10 +52,10 @@ func lockLogs(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
 	return scanLogs(tx.Queue(selectLogs+` ORDER BY id FOR UPDATE`, sqldb.Ints(ids)))
 }
 
-// lockIdleLogs is lockLogs for housekeeping. It waits for the first log, so that
+// lockLogsSkipLocked is lockLogs for housekeeping. It waits for the first log, so that
 // it always makes progress, and skips those of the rest that are locked, so that
 // it never keeps a producer from one log while it waits for another.
-func lockIdleLogs(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
+func lockLogsSkipLocked(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
 	lockLogs(tx, ids[:min(len(ids), 1)]...)
 	return scanLogs(tx.Queue(selectLogs+` FOR UPDATE SKIP LOCKED`, sqldb.Ints(ids)))
 }

@@ -158,7 +158,7 @@ func (m *machine) CommitAfterACleaner(t *rapid.T) {
 
 func (m *machine) commitNewest(t *rapid.T) {
 	object := m.reserved[len(m.reserved)-1]
-	m.reserved, m.stored[object.Key] = m.reserved[:len(m.reserved)-1], true // the upload lands only now
+	m.reserved, m.stored[object.Key] = m.reserved[:len(m.reserved)-1], true // the upload finishes only now
 	var (
 		logs    []*modelLog
 		batches []meta.Batch

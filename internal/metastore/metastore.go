@@ -15,7 +15,7 @@
 // A transaction takes its locks in this order, and within a table in key order:
 //
 //	try-locks (trim, purge, delivery, sweep), the catalog lock, cluster, rescans,
-//	topics, groups, a topic's readers lock, logs, offsets, a reserved object,
+//	topics, groups, a topic's offsets lock, logs, offsets, a reserved object,
 //	dedupe ids, producers, delayed records, other objects, totals
 //
 // The lock of the users and that of the membership are never held with these, but
@@ -49,7 +49,7 @@ const never int64 = math.MaxInt64
 // a policy: once a change is acknowledged, nobody acts on what it replaced.
 var catalogLock = sqldb.Lock{Class: schema.CatalogLocks}
 
-// Config describes a [Store].
+// Config describes a [Store]. A field left zero takes the default in its comment.
 type Config struct {
 	// DSN is a postgres:// URL or the path of a SQLite file.
 	DSN string
@@ -59,7 +59,7 @@ type Config struct {
 	CleanerGrace time.Duration
 	// OffsetsExpiry is how long an empty group's offsets are kept: 7 days.
 	OffsetsExpiry time.Duration
-	// Registerer receives the metrics of the transactions: none does.
+	// Registerer receives the metrics of the transactions. If it is nil, they are not registered.
 	Registerer prometheus.Registerer
 }
 
@@ -86,7 +86,7 @@ type shared struct {
 	clusterID meta.ClusterID
 
 	epoch        atomic.Int32  // see [Cluster.LeaderEpoch]
-	epochChanged chan struct{} // tells the [Follower] that the database has another
+	epochChanged chan struct{} // tells the [Follower] that the database has another epoch
 
 	localNow func() time.Time // this broker's clock
 	// testHook is called, by name, at the points inside a transaction where a test

@@ -20,7 +20,7 @@ import (
 //	reserved   an upload may be under way; an orphan once delete_after passes
 //	committed  extents refer to it, or did
 //	condemned  claimed by a cleaner, and leased to it until delete_after
-//	requeued   its upload may have landed after its delete, so it needs another
+//	requeued   its upload may have finished after its delete, so it needs a second delete
 type Objects struct{ *shared }
 
 func (s *shared) object(id meta.ObjectID, nonce int64) meta.Object {
@@ -51,8 +51,8 @@ func (s *Objects) Reserve(ctx context.Context, ttl time.Duration) (meta.Object, 
 	return s.object(id, nonce), nil
 }
 
-// requeue has an object deleted whose reservation ran out under its writer. A
-// cleaner that holds it now can no longer confirm it, and the next one comes
+// requeue queues another delete of an object that was claimed while its writer was still
+// at work. A cleaner that holds it now can no longer confirm it, so it is claimed again
 // when that lease is over.
 func requeue(tx *sqldb.Tx, id meta.ObjectID, nonce int64) {
 	tx.Queue(`
@@ -60,9 +60,9 @@ func requeue(tx *sqldb.Tx, id meta.ObjectID, nonce int64) {
 		ON CONFLICT (id) DO UPDATE SET state = 'requeued' WHERE objects.state = 'condemned'`, id, nonce)
 }
 
-// Abandon has an object that was not committed deleted no sooner than after, even
-// if it has been deleted before: its upload may land until then. It does nothing
-// to an object that was committed after all, and may be repeated.
+// Abandon queues the delete of an object that was not committed, to be due once the
+// time after has passed: until then its upload may still finish. It does so even if the
+// object was deleted before. It does nothing to a committed object, and may be repeated.
 func (s *Objects) Abandon(ctx context.Context, object meta.Object, after time.Duration) error {
 	id, nonce, err := s.parseKey(object.Key)
 	if err != nil {
@@ -113,9 +113,9 @@ func (s *Objects) Claim(ctx context.Context, limit int, lease time.Duration) (cl
 	return claim, nil
 }
 
-// lockCondemned selects the rows of $1 that a cleaner still holds. A row that
+// lockClaimed selects the rows of $1 that a cleaner still holds. A row that
 // is locked is being claimed or requeued, so it comes round again.
-const lockCondemned = `(
+const lockClaimed = `(
 	SELECT o.id FROM $1 AS v CROSS JOIN objects AS o
 	WHERE o.id == v.id AND o.nonce = v.nonce AND o.state = 'condemned' FOR UPDATE OF o SKIP LOCKED)`
 
@@ -129,7 +129,7 @@ func (s *Objects) Confirm(ctx context.Context, keys []string) error {
 	var committed, bytes int64
 	err = s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
 		var size int64 // 0 for an orphan, which the totals leave out
-		tx.Queue(`DELETE FROM objects WHERE id IN `+lockCondemned+` RETURNING size`, rows).Into(&size).Each(func() {
+		tx.Queue(`DELETE FROM objects WHERE id IN `+lockClaimed+` RETURNING size`, rows).Into(&size).Each(func() {
 			if size > 0 {
 				committed, bytes = committed+1, bytes+size
 			}
@@ -151,7 +151,7 @@ func (s *Objects) Release(ctx context.Context, keys []string) error {
 		return err
 	}
 	return s.db.Once(ctx, sqldb.Write, func(tx *sqldb.Tx) {
-		tx.Queue(`UPDATE objects SET delete_after = now_ms() WHERE id IN `+lockCondemned, rows)
+		tx.Queue(`UPDATE objects SET delete_after = now_ms() WHERE id IN `+lockClaimed, rows)
 	})
 }
 

@@ -51,7 +51,7 @@ func TestACommitAfterTheClaimFailsAndHasTheKeyDeletedAgain(t *testing.T) {
 
 func TestAnAbandonedObjectIsDeletedOnlyOnceItsUploadCanNoLongerLand(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
-		const landing = 10 * testLease
+		const uploading = 10 * testLease
 		gone, claimed := r.reserve(), r.reserve()
 		r.advance(testTTL)
 		r.claim()
@@ -60,13 +60,13 @@ func TestAnAbandonedObjectIsDeletedOnlyOnceItsUploadCanNoLongerLand(t *testing.T
 		r.ok(err)
 		live := r.write(plain(r.topic("t", 1).Logs[0], 1)).Extents[0].Object
 		for _, object := range []meta.Object{gone, claimed, reserved, live} {
-			r.ok(r.Objects.Abandon(t.Context(), object, landing))
+			r.ok(r.Objects.Abandon(t.Context(), object, uploading))
 		}
 		r.ok(r.Objects.Confirm(t.Context(), []string{claimed.Key}))
 
-		r.advance(landing - time.Minute)
+		r.advance(uploading - time.Minute)
 		if early := r.claim(); len(early) > 0 {
-			t.Errorf("claimed %v while their uploads may land", early)
+			t.Errorf("claimed %v while their uploads may finish", early)
 		}
 		r.advance(time.Minute)
 		got, want := r.claim(), []string{gone.Key, claimed.Key, reserved.Key}

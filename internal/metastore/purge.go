@@ -29,7 +29,7 @@ func (s *Retention) Purge(ctx context.Context, limit int) (retention.Purged, err
 		// A crash that undoes a purge puts its rows back in the queue. No object can
 		// be gone by then: the cleaner's claim is durable, and with it all before it.
 		tx.SkipSync()
-		if work, err := p.claim(tx); err != nil || !work {
+		if work, err := p.tryLock(tx); err != nil || !work {
 			return err
 		}
 		p.dropExtents(tx, s.db.Postgres())
@@ -68,9 +68,9 @@ type purge struct {
 
 // purgeRange is a row of purges, with the end of its share of a chunk.
 type purgeRange struct {
-	id            int64
-	log           meta.LogID
-	from, cut, to int64
+	id                 int64
+	log                meta.LogID
+	from, chunkEnd, to int64
 }
 
 // overlaps holds for a deleted log's range and those that it had before. They can't
@@ -79,9 +79,9 @@ func (r purgeRange) overlaps(other purgeRange) bool {
 	return r.log == other.log && r.from < other.to && other.from < r.to
 }
 
-// claim makes this transaction the purger, and shares the limit out among the
+// tryLock makes this transaction the purger, and shares the limit out among the
 // oldest ranges. There is no work for it if there is a purger already.
-func (p *purge) claim(tx *sqldb.Tx) (work bool, err error) {
+func (p *purge) tryLock(tx *sqldb.Tx) (work bool, err error) {
 	var (
 		claimed bool
 		ids     []int64
@@ -101,7 +101,7 @@ func (p *purge) claim(tx *sqldb.Tx) (work bool, err error) {
 			WHERE e.log_id = p.log_id AND e.last_offset >= p.from_offset AND e.last_offset < p.to_offset
 			ORDER BY e.last_offset LIMIT 1 OFFSET $2), to_offset)
 		FROM purges AS p WHERE id IN $1 ORDER BY id`, sqldb.Ints(ids), p.limit/max(len(ids), 1)).
-		Into(&r.id, &r.log, &r.from, &r.to, &r.cut).Each(func() {
+		Into(&r.id, &r.log, &r.from, &r.to, &r.chunkEnd).Each(func() {
 		if !slices.ContainsFunc(p.ranges, r.overlaps) {
 			p.ranges = append(p.ranges, r)
 		}
@@ -115,12 +115,12 @@ func (p *purge) dropExtents(tx *sqldb.Tx, postgres bool) {
 	const (
 		chunk = `
 			FROM $1 AS v CROSS JOIN extents AS e
-			WHERE e.log_id == v.log_id AND e.last_offset >= v.from_offset AND e.last_offset < v.cut`
+			WHERE e.log_id == v.log_id AND e.last_offset >= v.from_offset AND e.last_offset < v.chunk_end`
 		sums = `SELECT object_id, count(*), sum(size)`
 	)
-	ranges := sqldb.NewTable("log_id, from_offset, cut")
+	ranges := sqldb.NewTable("log_id, from_offset, chunk_end")
 	for _, r := range p.ranges {
-		ranges.Add(r.log, r.from, r.cut)
+		ranges.Add(r.log, r.from, r.chunkEnd)
 	}
 	var (
 		object meta.ObjectID
@@ -153,7 +153,7 @@ func (p *purge) release(object meta.ObjectID, refs int, bytes int64) {
 func (p *purge) emptied() *sqldb.Table {
 	var logs []meta.LogID
 	for _, r := range p.ranges {
-		if r.cut == never {
+		if r.chunkEnd == never {
 			logs = append(logs, r.log)
 		}
 	}
@@ -203,15 +203,15 @@ func (p *purge) takeReleases(tx *sqldb.Tx) []*sqldb.Statement {
 // once nothing else of it is left, and its range goes with it.
 func (p *purge) advance(tx *sqldb.Tx) {
 	var finished []int64
-	progress := sqldb.NewTable("id, cut")
+	progress := sqldb.NewTable("id, chunk_end")
 	for _, r := range p.ranges {
-		if r.cut < r.to {
-			progress.Add(r.id, r.cut)
+		if r.chunkEnd < r.to {
+			progress.Add(r.id, r.chunkEnd)
 		} else {
 			finished = append(finished, r.id)
 		}
 	}
-	tx.Queue(`UPDATE purges SET from_offset = v.cut FROM $1 AS v WHERE purges.id == v.id`, progress)
+	tx.Queue(`UPDATE purges SET from_offset = v.chunk_end FROM $1 AS v WHERE purges.id == v.id`, progress)
 	tx.Queue(`
 		DELETE FROM logs WHERE id IN (
 			SELECT id FROM logs AS l WHERE id IN $1 AND coalesce(

@@ -12,7 +12,7 @@ import (
 // and each gets at least one: alone, a million extents take six rounds.
 const probesPerRound = 16
 
-// A search looks, without a lock, for the last extent of a log that a rule drops.
+// A search looks, without locking the log's row, for the last extent of a log that a rule drops.
 type search struct {
 	log *logRow
 	rule
@@ -27,7 +27,7 @@ func newSearch(log *logRow, l limits, now int64) *search {
 // runSearches takes searches to their ends side by side, so that many cost as
 // few round trips as one.
 func runSearches(tx *sqldb.Tx, searches ...*search) error {
-	if err := findRead(tx, searches); err != nil {
+	if err := findConsumedOffsets(tx, searches); err != nil {
 		return err
 	}
 	open := slices.Clone(searches)
@@ -53,8 +53,8 @@ func runSearches(tx *sqldb.Tx, searches ...*search) error {
 	}
 }
 
-// findRead tells each rule how far the slowest group has read.
-func findRead(tx *sqldb.Tx, searches []*search) error {
+// findConsumedOffsets tells each rule how far the slowest group has read.
+func findConsumedOffsets(tx *sqldb.Tx, searches []*search) error {
 	readers := make([]*slowest, len(searches))
 	for i, s := range searches {
 		readers[i] = readSlowest(tx, s.log, s.consumed)
@@ -64,16 +64,16 @@ func findRead(tx *sqldb.Tx, searches []*search) error {
 	}
 	var within []point
 	for i, s := range searches {
-		s.read, s.readPosition = min(readers[i].next, s.log.end), s.log.endPosition
-		if s.log.start < s.read && s.read < s.log.end {
-			within = append(within, point{s.log.id, s.read})
+		s.consumedOffset, s.consumedPosition = min(readers[i].next, s.log.end), s.log.endPosition
+		if s.log.start < s.consumedOffset && s.consumedOffset < s.log.end {
+			within = append(within, point{s.log.id, s.consumedOffset})
 		}
 	}
 	found := probe(tx, within...)
 	err := tx.Send()
 	for _, s := range searches {
-		if at := (point{s.log.id, s.read}); slices.Contains(within, at) {
-			s.readPosition = found[at].endPosition - found[at].size
+		if at := (point{s.log.id, s.consumedOffset}); slices.Contains(within, at) {
+			s.consumedPosition = found[at].endPosition - found[at].size
 		}
 	}
 	return err
@@ -125,8 +125,8 @@ func (s *search) cut() cut {
 			c.freed.Consumed = bytes
 		}
 	}
-	if s.consumed.KeepBytes == 0 && s.read > c.offset {
-		c.offset = s.read // within the first extent that stays
+	if s.consumed.KeepBytes == 0 && s.consumedOffset > c.offset {
+		c.offset = s.consumedOffset // within the first extent that stays
 	}
 	return c
 }

@@ -119,7 +119,7 @@ func TestASweepNeitherWaitsForNorDeletesAnIDThatIsBeingCommitted(t *testing.T) {
 	r.write(identified(log, 1, 2))
 	r.advance(time.Hour)
 	peer := r.peer()
-	r.at("commit claimed ids", func() { peer.expectSweep("dedupe_ids", 10, sweeper.Swept{Rows: 1}) })
+	r.at("commit inserted ids", func() { peer.expectSweep("dedupe_ids", 10, sweeper.Swept{Rows: 1}) })
 	r.expectDuplicates(0, identified(log, 1))
 	r.expectDuplicates(1, identified(log, 1))
 }

@@ -158,7 +158,7 @@ func (s *Topics) Delete(ctx context.Context, id meta.TopicID) error {
 		tx.Queue(`DELETE FROM topics WHERE id = $1`, id)
 		tx.Queue(`DELETE FROM policies WHERE topic_id = $1`, id)
 		tx.Queue(`INSERT INTO dropped_topics (id) VALUES ($1)`, id)
-		tx.Lock(readersLock(id))
+		tx.Lock(offsetsLock(id))
 		tx.Queue(`SELECT id FROM logs WHERE topic_id = $1 ORDER BY id FOR UPDATE`, id).Into(new(meta.LogID))
 		tx.Queue(`UPDATE logs SET deleted = true, due_at = $2 WHERE topic_id = $1`, id, never)
 		tx.Queue(`

@@ -18,13 +18,13 @@ const maxTrimRetries = 2
 
 // Trim implements [retention.Store]. It searches with no lock that a producer
 // needs, and locks the logs only to move their starts. That is one transaction,
-// unless it has to put some logs off.
+// and another for the logs that a commit held or that changed during the search.
 func (s *Retention) Trim(ctx context.Context, ids []meta.LogID, interval time.Duration) (trimmed []retention.Trimmed, err error) {
 	var skew error
 	for retries := 0; len(ids) > 0; {
 		t := trim{interval: interval.Milliseconds()}
 		err := s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
-			if err := t.claim(tx, ids); err != nil || len(t.searches) == 0 {
+			if err := t.tryLock(tx, ids); err != nil || len(t.searches) == 0 {
 				return err
 			}
 			if skew = s.checkClock(t.now); skew != nil {
@@ -55,19 +55,19 @@ type trim struct {
 
 	now      int64
 	skewed   bool
-	limits   map[meta.TopicID]limits // as the policies had them at the claim
-	searches []*search               // one for each claimed log
-	// readers guards the claimed logs under consumed retention. A transaction takes
+	limits   map[meta.TopicID]limits // as the policies had them before the search
+	searches []*search               // one for each log that tryLock took
+	// offsetsLock guards those logs under consumed retention. A transaction takes
 	// only one such lock, as offset commits wait for it.
-	readers *sqldb.Lock
+	offsetsLock *sqldb.Lock
 
 	trimmed []retention.Trimmed
-	later   []meta.LogID // need another readers lock
-	busy    []meta.LogID // held by a commit; never the first that was claimed
+	later   []meta.LogID // need another offsets lock
+	busy    []meta.LogID // held by a commit; never the first
 }
 
-// claim leaves out the logs that are gone, are not due or are another broker's.
-func (t *trim) claim(tx *sqldb.Tx, ids []meta.LogID) error {
+// tryLock leaves out the logs that are gone, are not due or are another broker's.
+func (t *trim) tryLock(tx *sqldb.Tx, ids []meta.LogID) error {
 	claimed := sqldb.TryLocks(tx, schema.TrimLocks, ids)
 	logs := readLogs(tx, ids...)
 	policies := readLogPolicies(tx, ids)
@@ -83,8 +83,8 @@ func (t *trim) claim(tx *sqldb.Tx, ids []meta.LogID) error {
 		}
 		l, exists := t.limits[log.topic]
 		if l.consumed.Enable {
-			lock := readersLock(log.topic)
-			if t.readers = cmp.Or(t.readers, &lock); *t.readers != lock {
+			lock := offsetsLock(log.topic)
+			if t.offsetsLock = cmp.Or(t.offsetsLock, &lock); *t.offsetsLock != lock {
 				t.later = append(t.later, id)
 				continue
 			}
@@ -114,14 +114,14 @@ func (t *trim) apply(tx *sqldb.Tx) error {
 		ids, cuts = append(ids, s.log.id), append(cuts, point{s.log.id, s.cut().offset})
 	}
 	tx.LockShared(catalogLock)
-	if t.readers != nil {
-		tx.Lock(*t.readers)
+	if t.offsetsLock != nil {
+		tx.Lock(*t.offsetsLock)
 	}
 	for _, s := range t.searches {
 		readers = append(readers, readSlowest(tx, s.log, s.consumed))
 	}
 	policies := readLogPolicies(tx, ids)
-	logs := lockIdleLogs(tx, ids...)
+	logs := lockLogsSkipLocked(tx, ids...)
 	firsts := probe(tx, cuts...)
 	if err := tx.Send(); err != nil {
 		return err
@@ -133,7 +133,7 @@ func (t *trim) apply(tx *sqldb.Tx) error {
 		switch log := logs[s.log.id]; {
 		case log == nil && i > 0:
 			t.busy = append(t.busy, s.log.id)
-		case log == nil || !exists || l != t.limits[log.topic] || log.start != s.log.start || readers[i].next < s.read:
+		case log == nil || !exists || l != t.limits[log.topic] || log.start != s.log.start || readers[i].next < s.consumedOffset:
 			// The search is out of date, and the log stays due.
 		default:
 			t.move(log, s.cut(), changes)
@@ -150,7 +150,8 @@ func (t *trim) apply(tx *sqldb.Tx) error {
 
 // move raises the start of a locked log to the cut, and begins a retention interval.
 func (t *trim) move(log *logRow, c cut, changes logChanges) {
-	// A search that frees nothing begins no interval, unless clients can cause it at will.
+	// A search that frees nothing begins no interval, so that the next trim is on time.
+	// Under consumed retention it does: each offset commit would cause another search.
 	moves := c.offset > log.start
 	if moves || t.interval == 0 || t.skewed || t.limits[log.topic].consumed.Enable {
 		log.notBefore = t.now + t.interval
@@ -162,15 +163,16 @@ func (t *trim) move(log *logRow, c cut, changes logChanges) {
 	}
 }
 
-// schedule sets when a locked log that still holds records is next due. read is how
-// far its slowest group has come since the search.
-func (t *trim) schedule(log *logRow, oldest extentInfo, s *search, read int64) {
+// schedule sets when a locked log that still holds records is next due. consumed is
+// the offset of its slowest group now, which may be past the one that the search saw.
+func (t *trim) schedule(log *logRow, oldest extentInfo, s *search, consumed int64) {
 	l := t.limits[log.topic]
 	log.dueAt, log.duePosition = max(l.expiresAt(oldest), log.notBefore), l.oversizeAt(oldest)
-	if log.endPosition >= log.duePosition || min(read, log.end) > s.read {
+	if log.endPosition >= log.duePosition || min(consumed, log.end) > s.consumedOffset {
 		log.markDue(t.now)
 	}
-	if read == beyondEnd { // if release 1 stored that offset, any write may bring the end up to it
+	// Release 1 accepted offsets beyond the end. Any append may reach such an offset.
+	if consumed == beyondEnd {
 		log.duePosition = min(log.duePosition, log.endPosition+1)
 	}
 }

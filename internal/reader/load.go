@@ -216,7 +216,7 @@ func (l *loader) finish(run []*load, buffer []byte) {
 }
 
 func (l *loader) get(key string, position, size int32) ([]byte, error) {
-	if object, ok := l.cache.getWritten(key); ok { // a delayed record
+	if object, ok := l.cache.getWritten(key); ok { // such as a delayed record, soon after its upload
 		return object[position:][:size], nil
 	}
 	ctx, cancel := context.WithTimeout(l.ctx, getTimeout)
@@ -235,5 +235,5 @@ func (l *loader) get(key string, position, size int32) ([]byte, error) {
 			l.logger.Error("records could not be read; their consumers are told to retry", slog.String("object", key), slog.Any("error", err))
 		}
 	}
-	return nil, fmt.Errorf("read object %s: %w", key, err)
+	return nil, fmt.Errorf("read records: %w", err)
 }

@@ -42,7 +42,7 @@ type Config struct {
 	MaxResponseBytes int
 	// Logger is told of failures: slog.Default().
 	Logger *slog.Logger
-	// Registerer receives the reader's metrics: none does.
+	// Registerer receives the reader's metrics. If it is nil, they are not registered.
 	Registerer prometheus.Registerer
 }
 

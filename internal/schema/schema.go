@@ -31,7 +31,7 @@ const (
 	MembershipLocks
 	DeliveryLocks
 	SweepLocks
-	ReaderLocks // one for each stripe of topics
+	OffsetsLocks // one for each stripe of topics
 )
 
 // Version is the number of the last migration.

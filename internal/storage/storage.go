@@ -104,7 +104,7 @@ func (l Location) OpenObjects(ctx context.Context) (store objectstore.Store, err
 		store, err = s3store.Open(ctx, l.ObjectStore)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("open the object store: %w", err)
+		return nil, fmt.Errorf("object store: %w", err)
 	}
 	return store, nil
 }

@@ -23,8 +23,8 @@ type buffer struct {
 
 // accept waits for memory and adds a request to the newest buffer.
 func (w *Writer) accept(ctx context.Context, p *Pending, appends []Append) error {
-	if p.overtakes() {
-		return meta.ErrOvertaking
+	if p.followsFailure() {
+		return meta.ErrEarlierRequestFailed
 	}
 	if p.bytes > maxRequestBytes {
 		return fmt.Errorf("%w: the batches of one request may not exceed %d bytes", batch.ErrTooLarge, maxRequestBytes)

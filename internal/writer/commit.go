@@ -34,8 +34,8 @@ func (w *Writer) commit(ctx context.Context, b *buffer) error {
 	batches := make([]meta.Batch, 0, b.batches)
 	admitted := b.requests[:0]
 	for _, p := range b.requests {
-		if p.overtakes() {
-			p.fail(meta.ErrOvertaking)
+		if p.followsFailure() {
+			p.fail(meta.ErrEarlierRequestFailed)
 			continue
 		}
 		admitted = append(admitted, p)
@@ -91,7 +91,7 @@ func (w *Writer) abandon(ctx context.Context, object meta.Object, closing <-chan
 // fail answers the buffer's requests with err. A cancellation is for Close to report.
 func (w *Writer) fail(ctx context.Context, b *buffer, err error) {
 	if ctx.Err() != nil {
-		w.abandoned.Add(int64(len(b.requests)))
+		w.cancelled.Add(int64(len(b.requests)))
 	} else if suppressed, ok := w.failureLog.Allow(); ok {
 		w.config.Logger.Error("records could not be stored; their producers are told to retry", "error", err, "failures", suppressed+1)
 	}

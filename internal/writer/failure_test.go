@@ -29,9 +29,9 @@ func TestUploadedBatchDoesNotOvertakeAFailedOne(t *testing.T) {
 			r.wantObjects(1) // the second, with the first still on its way
 			close(release)
 			r.wantError(first, errInjected)
-			r.wantError(second, meta.ErrOvertaking)
+			r.wantError(second, meta.ErrEarlierRequestFailed)
 			r.wantOffsets(otherStream, 0)
-			r.wantError(r.send(s, late), meta.ErrOvertaking)
+			r.wantError(r.send(s, late), meta.ErrEarlierRequestFailed)
 			r.wantStored(0)
 
 			s = r.NewStream()
@@ -59,7 +59,7 @@ func TestFailedReservationDoesNotFailEarlierRequests(t *testing.T) {
 		close(release)
 		r.wantOffsets(first, 0)
 		r.wantError(second, errInjected)
-		r.wantError(third, meta.ErrOvertaking)
+		r.wantError(third, meta.ErrEarlierRequestFailed)
 		r.wantCalls("put", 0)
 	})
 }
@@ -70,7 +70,7 @@ func TestFailStopsOnlyLaterRequests(t *testing.T) {
 		r.send(s, r.values("a"))
 		buffered := r.send(s, r.values("b"))
 		s.Fail()
-		r.wantError(r.send(s, r.values("c")), meta.ErrOvertaking)
+		r.wantError(r.send(s, r.values("c")), meta.ErrEarlierRequestFailed)
 		r.wantOffsets(buffered, 1)
 	})
 }
@@ -86,8 +86,8 @@ func TestDeletedTopicFailsTheStreamAndABadSequenceDoesNot(t *testing.T) {
 		sameObject := r.send(s, r.values("y"))
 		r.must(r.plane.Topics.Delete(t.Context(), deleted.ID))
 		r.wantError(buffered, meta.ErrUnknownLog)
-		r.wantError(sameObject, meta.ErrOvertaking)
-		r.wantError(r.send(s, r.values("z")), meta.ErrOvertaking)
+		r.wantError(sameObject, meta.ErrEarlierRequestFailed)
+		r.wantError(r.send(s, r.values("z")), meta.ErrEarlierRequestFailed)
 		r.wantStored(0, "0", "1")
 		r.wantNoWarnings()
 	})
@@ -116,7 +116,7 @@ func TestObjectOfOvertakingRequestsIsQueuedForDeletion(t *testing.T) {
 		second := r.send(s, r.values("b"))
 		advanceTime(interval)
 		close(release)
-		r.wantError(second, meta.ErrOvertaking)
+		r.wantError(second, meta.ErrEarlierRequestFailed)
 		advanceTime(0)
 		r.cleanOne()
 		r.wantObjects(0)
@@ -133,7 +133,7 @@ func TestCommitWhoseReplyIsLostKeepsItsObject(t *testing.T) {
 		}
 		s, producer := r.NewStream(), r.newProducer()
 		r.wantError(r.send(s, r.sequenced(producer, 0, 1)), errInjected)
-		r.wantError(r.send(s, r.sequenced(producer, 2, 2)), meta.ErrOvertaking)
+		r.wantError(r.send(s, r.sequenced(producer, 2, 2)), meta.ErrEarlierRequestFailed)
 		r.wantCalls("commit", 0)
 
 		r.wantOffsets(r.send(r.NewStream(), r.sequenced(producer, 0, 1)), 0)

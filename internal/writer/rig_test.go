@@ -119,7 +119,7 @@ func (r *rig) Commit(ctx context.Context, object meta.Object, size int, batches 
 
 func (r *rig) Abandon(ctx context.Context, object meta.Object, after time.Duration) error {
 	if after < r.config.UploadTTL/2 {
-		r.t.Errorf("an abandoned object may go after %v, while its upload can still land", after)
+		r.t.Errorf("an abandoned object may go after %v, while its upload can still finish", after)
 	}
 	if r.rowTTL > 0 {
 		after = r.rowTTL

@@ -76,7 +76,7 @@ func (s *Stream) AppendWithRelease(ctx context.Context, appends []Append, releas
 }
 
 // Fail makes the requests appended from now on fail with
-// [meta.ErrOvertaking]. Earlier ones go on.
+// [meta.ErrEarlierRequestFailed]. Earlier ones go on.
 func (s *Stream) Fail() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -180,9 +180,9 @@ func (p *Pending) Wait(ctx context.Context) []meta.Outcome {
 	}
 }
 
-// overtakes reports whether committing p would reorder its stream, because an earlier
+// followsFailure reports whether committing p would reorder its stream, because an earlier
 // request failed and will be retried.
-func (p *Pending) overtakes() bool {
+func (p *Pending) followsFailure() bool {
 	p.stream.mu.Lock()
 	defer p.stream.mu.Unlock()
 	return p.number > p.stream.cutoff

@@ -115,7 +115,7 @@ func (w *Writer) upload(ctx context.Context, b *buffer) error {
 	ctx, cancel := context.WithTimeout(ctx, min(left, allowed))
 	defer cancel()
 	if err := w.config.Store.Put(ctx, b.object.Key, b.data); err != nil {
-		return fmt.Errorf("upload object %s: %w", b.object.Key, err)
+		return fmt.Errorf("upload records: %w", err)
 	}
 	return nil
 }

@@ -68,7 +68,8 @@ type Config struct {
 	Objects Objects
 	Store   Store
 
-	// FlushInterval is the minimum time between uploads: 250 ms.
+	// FlushInterval is the minimum time between uploads, unless a buffer is full
+	// or the writer is closing: 250 ms.
 	FlushInterval time.Duration
 	// UploadTTL is the age at which an uncommitted object is an orphan: [DefaultUploadTTL].
 	UploadTTL time.Duration
@@ -97,7 +98,7 @@ type Writer struct {
 	changed   chan struct{} // tells the sealer to look at the fields under mu again
 	sealed    chan *buffer  // from the sealer to the committer
 	cancel    context.CancelFunc
-	abandoned atomic.Int64 // requests that failed once cancel was called
+	cancelled atomic.Int64 // requests that failed once cancel was called
 	running   sync.WaitGroup
 
 	mu       sync.Mutex
@@ -149,7 +150,7 @@ func (w *Writer) Close(ctx context.Context) error {
 	w.running.Wait()
 	stop()
 	w.cancel()
-	if n := w.abandoned.Load(); n > 0 {
+	if n := w.cancelled.Load(); n > 0 {
 		return fmt.Errorf("gave up on %d produce requests: %w", n, cmp.Or(ctx.Err(), context.Canceled))
 	}
 	return nil

@@ -146,7 +146,7 @@ func TestFullMemoryBlocksProducersInArrivalOrder(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		r.wantError(cancelled.Append(ctx, []Append{r.to(0, r.values("gives up"))}), context.DeadlineExceeded)
-		r.wantError(r.send(cancelled, r.values("follows it")), meta.ErrOvertaking)
+		r.wantError(r.send(cancelled, r.values("follows it")), meta.ErrEarlierRequestFailed)
 		if len(accepted) > 0 {
 			t.Error("a request was accepted while memory was full")
 		}

@@ -114,7 +114,7 @@ func (c *Cleaner) Run(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Re
 		return scheduler.Result{}, err
 	}
 	c.failedKeys.expire()
-	p := &pass{Cleaner: c, began: time.Now(), finished: make(chan *batch, parallelDeletes), more: true}
+	p := &cycleState{Cleaner: c, began: time.Now(), finished: make(chan *batch, parallelDeletes), more: true}
 	defer p.deletes.Wait() // only a panic leaves any in flight
 
 	p.claimAndDelete(ctx, cycle)

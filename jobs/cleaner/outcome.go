@@ -13,13 +13,13 @@ type deleteCounts struct {
 }
 
 // recordOutcome records a batch that has finished.
-func (p *pass) recordOutcome(b *batch) {
+func (p *cycleState) recordOutcome(b *batch) {
 	if b.panicked != "" {
 		panic(b.panicked) // here the scheduler can recover it
 	}
 	switch {
 	case b.cancelled:
-		p.failCall(b.objects, fmt.Errorf("delete %d objects: %w", len(b.objects), b.deleteErr))
+		p.failCall(b.objects, fmt.Errorf("object store: %w", b.deleteErr))
 	case b.deleteErr != nil:
 		p.noteFailedDelete(b)
 	default:
@@ -27,14 +27,14 @@ func (p *pass) recordOutcome(b *batch) {
 	}
 }
 
-func (p *pass) countsFor(b *batch) *deleteCounts {
+func (p *cycleState) countsFor(b *batch) *deleteCounts {
 	if b.isRetry {
 		return &p.retried
 	}
 	return &p.fresh
 }
 
-func (p *pass) noteFailedDelete(b *batch) {
+func (p *cycleState) noteFailedDelete(b *batch) {
 	keys, counts := len(b.objects), p.countsFor(b)
 	counts.failed, counts.callDeletedNothing = counts.failed+keys, true
 	p.failed.Add(float64(keys))
@@ -48,11 +48,11 @@ func (p *pass) noteFailedDelete(b *batch) {
 		p.noteRefusal(b.objects[0].Key, b.deleteErr)
 		return
 	}
-	p.failCall(b.objects, fmt.Errorf("delete %d objects: %w", keys, b.deleteErr))
+	p.failCall(b.objects, fmt.Errorf("object store: %w", b.deleteErr))
 }
 
 // noteDelete records a call that succeeded, though it may have left some keys.
-func (p *pass) noteDelete(b *batch) {
+func (p *cycleState) noteDelete(b *batch) {
 	p.sizer.observe(len(b.objects), b.took)
 	var (
 		gone   []Object
@@ -95,12 +95,12 @@ func isTemporary(err error) bool {
 	return errors.As(err, &cause) && cause.Temporary()
 }
 
-func (p *pass) failCall(objects []Object, err error) {
+func (p *cycleState) failCall(objects []Object, err error) {
 	p.callErr = cmp.Or(p.callErr, err)
 	p.toRelease, p.more = append(p.toRelease, keysOf(objects)...), true
 }
 
-func (p *pass) noteRefusal(key string, cause error) {
+func (p *cycleState) noteRefusal(key string, cause error) {
 	p.toRelease = append(p.toRelease, key)
 	p.refused++
 	if p.refusalErr == nil {
@@ -110,7 +110,7 @@ func (p *pass) noteRefusal(key string, cause error) {
 
 // adjustBackoffs runs after the cycle's last call. A few keys that fail among many
 // slow down only their own retries.
-func (p *pass) adjustBackoffs(err error) {
+func (p *cycleState) adjustBackoffs(err error) {
 	switch attempted := p.fresh.deleted + p.fresh.failed; {
 	case p.fresh.failed*10 > attempted:
 		p.storeBackoff.fail(p.began, err, p.jitter)

@@ -5,12 +5,12 @@ import (
 	"time"
 )
 
-// LogID names one partition's log in a [Store]. An id is never reused.
+// LogID names one partition's log in a [Store]. An id is not used again for another log.
 type LogID int64
 
-// Store is the index of logs that retention works on. Each call is short and
-// durable, touches no object store, and returns soon after its context ends.
-// Several brokers may call one store at the same time.
+// Store is the index of logs that retention works on. Each call is short,
+// touches no object store, and returns soon after its context ends. A trim is
+// durable when it returns. Several brokers may call one store at the same time.
 type Store interface {
 	// MarkDue makes up to limit logs due whose policy has changed, and reports
 	// whether more wait for that. A store that does this when the policy

@@ -132,7 +132,7 @@ func (c *cluster) run(seed uint64) {
 }
 
 // endCleanerLeases saves the minute for which a dead cleaner keeps its claim. A
-// requeued object still waits for half the upload TTL, in which its upload may land.
+// requeued object still waits for half the upload TTL, in which its upload may finish.
 func (c *cluster) endCleanerLeases() {
 	// The database may be down.
 	_, _ = c.tables.Exec(`UPDATE objects SET delete_after = 0 WHERE state = 'condemned'`)

@@ -27,7 +27,7 @@ func TestRefusedProducesHoldMemoryUntilTheyAreAnswered(t *testing.T) {
 		c.send(refused)
 	}
 	b.awaitQueued(requests)
-	if least := requests*partitions*entryMemory - smallBacklog; taken() < least {
+	if least := requests*partitions*entryMemory - unbudgetedResponses; taken() < least {
 		t.Errorf("the queued answers hold %d bytes, want at least %d", taken(), least)
 	}
 

@@ -18,9 +18,9 @@ const parallelDeletes = 4
 // retryWindow is how late in a cycle its retries may begin and still end in time.
 const retryWindow = (cycleTimeout - deleteTimeout) / 2
 
-// pass is one cycle. Its state belongs to the goroutine of Run; a batch belongs
+// cycleState is the state of one cycle. It belongs to the goroutine of Run; a batch belongs
 // to a goroutine of its own until that sends it on finished.
-type pass struct {
+type cycleState struct {
 	*Cleaner
 	began    time.Time
 	deletes  sync.WaitGroup
@@ -46,7 +46,7 @@ type pass struct {
 }
 
 // claimAndDelete claims batches and starts their deletes, each as soon as there is room.
-func (p *pass) claimAndDelete(ctx context.Context, cycle *scheduler.Cycle) {
+func (p *cycleState) claimAndDelete(ctx context.Context, cycle *scheduler.Cycle) {
 	for remaining := p.maxObjects; remaining > 0 && p.more; {
 		p.awaitAtMost(parallelDeletes - 1)
 		if p.callErr != nil || p.fresh.callDeletedNothing || ctx.Err() != nil || cycle.ShouldYield() {
@@ -80,7 +80,7 @@ func (p *pass) claimAndDelete(ctx context.Context, cycle *scheduler.Cycle) {
 // retry starts the deletes of toRetry. The first few calls are made whatever their outcome
 // and the budget, so that both halves of a failed call are tried in one cycle. One half is
 // expected to fail, so it stops early only if far more keys fail than are deleted.
-func (p *pass) retry(ctx context.Context, cycle *scheduler.Cycle) {
+func (p *cycleState) retry(ctx context.Context, cycle *scheduler.Cycle) {
 	if len(p.toRetry) > 0 && !cycle.OnDemand() {
 		p.backoffErr = p.retryBackoff.check()
 	}
@@ -100,7 +100,7 @@ func (p *pass) retry(ctx context.Context, cycle *scheduler.Cycle) {
 	}
 }
 
-func (p *pass) start(ctx context.Context, b *batch) {
+func (p *cycleState) start(ctx context.Context, b *batch) {
 	p.inFlight++
 	p.deletes.Go(func() {
 		defer func() { p.finished <- b }()
@@ -110,7 +110,7 @@ func (p *pass) start(ctx context.Context, b *batch) {
 
 // awaitAtMost records the batches that have finished, and waits for more until
 // at most n are in flight.
-func (p *pass) awaitAtMost(n int) {
+func (p *cycleState) awaitAtMost(n int) {
 	for p.inFlight > n || len(p.finished) > 0 {
 		p.inFlight--
 		p.recordOutcome(<-p.finished)
@@ -118,7 +118,7 @@ func (p *pass) awaitAtMost(n int) {
 }
 
 // release ends the lease on toRelease. If that fails, the lease runs out by itself.
-func (p *pass) release(ctx context.Context) {
+func (p *cycleState) release(ctx context.Context) {
 	for keys := range slices.Chunk(p.toRelease, maxBatch) {
 		if err := p.queue.Release(ctx, keys); err != nil {
 			p.releaseErr = fmt.Errorf("release claimed objects: %w", err)
@@ -127,7 +127,7 @@ func (p *pass) release(ctx context.Context) {
 	}
 }
 
-func (p *pass) err() error {
+func (p *cycleState) err() error {
 	var refusals error
 	if p.refused > 0 {
 		refusals = fmt.Errorf("the store did not delete %d of the objects; the first: %w", p.refused, p.refusalErr)

@@ -7,18 +7,18 @@ import (
 	"github.com/ebbstream/ebb/internal/membudget"
 )
 
-// smallBacklog is how much a connection may hold outside the budget. It fits a full pipeline
+// unbudgetedResponses is how much a connection may hold outside the budget. It fits a full pipeline
 // of produces to one partition each.
-const smallBacklog = maxInFlight * 3 * entryMemory
+const unbudgetedResponses = maxInFlight * 3 * entryMemory
 
-// backlog accounts for the memory of the responses to one connection's produces, from before
+// pendingResponses accounts for the memory of the responses to one connection's produces, from before
 // they are built until they are sent. Nothing else does: they outlive the request frames,
 // and the writer counts only the batches that it accepts.
-type backlog struct{ unbudgeted atomic.Int64 }
+type pendingResponses struct{ unbudgeted atomic.Int64 }
 
 // hold waits until a response of that size may be built.
-func (b *backlog) hold(ctx context.Context, from *membudget.Budget, bytes int) (release func(), err error) {
-	if b.unbudgeted.Load()+int64(bytes) <= smallBacklog { // only the read loop adds
+func (b *pendingResponses) hold(ctx context.Context, from *membudget.Budget, bytes int) (release func(), err error) {
+	if b.unbudgeted.Load()+int64(bytes) <= unbudgetedResponses { // only the read loop adds
 		b.unbudgeted.Add(int64(bytes))
 		return func() { b.unbudgeted.Add(-int64(bytes)) }, nil
 	}
@@ -36,7 +36,7 @@ func (f frameReader) decodeProduce(ctx context.Context, r *request, frame []byte
 	if !fits {
 		return malformed("Produce v%d has more than %d topics, partitions and tags", r.body.GetVersion(), maxEntries)
 	}
-	if r.releaseResponse, err = f.backlog.hold(ctx, f.server.requestMemory, responseBytes); err != nil {
+	if r.releaseResponse, err = f.pendingResponses.hold(ctx, f.server.requestMemory, responseBytes); err != nil {
 		return err
 	}
 	if err = r.decodeBody(body); err != nil {
