@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -17,15 +16,14 @@ import (
 
 func TestOnlyIdempotenceKeepsLibrdkafkasOrderWhenABrokerJoins(t *testing.T) {
 	t.Parallel()
-	for setting, expected := range map[string]*regexp.Regexp{
-		"enable.idempotence=true": regexp.MustCompile(`^first second$`),
-		// A request that times out is also stored again.
-		"max.in.flight.requests.per.connection=1": regexp.MustCompile(`second first`),
+	for setting, expected := range map[string]string{
+		"enable.idempotence=true":                 "first second",
+		"max.in.flight.requests.per.connection=1": "second first",
 	} {
 		t.Run(setting, func(t *testing.T) {
 			t.Parallel()
-			if stored := strings.Join(produceAcrossAJoin(t, setting), " "); !expected.MatchString(stored) {
-				t.Errorf("got %q, want a match of %s", stored, expected)
+			if stored := strings.Join(produceAcrossAJoin(t, setting), " "); stored != expected {
+				t.Errorf("got %q, want %q", stored, expected)
 			}
 			harness.WantText(t, manualSection(t, "operations.md", "Record order"), setting)
 		})
@@ -53,9 +51,12 @@ func produceAcrossAJoin(t *testing.T, setting string) []string {
 	}
 	kcat := old.Kcat("-P", "-t", "orders", "-p", fmt.Sprint(partition), "-X", setting,
 		"-X", "topic.metadata.refresh.interval.ms=100", "-X", "enable.sparse.connections=false",
-		// A Metadata request that waits behind the produce is given up, and sent elsewhere.
-		"-X", "socket.timeout.ms=1000", "-X", "socket.max.fails=0",
-		"-d", "topic,eos,protocol")
+		// By default the client forgets a topic's leaders after three refresh intervals without an answer.
+		"-X", "metadata.max.age.ms=600000",
+		// The produce must not time out: librdkafka 2.0 can then send the second record
+		// before it has queued the first again, and takes the refusal as fatal.
+		"-X", "socket.timeout.ms=300000",
+		"-d", "topic,eos,protocol,queue")
 	kcat.Stdin = input
 	producer := kcat.Start(t)
 	debugged := func(text string) bool { return strings.Contains(producer.Stderr.String(), text) }
