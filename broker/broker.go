@@ -18,10 +18,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ebbstream/ebb/internal/admin"
+	"github.com/ebbstream/ebb/internal/audit"
 	"github.com/ebbstream/ebb/internal/auth"
 	"github.com/ebbstream/ebb/internal/groups"
 	"github.com/ebbstream/ebb/internal/kafka"
 	"github.com/ebbstream/ebb/internal/membership"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/reader"
 	"github.com/ebbstream/ebb/internal/reports"
 	"github.com/ebbstream/ebb/internal/supervisor"
@@ -109,10 +111,14 @@ func (b *Broker) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := b.superviseJobs(ctx); err != nil {
+	self, err := b.config.advertisedBroker(b.kafkaListener.Addr())
+	if err != nil {
 		return err
 	}
-	if err := b.join(ctx); err != nil {
+	if err := b.superviseJobs(ctx, self); err != nil {
+		return err
+	}
+	if err := b.join(ctx, self); err != nil {
 		return err
 	}
 
@@ -132,7 +138,7 @@ func (b *Broker) start(ctx context.Context) error {
 	b.kafka = kafka.New(kafka.Config{
 		ControlPlane: kafka.ControlPlane{Cluster: controlPlane.Cluster, Topics: controlPlane.Topics, Logs: controlPlane.Logs, Groups: controlPlane.Groups},
 		Writer:       b.writer, Reader: b.reader, Cluster: b.member, Groups: b.groups,
-		ClusterID: string(controlPlane.Cluster.ID()), Writable: b.stores.guard.Writable, Catalog: b.stores.catalog, TLS: b.tls, Users: users,
+		ClusterID: string(controlPlane.Cluster.ID()), Writable: b.stores.fence.Writable, Catalog: b.stores.catalog, TLS: b.tls, Users: users,
 		Logger: b.config.Logger, Registerer: b.metrics,
 	})
 	if b.metrics.err != nil {
@@ -140,16 +146,16 @@ func (b *Broker) start(ctx context.Context) error {
 		return b.metrics.err
 	}
 	b.serve("kafka", func() error { return b.kafka.Serve(b.kafkaListener) })
-	b.jobs.Start()
 	b.http.Attach(admin.Backend{
 		ControlPlane: admin.ControlPlane{
 			Topics: controlPlane.Topics, Retention: controlPlane.Retention, Delayed: controlPlane.Delayed, Brokers: membership.NewLeases(controlPlane.DB),
-			Users: auth.NewStore(controlPlane.DB), Reports: reports.New(controlPlane.DB), Index: b.stores.auditIndex(),
+			Users: auth.NewStore(controlPlane.DB), Reports: reports.New(controlPlane.DB), Index: audit.NewIndex(controlPlane.DB, controlPlane.Cluster.ID()),
 		},
 		Catalog: b.stores.catalog, Objects: b.stores.objects, Reader: b.reader,
-		Jobs: b.supervisor, Writable: b.stores.guard.Writable, Self: b.member.Self,
+		Jobs: b.supervisor, Writable: b.stores.fence.Writable, Self: b.member.Self,
 	})
 	b.phase.Store(running)
+	b.jobs.Start() // last, as a job may use any of the above
 	return nil
 }
 
@@ -167,11 +173,7 @@ func (b *Broker) listen(ctx context.Context) (err error) {
 	return nil
 }
 
-func (b *Broker) join(ctx context.Context) error {
-	self, err := b.config.advertisedBroker(b.kafkaListener.Addr())
-	if err != nil {
-		return err
-	}
+func (b *Broker) join(ctx context.Context, self meta.Broker) (err error) {
 	leases := membership.NewLeases(b.stores.controlPlane.DB)
 	if b.config.location().Embedded() { // the data directory's lock proves that no other broker is alive
 		if err := leases.EvictAll(ctx); err != nil {
@@ -197,7 +199,7 @@ func (b *Broker) ready() error {
 	case stopping:
 		return errors.New("shutting down")
 	}
-	return errors.Join(b.member.Ready(), b.stores.guard.Ready())
+	return errors.Join(b.member.Ready(), b.stores.fence.Ready())
 }
 
 // Addr is the address on which the broker listens for Kafka clients.

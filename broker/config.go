@@ -7,8 +7,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/storage"
-	"github.com/ebbstream/ebb/internal/writer"
 	"github.com/ebbstream/ebb/objectstore"
 	"github.com/ebbstream/ebb/scheduler"
 )
@@ -90,8 +90,11 @@ type Config struct {
 	// with a dot, such as "shop.sessions": no built-in job will ever have one.
 	//
 	// None runs if Start fails. Otherwise the first cycle can begin before Start
-	// returns, so a job must not read the variable that takes Start's result.
+	// returns, so a job gets its broker from [FromContext], and not from the variable
+	// that takes Start's result. A Singleton needs no further set-up.
 	ExtraJobs []scheduler.Spec
+	// JobHook wraps every cycle, those of the built-in jobs too, as for tracing.
+	JobHook scheduler.Hook
 	// JobIntervals and JobBudgets replace the time between a built-in job's ticks
 	// (1 ms to 24 h), and how long one of its cycles may work (1 ms to 10 s). A key
 	// is a job's name, or "all" for the built-in jobs that are not named.
@@ -131,8 +134,11 @@ func (c Config) withDefaults() Config {
 	c.HTTP = cmp.Or(c.HTTP, "127.0.0.1:9644")
 	c.DataDir = cmp.Or(c.DataDir, "ebb-data")
 	c.ShutdownGrace = cmp.Or(c.ShutdownGrace, 10*time.Second)
-	c.UploadTTL = cmp.Or(c.UploadTTL, writer.DefaultUploadTTL)
+	c.UploadTTL = cmp.Or(c.UploadTTL, meta.DefaultUploadTTL)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if c.JobHook == nil {
+		c.JobHook = scheduler.HookFunc(nil)
+	}
 	if _, ok := c.location().ObjectDir(); ok && c.Store == nil {
 		c.FlushInterval = cmp.Or(c.FlushInterval, 5*time.Millisecond)
 	}

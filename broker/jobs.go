@@ -3,14 +3,15 @@ package broker
 import (
 	"cmp"
 	"context"
+	"net"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/ebbstream/ebb/internal/builtin"
-	"github.com/ebbstream/ebb/internal/clustermarker"
 	"github.com/ebbstream/ebb/internal/jobstore"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/supervisor"
-	"github.com/ebbstream/ebb/jobs/cleaner"
 	"github.com/ebbstream/ebb/scheduler"
 )
 
@@ -25,14 +26,16 @@ const (
 )
 
 // superviseJobs creates the scheduler, with the cluster's pauses applied.
-func (b *Broker) superviseJobs(ctx context.Context) error {
+func (b *Broker) superviseJobs(ctx context.Context, self meta.Broker) error {
 	specs, err := b.jobSpecs()
 	if err != nil {
 		return err
 	}
+	db := b.stores.controlPlane.DB
 	b.supervisor, err = supervisor.Open(ctx, supervisor.Config{
-		Store: jobstore.New(b.stores.controlPlane.DB), Jobs: specs, Known: builtin.Names(), Workers: cmp.Or(b.config.JobWorkers, 2),
-		Allowed: b.stores.guard.Writable, Logger: b.config.Logger, Registerer: b.metrics,
+		Store: jobstore.New(db), Jobs: specs, Known: builtin.Names(), Workers: cmp.Or(b.config.JobWorkers, 2),
+		Hook: b.aroundCycle, Singletons: jobstore.NewSingletons(db), Instance: net.JoinHostPort(self.Host, strconv.Itoa(int(self.Port))),
+		Logger: b.config.Logger, Registerer: b.metrics,
 	})
 	if err != nil {
 		return err
@@ -49,7 +52,7 @@ func (b *Broker) jobSpecs() (specs []scheduler.Spec, err error) {
 		return nil, nil
 	}
 	parts := builtin.Parts{
-		DB: controlPlane.DB, Retention: controlPlane.Retention, DeleteQueue: guardedQueue{controlPlane.Objects, b.stores.guard},
+		DB: controlPlane.DB, Retention: controlPlane.Retention, DeleteQueue: b.stores.fence.DeleteQueue(),
 		Expiry: controlPlane.Expiry, Delayed: controlPlane.Delayed, ObjectStore: b.stores.objects, Metrics: b.metrics,
 		RetentionInterval: config.RetentionInterval, RetentionMaxPartitions: config.RetentionMaxPartitions,
 		CleanerMaxObjects: config.CleanerMaxObjects, SweeperBatchSize: config.SweeperBatchSize,
@@ -68,22 +71,4 @@ func (b *Broker) jobSpecs() (specs []scheduler.Spec, err error) {
 		specs = append(specs, spec)
 	}
 	return append(specs, config.ExtraJobs...), nil
-}
-
-// guardedQueue claims no object for deletion unless the database is known to own the
-// store.
-type guardedQueue struct {
-	cleaner.Queue
-	guard *clustermarker.Guard
-}
-
-func (q guardedQueue) Claim(ctx context.Context, limit int, lease time.Duration) (cleaner.Claim, error) {
-	owns, err := q.guard.Owns(ctx)
-	if err != nil {
-		return cleaner.Claim{}, err
-	}
-	if !owns {
-		limit = 0 // the claim still tells whether deletes are waiting
-	}
-	return q.Queue.Claim(ctx, limit, lease)
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/ebbstream/ebb/scheduler"
 )
 
 // After the grace there are two more steps, which together stay under 2 s.
@@ -19,6 +21,9 @@ const (
 )
 
 const (
+	// drainReserve is the end of the grace, which no job can take from draining the clients.
+	drainReserve  = 2 * time.Second
+	extraJobsPoll = 5 * time.Millisecond
 	// leaveWait is how long draining waits for the broker to leave the cluster.
 	leaveWait    = time.Second
 	leaveTimeout = 3 * time.Second
@@ -26,11 +31,11 @@ const (
 	redirectTime = 300 * time.Millisecond
 )
 
-// Shutdown stops the broker. Jobs end at their next safe point, and accepted
-// writes are stored and acknowledged. What still runs after the grace is
-// cancelled, and only then are the stores closed. It returns within the grace
-// and two seconds, with an error if it had to abandon something that ignored
-// its context.
+// Shutdown stops the broker. Jobs end at their next safe point, and accepted writes are
+// stored and acknowledged. Clients are served while an extra job runs, but not in the last
+// 2 s of the grace, or its last half if that is less. What still runs after the grace is
+// cancelled, and only then are the stores closed. It returns within the grace and two
+// seconds, with an error if it had to abandon something that ignored its context.
 //
 // Further calls wait for the first and return its result.
 func (b *Broker) Shutdown() error { return b.shutdown() }
@@ -45,7 +50,11 @@ func (b *Broker) stop() error {
 
 	b.phase.Store(stopping)
 	b.jobs.Stop()
-	clients := inBackground(func() { b.drainClients(force) })
+	b.writer.Drain()
+	clients := inBackground(func() {
+		b.awaitExtraJobs()
+		b.drainClients(force)
+	})
 
 	var abandoned error
 	extra := cancelWait
@@ -67,10 +76,23 @@ func (b *Broker) stop() error {
 	return err
 }
 
+// awaitExtraJobs keeps the broker serving while a job runs that may be its client. The
+// built-in ones are not.
+func (b *Broker) awaitExtraJobs() {
+	isRunning := func(job scheduler.Spec) bool {
+		status, _ := b.jobs.Status(job.Name) // a read-only broker knows no job
+		return status.Running
+	}
+	grace := b.config.ShutdownGrace
+	end := time.Now().Add(grace - min(grace/2, drainReserve))
+	for slices.ContainsFunc(b.config.ExtraJobs, isRunning) && time.Now().Before(end) {
+		time.Sleep(extraJobsPoll)
+	}
+}
+
 // drainClients answers the requests that were accepted. When force ends it cancels them,
 // and logs nothing, as stop has logged a warning.
 func (b *Broker) drainClients(force context.Context) {
-	b.writer.Drain()
 	// Leave first, so that a client that loses its connection is not sent back here by
 	// Metadata. But the wait is bounded, so that a hung control plane can't keep the
 	// listener open.

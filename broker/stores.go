@@ -9,9 +9,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/ebbstream/ebb/internal/audit"
 	"github.com/ebbstream/ebb/internal/catalog"
-	"github.com/ebbstream/ebb/internal/clustermarker"
+	"github.com/ebbstream/ebb/internal/fence"
 	"github.com/ebbstream/ebb/internal/metastore"
 	"github.com/ebbstream/ebb/internal/reports"
 	"github.com/ebbstream/ebb/internal/storemetrics"
@@ -23,7 +22,7 @@ import (
 type stores struct {
 	controlPlane *metastore.Store
 	objects      objectstore.Store
-	guard        *clustermarker.Guard
+	fence        *fence.Fence
 	catalog      *catalog.Catalog
 
 	owned         []io.Closer   // in the order in which they were opened
@@ -54,7 +53,7 @@ func (s *stores) lockDataDir(config Config) error {
 
 func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Registerer) (err error) {
 	s.controlPlane, err = metastore.Open(ctx, metastore.Config{
-		DSN: config.location().DSN(), ProducerExpiry: config.ProducerExpiry, CleanerGrace: config.CleanerGrace,
+		DSN: config.location().DSN(), Kind: metastore.Broker, ProducerExpiry: config.ProducerExpiry, CleanerGrace: config.CleanerGrace,
 		OffsetsExpiry: config.OffsetsExpiry, Registerer: metrics,
 	})
 	if err != nil {
@@ -69,9 +68,14 @@ func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Reg
 	if s.objects, err = storemetrics.Measure(s.objects, metrics); err != nil {
 		return err
 	}
-	if err := s.openGuard(ctx, config); err != nil {
+	s.fence, err = fence.Start(ctx, fence.Config{
+		ControlPlane: s.controlPlane, Objects: s.objects, UploadTTL: config.UploadTTL, ReadOnly: config.ReadOnly,
+		Forget: s.catalog.Invalidate, Logger: config.Logger,
+	})
+	if err != nil {
 		return err
 	}
+	s.owned = append(s.owned, closeFunc(s.closeFence))
 	if isBucket {
 		warnOfVersioning(ctx, bucket, config.Logger)
 	}
@@ -83,37 +87,10 @@ func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Reg
 	return nil
 }
 
-// openGuard checks that the database owns the object store, and keeps checking. The order
-// matters: a database that is refused gets no leader epoch, and one that is accepted has
-// its epoch before the cluster marker is written.
-func (s *stores) openGuard(ctx context.Context, config Config) (err error) {
-	s.guard, err = clustermarker.Open(ctx, clustermarker.Config{
-		Tokens: clustermarker.NewTokens(s.controlPlane.DB), Store: s.objects, ReadOnly: config.ReadOnly, Logger: config.Logger,
-	})
-	if err != nil {
-		return err
-	}
-	follower, err := s.controlPlane.Cluster.FollowFailovers(ctx, metastore.FailoverConfig{
-		UploadTTL: config.UploadTTL, Admit: s.guard.Admit, Forget: s.catalog.Invalidate, Logger: config.Logger,
-	})
-	if err != nil {
-		return err
-	}
-	s.owned = append(s.owned, follower)
-	if err := s.guard.Start(ctx); err != nil {
-		return err
-	}
-	s.owned = append(s.owned, closeFunc(s.closeGuard))
-	if !config.location().Embedded() { // SQLite does not fail over
-		s.owned = append(s.owned, s.findLostUploads(config.Logger))
-	}
-	return nil
-}
-
-func (s *stores) closeGuard() {
+func (s *stores) closeFence() {
 	ctx, cancel := context.WithTimeout(context.Background(), s.markerTimeout)
 	defer cancel()
-	s.guard.Close(ctx)
+	s.fence.Close(ctx)
 }
 
 func (s *stores) openObjects(ctx context.Context, config Config) (err error) {
@@ -135,8 +112,4 @@ func (s *stores) close(markerTimeout time.Duration) error {
 		err = errors.Join(err, closer.Close())
 	}
 	return err
-}
-
-func (s *stores) auditIndex() *audit.Index {
-	return audit.NewIndex(s.controlPlane.DB, s.controlPlane.Cluster.ID())
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/builtin"
+	"github.com/ebbstream/ebb/internal/jobstore"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/units"
 	"github.com/ebbstream/ebb/scheduler"
@@ -99,7 +100,7 @@ func checkExtraJobs(specs []scheduler.Spec) error {
 			return fmt.Errorf("%q is the name of a built-in job; want one with a dot, such as shop.%[1]s", spec.Name)
 		}
 	}
-	_, err := scheduler.New(scheduler.Config{}, specs...) // it starts nothing
+	_, err := scheduler.New(scheduler.Config{Singletons: new(jobstore.Singletons)}, specs...) // it starts nothing
 	return err
 }
 

@@ -3,83 +3,31 @@ package scheduler
 import (
 	"cmp"
 	"context"
-	"math"
 	"slices"
-	"sync/atomic"
 	"time"
-
-	"github.com/ebbstream/ebb/internal/logthrottle"
 )
 
-// entry is a job with its place in the schedule.
-type entry struct {
-	Spec
-	metrics jobMetrics
+const (
+	// maxSleep bounds how late a calendar's tick is after the wall clock has jumped.
+	maxSleep = time.Minute
 
-	// Written under Scheduler.mu, and read without it at the job's safe points. A
-	// count, so that a cycle sees a pause even if a resume has followed it.
-	pauses atomic.Uint64
+	// maxYieldDelay caps [Scheduler.yieldDelay].
+	maxYieldDelay = 250 * time.Millisecond
+)
 
-	// Guarded by Scheduler.mu.
-	nextTick         time.Time
-	pendingTick      time.Time // the oldest tick that no cycle has served; zero if none
-	request          *request  // the callers of RunNow that no cycle has served; nil if none
-	paused           bool
-	cancel           context.CancelFunc // of the running cycle; nil if none
-	yieldedToOtherAt time.Time          // when a cycle last yielded to another job
-
-	// Owned by the running cycle. A stream of errors must not hide a panic.
-	errorLog, panicLog logthrottle.Throttle
-}
-
-// request is a cycle that callers of RunNow wait for.
-type request struct {
-	at     time.Time
-	done   chan struct{} // closed once result and err are set
-	result Result
-	err    error
-}
-
-func (r *request) complete(result Result, err error) {
-	r.result, r.err = result, err
-	close(r.done)
-}
-
-func (e *entry) running() bool { return e.cancel != nil }
-
-// dueSince returns since when the job has been due, or zero if it is not.
-func (e *entry) dueSince() time.Time {
-	if e.request != nil && (e.pendingTick.IsZero() || e.request.at.Before(e.pendingTick)) {
-		return e.request.at
-	}
-	return e.pendingTick
-}
-
-// advanceTicks counts the ticks up to now, of which at most one stays pending.
-func (e *entry) advanceTicks(now time.Time) {
-	if now.Before(e.nextTick) {
-		return
-	}
-	first := e.nextTick
-	ticks := int64(now.Sub(first)/e.Interval) + 1
-	e.nextTick = first.Add(time.Duration(ticks) * e.Interval)
-	if e.paused {
-		return
-	}
-	if e.pendingTick.IsZero() {
-		e.pendingTick = first
-		ticks--
-	}
-	e.metrics.missedTicks.Add(float64(ticks))
-}
-
-// byPriority puts the longest-due job first. Ties are common, because all jobs
-// tick from one start, and the winner of a tie has to yield to the loser after
-// one unit of work. So the job that last had to do that goes last: otherwise it
-// would lose its budget at every tick.
+// byPriority puts the longest-due job first, and those that only catch up last. Ties are
+// common, because all jobs tick from one start, and the winner of a tie may have to yield
+// to the loser. So the job that last had to do that goes last: otherwise it would lose its
+// budget at every tick.
 func byPriority(a, b *entry) int {
+	if a.isDue() != b.isDue() {
+		if a.isDue() {
+			return -1
+		}
+		return 1
+	}
 	return cmp.Or(
-		a.dueSince().Compare(b.dueSince()),
+		a.waitingSince().Compare(b.waitingSince()),
 		a.yieldedToOtherAt.Compare(b.yieldedToOtherAt),
 		cmp.Compare(a.Interval, b.Interval),
 	)
@@ -88,52 +36,104 @@ func byPriority(a, b *entry) int {
 // dispatch gives the free workers to the jobs that are first by priority. It must
 // follow every change to the schedule. The caller holds s.mu.
 func (s *Scheduler) dispatch() {
-	if s.stopped.Load() {
+	if s.isStopped() {
 		return
 	}
 	now := time.Now()
-	if s.timer != nil {
-		sleep := time.Duration(math.MaxInt64)
-		for _, e := range s.entries {
-			e.advanceTicks(now)
-			sleep = min(sleep, e.nextTick.Sub(now))
-		}
-		s.timer.Reset(sleep)
+	if s.isStarted() {
+		s.advance(now)
 	}
+	waiting := slices.DeleteFunc(slices.Clone(s.entries), func(e *entry) bool {
+		return e.current != nil || e.waitingSince().IsZero()
+	})
+	slices.SortStableFunc(waiting, byPriority)
 
-	var ready []*entry
-	for _, e := range s.entries {
-		if !e.running() && !e.dueSince().IsZero() {
-			ready = append(ready, e)
+	var blocked []*entry
+	for _, e := range waiting {
+		if s.busy < s.workers && s.laneHolder(e) == nil {
+			s.begin(e, now)
+		} else if e.isDue() {
+			blocked = append(blocked, e)
 		}
 	}
-	slices.SortStableFunc(ready, byPriority)
-	free := s.workers - s.busy
-	s.contended.Store(len(ready) > free)
-	for _, e := range ready[:min(free, len(ready))] {
-		s.begin(e, now)
+	for _, e := range s.entries {
+		if e.current != nil {
+			e.current.cycle.yieldAt.Store(new(s.yieldTime(e, blocked)))
+		}
 	}
+}
+
+// advance brings each job up to now, and sets the timer for the next change.
+func (s *Scheduler) advance(now time.Time) {
+	sleep := maxSleep
+	for _, e := range s.entries {
+		e.advance(now)
+		if next := earliest(e.nextTick, e.wakeAt); !next.IsZero() {
+			sleep = min(sleep, next.Sub(now))
+		}
+	}
+	s.timer.Reset(sleep)
+}
+
+// laneHolder returns the job that runs in e's lane, or nil.
+func (s *Scheduler) laneHolder(e *entry) *entry {
+	for _, other := range s.entries {
+		if e.Lane != "" && other.Lane == e.Lane && other.current != nil {
+			return other
+		}
+	}
+	return nil
+}
+
+// yieldTime returns when a running job should make way for one that is blocked, or zero.
+// For a job that waits for its lane, only the lane's holder can.
+func (s *Scheduler) yieldTime(running *entry, blocked []*entry) (at time.Time) {
+	for _, e := range blocked {
+		switch s.laneHolder(e) {
+		case running:
+			at = earliest(at, e.dueSince())
+		case nil:
+			at = earliest(at, e.dueSince().Add(s.yieldDelay(e)))
+		}
+	}
+	return at
+}
+
+// yieldDelay is how long e waits for a worker before a cycle is cut short for it. Ticks
+// come in bursts of cycles that take a millisecond, which one worker soon gets through,
+// while a cycle that yields may have to wait an hour for its next.
+func (s *Scheduler) yieldDelay(e *entry) time.Duration {
+	if s.workers == 1 {
+		return 0
+	}
+	return min(e.Budget/4, maxYieldDelay)
 }
 
 // begin takes a worker and starts a cycle, which serves both the pending tick
 // and the pending request. The caller holds s.mu.
 func (s *Scheduler) begin(e *entry, now time.Time) {
-	e.metrics.startDelay.Observe(now.Sub(e.dueSince()).Seconds())
 	ctx, cancel := context.WithCancel(context.Background())
 	r := &run{
 		entry:   e,
 		request: e.request,
-		logger:  s.logger,
+		cancel:  cancel,
 		began:   now,
+		waited:  now.Sub(e.waitingSince()),
 		cycle: Cycle{
 			scheduler: s,
 			entry:     e,
 			pauses:    e.pauses.Load(),
+			tick:      e.tick,
+			interval:  e.intervalAt(now),
 			budgetEnd: now.Add(e.Budget),
 			onDemand:  e.request != nil,
 		},
 	}
-	e.pendingTick, e.request, e.cancel = time.Time{}, nil, cancel
+	r.cycle.yieldAt.Store(new(time.Time))
+	if e.pendingSince.IsZero() && e.catchUpSince.IsZero() {
+		r.cycle.tick, e.tick = now, now
+	}
+	e.pendingSince, e.catchUpSince, e.request, e.current = time.Time{}, time.Time{}, nil, r
 	s.busy++
 	s.metrics.busyWorkers.Inc()
 	go func() {
@@ -147,17 +147,20 @@ func (s *Scheduler) begin(e *entry, now time.Time) {
 func (s *Scheduler) end(r *run) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r.entry.cancel = nil
+	e, now := r.entry, time.Now()
+	e.current = nil
 	if r.cycle.yieldedToOther.Load() {
-		r.entry.yieldedToOtherAt = time.Now()
+		e.yieldedToOtherAt = now
+	}
+	e.reschedule(r, now)
+	if r.mayCatchUp() && s.isStarted() && !e.paused {
+		e.catchUpSince, e.wakeAt = now, time.Time{}
 	}
 	s.busy--
 	s.metrics.busyWorkers.Dec()
 	if r.request != nil {
 		r.request.complete(r.result, r.err)
 	}
-	if s.stopped.Load() && s.busy == 0 {
-		close(s.drained)
-	}
+	s.closeIfDrained()
 	s.dispatch()
 }

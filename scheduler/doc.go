@@ -8,15 +8,38 @@
 // runs or waits collapse into one, and the others are counted as missed. The
 // job that has been due the longest gets the next free worker.
 //
+// A [Spec] can change that: a Schedule gives ticks by the calendar, a Lane keeps jobs
+// apart, CatchUp lets a backlog use spare workers, and MaxBackoff spaces out failures.
+//
 // # Cycles
 //
 // A cycle gets two separate signals. [Cycle.ShouldYield] is cooperative: the job reads it
 // at safe points, and the call in flight completes. The context interrupts that call: it
 // ends at the cycle's timeout, or when the grace period of a shutdown runs out.
 //
-// The scheduler never retries a cycle: a job that fails or panics runs again at
-// its next tick. Each failure is counted, and a job's failures are logged at most
-// once a minute.
+// A cycle yields to a due job that has no worker once that has waited for a quarter of its
+// own budget, or 250 ms if that is less. It yields at once if there is only one worker, or
+// if the job waits for its lane.
+//
+// A job that fails or panics runs again at its next tick, or after its backoff. Each
+// failure is counted, and a job's failures are logged at most once a minute.
+//
+// # Singletons
+//
+// The ticks of a [Spec.Singleton] belong to the cluster, and go by the clock of its
+// [SingletonStore]. Each gets one run, on whichever scheduler asks first, and ticks that
+// pass while none is up get one run between them. With an Interval, the first tick is when
+// the cluster first sees the job.
+//
+// A run is finished by the first cycle that returns neither an error nor More, so a job
+// that stops early must return More. Until then further cycles go on from the cursor that
+// the job has saved: at once after a stop or with CatchUp, after the backoff if there is
+// one, and otherwise at the next tick or after the length of a lease, whichever is sooner.
+//
+// Each cycle holds a lease, which lasts for its Timeout and half as much again, but at
+// most 5 s longer. So a cycle's context ends before another can begin, and after a crash
+// the run waits for that long. What was done after the last [Cycle.SaveCursor] is then
+// done again, so it must be safe to repeat.
 //
 // # Shutdown
 //

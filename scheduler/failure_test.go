@@ -86,3 +86,54 @@ func TestRepeatingErrorIsLoggedOnceAMinute(t *testing.T) {
 		h.expectLog("log 1 is broken", "panic: boom", `"log 61 is broken" suppressed=29`)
 	})
 }
+
+func TestBackoffDoublesUpToItsLimitAndEndsWithASuccess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHarness(t, 0, scheduler.Spec{Name: "a", Job: fails(4), Interval: time.Second, MaxBackoff: 6500 * ms})
+		h.Start()
+		h.until(3 * time.Second)
+		h.expectStatus("a", 6*time.Second, scheduler.Status{Backoff: 4 * time.Second, Failure: "no luck"})
+		h.until(18 * time.Second)
+		h.expectMetric(`ebb_job_overdue_seconds{name="a"}`, 0)
+		h.until(21500 * ms)
+		h.expectStarts("a", 0, 2000*ms, 6000*ms, 12500*ms, 19000*ms, 20000*ms, 21000*ms)
+		h.expectStatus("a", 22*time.Second, scheduler.Status{})
+		h.expectMetric(`ebb_job_missed_ticks_total{name="a"}`, 0)
+	})
+}
+
+func TestBackoffCountsFromTheEndOfACycleThatHung(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHarness(t, 0, scheduler.Spec{Name: "a", Job: scheduler.JobFunc(hangs), Interval: time.Second, MaxBackoff: time.Minute})
+		h.Start()
+		h.until(70 * time.Second)
+		h.expectStarts("a", 0, 32*time.Second, 66*time.Second)
+	})
+}
+
+func TestShortBackoffRetriesARareJobAndRunNowIgnoresIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHarness(t, 0, scheduler.Spec{Name: "a", Job: fails(2), Interval: 24 * time.Hour, MaxBackoff: time.Hour})
+		h.Start()
+		h.until(90 * time.Minute)
+		_, err := h.RunNow(t.Context(), "a")
+		h.ok(err)
+		h.until(25 * time.Hour)
+		h.expectStarts("a", 0, time.Hour, 90*time.Minute, 24*time.Hour)
+	})
+}
+
+func TestJobThatIgnoresItsTimeoutIsLoggedOnceAndOverdue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHarness(t, 0, every(time.Hour, "deaf", takes(10*time.Minute)), every(time.Hour, "hears", hangs))
+		h.Start()
+		h.until(29 * time.Second)
+		h.expectMetric(`ebb_job_overdue_seconds{name="deaf"}`, 0)
+		h.until(9 * time.Minute)
+		h.expectLog("job=hears", `WARN msg="job ignores its timeout, and keeps its worker" job=deaf timeout=30s`)
+		h.expectMetric(`ebb_job_overdue_seconds{name="deaf"}`, 510)
+		h.expectMetric(`ebb_job_overdue_seconds{name="hears"}`, 0)
+		h.until(11 * time.Minute)
+		h.expectMetric(`ebb_job_overdue_seconds{name="deaf"}`, 0)
+	})
+}

@@ -2,6 +2,7 @@ package scheduler_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -36,6 +37,12 @@ type harness struct {
 
 func newHarness(t *testing.T, workers int, specs ...scheduler.Spec) *harness {
 	t.Helper()
+	return newHarnessWith(t, scheduler.Config{Workers: workers}, specs...)
+}
+
+func newHarnessWith(t *testing.T, config scheduler.Config, specs ...scheduler.Spec) *harness {
+	t.Helper()
+	specs = slices.Clone(specs)
 	h := &harness{t: t, registry: prometheus.NewRegistry(), epoch: time.Now(), starts: map[string][]time.Duration{}}
 	for i, spec := range specs {
 		specs[i].Job = scheduler.JobFunc(func(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Result, error) {
@@ -45,9 +52,9 @@ func newHarness(t *testing.T, workers int, specs ...scheduler.Spec) *harness {
 			return spec.Job.Run(ctx, cycle)
 		})
 	}
-	logger := slog.New(slog.NewTextHandler(h, &slog.HandlerOptions{Level: slog.LevelInfo + 1}))
+	config.Logger, config.Registerer = slog.New(slog.NewTextHandler(h, &slog.HandlerOptions{Level: slog.LevelInfo + 1})), h.registry
 	var err error
-	h.Scheduler, err = scheduler.New(scheduler.Config{Workers: workers, Logger: logger, Registerer: h.registry}, specs...)
+	h.Scheduler, err = scheduler.New(config, specs...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -87,6 +94,26 @@ func (h *harness) expectStarts(job string, want ...time.Duration) {
 func (h *harness) expectMetric(series string, want float64) {
 	h.t.Helper()
 	metricstest.Expect(h.t, h.registry, series, want)
+}
+
+// expectStatus takes the time of the next cycle since the epoch, or -1 for none.
+func (h *harness) expectStatus(job string, next time.Duration, want scheduler.Status) {
+	h.t.Helper()
+	got, err := h.Status(job)
+	gotNext := time.Duration(-1)
+	if !got.Next.IsZero() {
+		gotNext, got.Next = got.Next.Sub(h.epoch), time.Time{}
+	}
+	if err != nil || got != want || gotNext != next {
+		h.t.Errorf("%s is next due at %v with %+v, %v; want %v with %+v", job, gotNext, got, err, next, want)
+	}
+}
+
+func (h *harness) ok(err error) {
+	h.t.Helper()
+	if err != nil {
+		h.t.Fatal(err)
+	}
 }
 
 // expectCycles checks every outcome of a job; those that want omits must be zero.
@@ -137,3 +164,25 @@ func hangs(ctx context.Context, _ *scheduler.Cycle) (scheduler.Result, error) {
 	<-ctx.Done()
 	return scheduler.Result{}, ctx.Err()
 }
+
+// fails is a job whose first n cycles fail.
+func fails(n int) scheduler.JobFunc {
+	return func(context.Context, *scheduler.Cycle) (scheduler.Result, error) {
+		if n--; n >= 0 {
+			return scheduler.Result{}, errors.New("no luck")
+		}
+		return scheduler.Result{}, nil
+	}
+}
+
+// calendar ticks at each multiple of a duration. A synctest bubble begins at midnight UTC.
+type calendar time.Duration
+
+func (c calendar) Next(t time.Time) time.Time {
+	return t.Truncate(time.Duration(c)).Add(time.Duration(c))
+}
+
+// onlyAt is a calendar that always gives the same time.
+type onlyAt time.Time
+
+func (c onlyAt) Next(time.Time) time.Time { return time.Time(c) }

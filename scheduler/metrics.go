@@ -13,6 +13,8 @@ type metrics struct {
 	cycles, saturated, missedTicks *prometheus.CounterVec
 	duration, startDelay           *prometheus.HistogramVec
 	lastSuccess, paused            *prometheus.GaugeVec
+
+	registered *jobmetrics.Set
 }
 
 func newMetrics() *metrics {
@@ -60,9 +62,39 @@ func newMetrics() *metrics {
 	}
 }
 
-func (m *metrics) register(registerer prometheus.Registerer) error {
-	return jobmetrics.Register(registerer,
+func (s *Scheduler) registerMetrics(registerer prometheus.Registerer) (err error) {
+	m := s.metrics
+	m.workers.Set(float64(s.workers))
+	overdue := overdueGauge{s, prometheus.NewDesc("ebb_job_overdue_seconds",
+		"For how long the job has ended no cycle, past its interval and budget or past its timeout; zero while it is paused.",
+		[]string{"name"}, nil)}
+	m.registered, err = jobmetrics.RegisterSet(registerer, overdue,
 		m.workers, m.busyWorkers, m.cycles, m.saturated, m.missedTicks, m.duration, m.startDelay, m.lastSuccess, m.paused)
+	return err
+}
+
+// retireMetrics lets a later scheduler, and later built-in jobs, take over the registry.
+func (s *Scheduler) retireMetrics() {
+	s.metrics.registered.Retire()
+	for _, e := range s.entries {
+		if job, ok := e.Job.(jobmetrics.Owner); ok {
+			job.MetricSet().Retire()
+		}
+	}
+}
+
+// overdueGauge lets one alert rule detect a stall in jobs of any interval.
+type overdueGauge struct {
+	scheduler *Scheduler
+	desc      *prometheus.Desc
+}
+
+func (g overdueGauge) Describe(descs chan<- *prometheus.Desc) { descs <- g.desc }
+
+func (g overdueGauge) Collect(series chan<- prometheus.Metric) {
+	for _, e := range g.scheduler.entries {
+		series <- prometheus.MustNewConstMetric(g.desc, prometheus.GaugeValue, g.scheduler.status(e).Overdue.Seconds(), e.Name)
+	}
 }
 
 // jobMetrics are the series of one job.

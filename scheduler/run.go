@@ -20,38 +20,70 @@ const (
 	outcomeCancelled outcome = "cancelled" // still ran when the grace ended
 	outcomeError     outcome = "error"     // failed or timed out
 	outcomePanic     outcome = "panic"
+
+	// outcomeSkipped is no cycle and has no series: a singleton's lease was not to be had.
+	outcomeSkipped outcome = "skipped"
 )
 
-// run is one cycle as the scheduler sees it. Its goroutine owns it.
+// run is one cycle as the scheduler sees it. Only its goroutine changes it.
 type run struct {
 	entry   *entry
 	request *request // nil unless RunNow asked for it
-	logger  *slog.Logger
+	cancel  context.CancelFunc
 	began   time.Time
+	waited  time.Duration // for a worker
 	cycle   Cycle
 
-	outcome outcome // empty until the job has returned
-	result  Result
-	err     error
-	stack   string // of a panic
+	outcome  outcome // empty until the job has returned
+	result   Result
+	err      error
+	stack    string      // of a panic
+	observed observation // a singleton's state, as last read
 }
 
-// execute runs the job and reports how that went.
-func (r *run) execute(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, r.entry.Timeout)
+// execute runs the job and reports how that went. uncancelled has no deadline, and ends
+// only if a shutdown cancels the cycle.
+func (r *run) execute(uncancelled context.Context) {
+	ctx, cancel := context.WithTimeout(uncancelled, r.entry.Timeout)
 	defer cancel()
 	defer func() {
 		// Checking the outcome also catches runtime.Goexit, which recover does not.
 		if value := recover(); r.outcome == "" {
 			r.outcome, r.err, r.stack = outcomePanic, fmt.Errorf("panic: %v", value), string(debug.Stack())
 		}
+		if r.outcome == outcomeSkipped {
+			return
+		}
+		r.release(uncancelled)
 		took := time.Since(r.began)
 		r.entry.metrics.observe(r.outcome, r.saturated(), took)
 		r.log(took)
 	}()
+	defer r.warnIfTimeoutIsIgnored(uncancelled).Stop()
+
 	var err error
-	r.result, err = r.entry.Job.Run(ctx, &r.cycle)
+	if r.entry.Singleton {
+		err = r.acquire(ctx)
+	}
+	if errors.Is(err, errNotDue) || errors.Is(err, ErrNotHolder) {
+		r.outcome, r.err = outcomeSkipped, err
+		return
+	}
+	r.entry.metrics.startDelay.Observe(r.waited.Seconds())
+	if err == nil {
+		r.result, err = r.cycle.scheduler.hook.Around(ctx, &r.cycle, r.entry.Job)
+	}
 	r.outcome, r.err = r.classify(ctx, err)
+}
+
+// warnIfTimeoutIsIgnored returns a timer to stop when the job has returned. Nothing else
+// would tell of a cycle that never does.
+func (r *run) warnIfTimeoutIsIgnored(uncancelled context.Context) *time.Timer {
+	return time.AfterFunc(r.entry.timeoutPlus(cancelWait), func() {
+		if _, ok := r.entry.timeoutLog.Allow(); ok && uncancelled.Err() == nil {
+			r.cycle.Logger().Warn("job ignores its timeout, and keeps its worker", "timeout", r.entry.Timeout)
+		}
+	})
 }
 
 // classify checks the context before the job's error, because drivers report
@@ -64,7 +96,7 @@ func (r *run) classify(ctx context.Context, err error) (outcome, error) {
 		return outcomeError, fmt.Errorf("timed out after %v: %w", r.entry.Timeout, withCause(err, ctx.Err()))
 	case err != nil:
 		return outcomeError, err
-	case r.cycle.sawStop.Load():
+	case r.cycle.wasToldOfStop():
 		return outcomeStopped, nil
 	}
 	return outcomeOK, nil
@@ -79,6 +111,20 @@ func withCause(err, cause error) error {
 		return err
 	}
 	return fmt.Errorf("%w: %w", cause, err)
+}
+
+func (r *run) failed() bool { return r.outcome == outcomeError || r.outcome == outcomePanic }
+
+func (r *run) failure() string {
+	if !r.failed() {
+		return ""
+	}
+	return fmt.Sprintf("%.500v", r.err)
+}
+
+// mayCatchUp reports whether the next cycle needs no tick. Without progress it would spin.
+func (r *run) mayCatchUp() bool {
+	return r.entry.CatchUp && r.outcome == outcomeOK && r.result.More && r.result.Items > 0
 }
 
 // saturated reports whether the job left work behind for lack of time or
@@ -110,7 +156,7 @@ func (r *run) log(took time.Duration) {
 	case r.outcome == outcomeOK && r.result.Items == 0:
 		return // idle cycles would flood a debug log
 	}
-	r.logger.LogAttrs(context.Background(), level, message, attrs...)
+	r.cycle.scheduler.logger.LogAttrs(context.Background(), level, message, attrs...)
 }
 
 // throttled returns the level for a failure's log line, and its final attributes. One

@@ -31,7 +31,7 @@ func TestTicksDoNotDriftWithTheLengthOfCycles(t *testing.T) {
 	})
 }
 
-func TestLongCycleIsFollowedByOneCatchUpAndTheOriginalTicks(t *testing.T) {
+func TestLongCycleIsFollowedByOneLateCycleAndTheOriginalTicks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t, 2, every(time.Second, "a", takes(5500*ms)))
 		h.Start()
@@ -180,7 +180,8 @@ func TestPauseShowsInAMetricAndEndsTheCycleAtItsNextSafePoint(t *testing.T) {
 func TestUnknownJobIsNamed(t *testing.T) {
 	h := newHarness(t, 0)
 	_, runErr := h.RunNow(t.Context(), "nope")
-	for _, err := range []error{runErr, h.Pause("nope"), h.Resume("nope")} {
+	_, statusErr := h.Status("nope")
+	for _, err := range []error{runErr, statusErr, h.Pause("nope"), h.Resume("nope")} {
 		if !errors.Is(err, scheduler.ErrUnknownJob) || !strings.Contains(err.Error(), `"nope"`) {
 			t.Errorf("got %v, want ErrUnknownJob with the name", err)
 		}
@@ -190,14 +191,19 @@ func TestUnknownJobIsNamed(t *testing.T) {
 func TestNewRefusesBadInput(t *testing.T) {
 	good := every(time.Second, "a", takes())
 	for want, specs := range map[string][]scheduler.Spec{
-		`job "": the name`:         {every(time.Second, "", takes())},
-		`job "a,b": the name`:      {every(time.Second, "a,b", takes())},
-		"has no Job":               {{Name: "a", Interval: time.Second}},
-		"interval 0s":              {every(0, "a", takes())},
-		"budget -1ms":              {{Name: "a", Job: good.Job, Interval: time.Second, Budget: -ms}},
-		"timeout -1ms":             {{Name: "a", Job: good.Job, Interval: time.Second, Timeout: -ms}},
-		"shorter than timeout 30s": {{Name: "a", Job: good.Job, Interval: time.Hour, Budget: time.Minute}},
-		`two jobs are named "a"`:   {good, good},
+		`job "": the name`:                {every(time.Second, "", takes())},
+		`job "a,b": the name`:             {every(time.Second, "a,b", takes())},
+		"has no Job":                      {{Name: "a", Interval: time.Second}},
+		`"b": the spec has no Job`:        {every(time.Second, "b", nil)},
+		"both an Interval and a Schedule": {{Name: "a", Job: good.Job, Interval: time.Second, Schedule: calendar(time.Hour)}},
+		"as the next time after":          {{Name: "a", Job: good.Job, Schedule: onlyAt(time.Unix(1, 0))}},
+		"maximum backoff -1ms":            {{Name: "a", Job: good.Job, Interval: time.Second, MaxBackoff: -ms}},
+		"needs Config.Singletons":         {{Name: "a", Job: good.Job, Interval: time.Second, Singleton: true}},
+		"interval 0s":                     {every(0, "a", takes())},
+		"budget -1ms":                     {{Name: "a", Job: good.Job, Interval: time.Second, Budget: -ms}},
+		"timeout -1ms":                    {{Name: "a", Job: good.Job, Interval: time.Second, Timeout: -ms}},
+		"shorter than timeout 30s":        {{Name: "a", Job: good.Job, Interval: time.Hour, Budget: time.Minute}},
+		`two jobs are named "a"`:          {good, good},
 	} {
 		if _, err := scheduler.New(scheduler.Config{}, specs...); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)

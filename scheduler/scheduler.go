@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -25,9 +25,19 @@ var (
 
 // Config configures a [Scheduler]. The zero value works.
 type Config struct {
-	Workers    int                   // how many cycles may run at once; 2 by default
-	Logger     *slog.Logger          // [slog.Default] by default
-	Registerer prometheus.Registerer // nil exposes no metrics
+	Workers int          // how many cycles may run at once; 2 by default
+	Logger  *slog.Logger // [slog.Default] by default
+	Hook    Hook         // wraps every cycle; nil for none
+
+	// Registerer takes the metrics, and nil exposes none. They stay there after a stop,
+	// until another scheduler replaces them.
+	Registerer prometheus.Registerer
+
+	// Singletons is the store that a [Spec.Singleton] needs.
+	Singletons SingletonStore
+	// Instance names this scheduler as the holder of a singleton. It is only for people to
+	// read. The default is the host's name and the process id.
+	Instance string
 }
 
 // Scheduler runs a fixed set of jobs. It is safe for concurrent use, and can't
@@ -36,16 +46,18 @@ type Scheduler struct {
 	workers int
 	logger  *slog.Logger
 	metrics *metrics
+	hook    Hook
 	entries []*entry
-	drained chan struct{} // closed once stopped is set and no cycle runs
+	drained chan struct{} // closed once the scheduler has stopped and none of its goroutines runs
 
-	// Written under mu, and read without it at the jobs' safe points.
-	stopped   atomic.Bool
-	contended atomic.Bool // a job is ready and no worker is free
+	// running is the stop flag. It is cancelled under mu, and read without it.
+	running context.Context
+	stop    context.CancelFunc
 
 	mu    sync.Mutex  // never held while a job or the logger runs
 	timer *time.Timer // fires at the next tick of any job; nil before Start
 	busy  int         // cycles running
+	polls int         // goroutines that follow a singleton
 }
 
 // New returns a scheduler for specs. No tick passes until [Scheduler.Start].
@@ -57,36 +69,68 @@ func New(config Config, specs ...Spec) (*Scheduler, error) {
 		workers: cmp.Or(config.Workers, defaultWorkers),
 		logger:  cmp.Or(config.Logger, slog.Default()),
 		metrics: newMetrics(),
+		hook:    config.Hook,
 		drained: make(chan struct{}),
 	}
-	for _, spec := range specs {
-		spec = spec.withDefaults()
-		if err := spec.validate(); err != nil {
-			return nil, fmt.Errorf("scheduler: job %q: %w", spec.Name, err)
-		}
-		if _, err := s.lookup(spec.Name); err == nil {
-			return nil, fmt.Errorf("scheduler: two jobs are named %q", spec.Name)
-		}
-		s.entries = append(s.entries, &entry{Spec: spec, metrics: s.metrics.forJob(spec.Name)})
+	if s.hook == nil {
+		s.hook = HookFunc(nil)
 	}
-	s.metrics.workers.Set(float64(s.workers))
-	if err := s.metrics.register(config.Registerer); err != nil {
+	for _, spec := range specs {
+		if err := s.add(spec.withDefaults(), config); err != nil {
+			return nil, fmt.Errorf("scheduler: %w", err)
+		}
+	}
+	s.running, s.stop = context.WithCancel(context.Background())
+	if err := s.registerMetrics(config.Registerer); err != nil {
 		return nil, fmt.Errorf("scheduler: %w", err)
 	}
 	return s, nil
 }
 
-// Start begins the schedule, with a first tick for every job at once. It does
-// nothing on a scheduler that has been started or stopped.
+func (s *Scheduler) add(spec Spec, config Config) error {
+	if err := spec.validate(); err != nil {
+		return fmt.Errorf("job %q: %w", spec.Name, err)
+	}
+	if _, err := s.lookup(spec.Name); err == nil {
+		return fmt.Errorf("two jobs are named %q", spec.Name)
+	}
+	e := &entry{Spec: spec, metrics: s.metrics.forJob(spec.Name)}
+	if spec.Singleton {
+		if config.Singletons == nil {
+			return fmt.Errorf("job %q is a singleton, which needs Config.Singletons", spec.Name)
+		}
+		e.singleton = &singleton{Spec: spec, store: config.Singletons, instance: cmp.Or(config.Instance, defaultInstance())}
+	}
+	s.entries = append(s.entries, e)
+	return nil
+}
+
+func defaultInstance() string {
+	host, _ := os.Hostname() // the process id alone will do
+	return fmt.Sprintf("%s/%d", host, os.Getpid())
+}
+
+// isStarted is for a caller that holds s.mu.
+func (s *Scheduler) isStarted() bool { return s.timer != nil }
+
+func (s *Scheduler) isStopped() bool { return s.running.Err() != nil }
+
+// Start begins the schedule, with a first tick at once for every job that has an
+// Interval and is not a Singleton. It does nothing on a scheduler that has been
+// started or stopped.
 func (s *Scheduler) Start() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.timer != nil || s.stopped.Load() || len(s.entries) == 0 {
+	if s.isStarted() || s.isStopped() || len(s.entries) == 0 {
 		return
 	}
 	now := time.Now()
 	for _, e := range s.entries {
-		e.nextTick = now
+		e.start(now)
+		if e.Singleton {
+			s.polls++
+			go s.poll(e)
+		}
 	}
 	s.timer = time.AfterFunc(0, func() {
 		s.mu.Lock()
@@ -102,7 +146,8 @@ func (s *Scheduler) Start() {
 // where they were.
 //
 // It works on a paused job and before Start. After Stop it runs nothing and
-// returns [ErrStopped]. The end of ctx ends the wait, but not the cycle.
+// returns [ErrStopped]. The end of ctx ends the wait, but not the cycle. A singleton
+// that runs on another scheduler gives [ErrNotHolder].
 func (s *Scheduler) RunNow(ctx context.Context, name string) (Result, error) {
 	if err := ctx.Err(); err != nil {
 		return Result{}, err
@@ -126,7 +171,7 @@ func (s *Scheduler) RunNow(ctx context.Context, name string) (Result, error) {
 func (s *Scheduler) requestCycle(e *entry) (*request, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stopped.Load() {
+	if s.isStopped() {
 		return nil, ErrStopped
 	}
 	if e.request == nil {
@@ -141,7 +186,8 @@ func (s *Scheduler) requestCycle(e *entry) (*request, error) {
 // cycle that is running is told to yield, unless RunNow asked for it.
 func (s *Scheduler) Pause(name string) error { return s.setPaused(name, true) }
 
-// Resume makes a paused job run again from its next tick.
+// Resume makes a paused job run again from its next tick. A singleton first makes up
+// for the ticks that it has missed, with one run.
 func (s *Scheduler) Resume(name string) error { return s.setPaused(name, false) }
 
 func (s *Scheduler) setPaused(name string, paused bool) error {
@@ -151,9 +197,12 @@ func (s *Scheduler) setPaused(name string, paused bool) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if e.paused && !paused {
+		e.idleSince = time.Now()
+	}
 	e.paused = paused
 	if paused {
-		e.pendingTick = time.Time{}
+		e.pendingSince, e.catchUpSince = time.Time{}, time.Time{}
 		e.metrics.paused.Set(1)
 		e.pauses.Add(1)
 	} else {

@@ -36,10 +36,12 @@ func (s *Scheduler) Shutdown(ctx context.Context) error {
 func (s *Scheduler) Stop() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stopped.Swap(true) {
+	if s.isStopped() {
 		return
 	}
-	if s.timer != nil {
+	s.stop()
+	s.retireMetrics()
+	if s.isStarted() {
 		s.timer.Stop()
 	}
 	for _, e := range s.entries {
@@ -48,7 +50,12 @@ func (s *Scheduler) Stop() {
 			e.request = nil
 		}
 	}
-	if s.busy == 0 {
+	s.closeIfDrained()
+}
+
+// closeIfDrained follows the stop and the end of each goroutine. The caller holds s.mu.
+func (s *Scheduler) closeIfDrained() {
+	if s.isStopped() && s.busy == 0 && s.polls == 0 {
 		close(s.drained)
 	}
 }
@@ -63,7 +70,7 @@ func (s *Scheduler) Wait(ctx context.Context) (running []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range s.entries {
-		if e.running() {
+		if e.current != nil {
 			running = append(running, e.Name)
 		}
 	}
@@ -78,8 +85,8 @@ func (s *Scheduler) Cancel() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range s.entries {
-		if e.running() {
-			e.cancel()
+		if e.current != nil {
+			e.current.cancel()
 		}
 	}
 }

@@ -112,3 +112,23 @@ func TestIdleSchedulerShutsDownQuietlyWithoutGrace(t *testing.T) {
 	}
 	h.expectLog()
 }
+
+func TestStopChannelEndsAWaitAndTheCycleCountsAsStopped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newHarness(t, 0, every(time.Second, "a", func(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Result, error) {
+			select {
+			case <-cycle.Stopped():
+			case <-time.After(800 * ms):
+			}
+			return scheduler.Result{}, ctx.Err()
+		}))
+		h.Start()
+		h.until(1100 * ms)
+		h.ok(h.Shutdown(t.Context()))
+		if took := time.Since(h.epoch) - 1100*ms; took != 0 {
+			t.Errorf("the shutdown took %v", took)
+		}
+		h.expectCycles("a", map[string]float64{"ok": 1, "stopped": 1})
+		h.expectLog()
+	})
+}

@@ -29,15 +29,20 @@ func jobRoutes() []route {
 func newJob(r supervisor.Report) adminapi.Job {
 	job := adminapi.Job{
 		Name: r.Name, State: string(r.State), Interval: r.Interval.Seconds(), Budget: r.Budget.Seconds(), Error: r.Failure,
+		Lag: optionalSeconds(r.Lag), NextRun: optionalSeconds(r.Next), Backoff: r.Backoff.Seconds(), Singleton: r.Singleton, Holder: r.Holder,
 		Cycles: r.Cycles, SaturatedCycles: r.SaturatedCycles, Items: r.Items,
 	}
 	if r.Pause != nil {
 		job.Pause = &adminapi.JobPause{Since: r.Pause.Since.UTC(), Reason: r.Pause.Reason}
 	}
-	if r.Lag != nil {
-		job.Lag = new(r.Lag.Round(time.Millisecond).Seconds())
-	}
 	return job
+}
+
+func optionalSeconds(d *time.Duration) *float64 {
+	if d == nil {
+		return nil
+	}
+	return new(d.Round(time.Millisecond).Seconds())
 }
 
 func (b *backend) jobs() (jobs []adminapi.Job) {

@@ -6,7 +6,8 @@ import "time"
 // last cycle time to end before the request times out.
 const MaxRunSeconds = 20
 
-// Job is a background job as one broker sees it. Only Pause is cluster-wide.
+// Job is a background job as one broker sees it. Pause is cluster-wide, and so are a
+// singleton's Error, NextRun, Backoff and Holder.
 type Job struct {
 	Name     string    `json:"name"`
 	State    string    `json:"state"` // paused, off, failing, stalled, saturated, lagging or ok
@@ -15,6 +16,11 @@ type Job struct {
 	Budget   float64   `json:"budget_seconds,omitempty"`
 	Lag      *float64  `json:"lag_seconds,omitempty"`
 	Error    string    `json:"error,omitempty"` // of the last cycle
+
+	NextRun   *float64 `json:"next_run_seconds,omitempty"` // from now; absent if none is planned
+	Backoff   float64  `json:"backoff_seconds,omitempty"`  // the wait that the last failure began
+	Singleton bool     `json:"singleton,omitempty"`
+	Holder    string   `json:"holder,omitempty"` // the Kafka address of the broker that runs a singleton now
 
 	// Of the last minute.
 	Cycles          int `json:"cycles"`

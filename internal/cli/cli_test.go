@@ -40,7 +40,7 @@ func TestEachSettingOfABrokerIsFilledByItsFlag(t *testing.T) {
 	}
 	defaults := reflect.ValueOf(grammar.Serve.config())
 	for field := range defaults.Type().Fields() {
-		if slices.Contains([]string{"Store", "ExtraJobs", "Logger", "Registerer", "Gatherer"}, field.Name) {
+		if slices.Contains([]string{"Store", "ExtraJobs", "JobHook", "Logger", "Registerer", "Gatherer"}, field.Name) {
 			continue // only a program can give these
 		}
 		flag := flagFor(command, field.Name)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -70,16 +71,16 @@ func (*jobsListCmd) Run(ctx context.Context, con *console, parent *jobsCmd) erro
 
 // jobRows has a last column without a heading for the pause or the error.
 func jobRows(jobs []adminapi.Job) [][]string {
-	rows := [][]string{{"JOB", "STATE", "LAG", "SATURATED", "INTERVAL", "BUDGET"}}
+	rows := [][]string{{"JOB", "STATE", "LAG", "SATURATED", "INTERVAL", "BUDGET", "NEXT", "BACKOFF", "HOLDER"}}
 	for _, job := range jobs {
-		lag, saturated := absent, absent
-		if job.Lag != nil {
-			lag = formatRoundedSeconds(*job.Lag)
-		}
+		saturated := absent
 		if job.Cycles > 0 {
 			saturated = fmt.Sprintf("%d of %d", job.SaturatedCycles, job.Cycles)
 		}
-		row := []string{job.Name, job.State, lag, saturated, jobSetting(job.Interval), jobSetting(job.Budget)}
+		row := []string{
+			job.Name, job.State, optionalSeconds(job.Lag), saturated, jobSetting(job.Interval), jobSetting(job.Budget),
+			optionalSeconds(job.NextRun), jobSetting(job.Backoff), cmp.Or(job.Holder, absent),
+		}
 		switch {
 		case job.Pause != nil:
 			row = append(row, strings.TrimSuffix("since "+job.Pause.Since.Local().Format(time.RFC3339)+": "+job.Pause.Reason, ": "))
@@ -89,6 +90,13 @@ func jobRows(jobs []adminapi.Job) [][]string {
 		rows = append(rows, row)
 	}
 	return rows
+}
+
+func optionalSeconds(seconds *float64) string {
+	if seconds == nil {
+		return absent
+	}
+	return formatRoundedSeconds(*seconds)
 }
 
 func jobSetting(seconds float64) string {

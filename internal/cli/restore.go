@@ -59,7 +59,7 @@ func (cmd *restoreCmd) Run(ctx context.Context, con *console) error {
 	defer plane.Close()
 
 	reported := time.Now()
-	return cmd.restore(ctx, con, restore.Config{
+	return cmd.restore(ctx, con, plane.Cluster.Kind(), restore.Config{
 		DB: plane.DB, Cluster: plane.Cluster, Topics: plane.Topics, Logs: plane.Logs, Delayed: plane.Delayed,
 		Store: objects, HoldsLock: at.Embedded(),
 		Progress: func(p adminapi.CheckProgress) {
@@ -76,7 +76,7 @@ func (cmd *restoreCmd) Run(ctx context.Context, con *console) error {
 
 // restore reports before it changes anything: a second run can't tell what the
 // first discarded.
-func (cmd *restoreCmd) restore(ctx context.Context, con *console, config restore.Config) error {
+func (cmd *restoreCmd) restore(ctx context.Context, con *console, kind metastore.Kind, config restore.Config) error {
 	plan, err := restore.NewPlan(ctx, config)
 	if err != nil {
 		return err
@@ -99,6 +99,10 @@ func (cmd *restoreCmd) restore(ctx context.Context, con *console, config restore
 	if err := plan.Apply(ctx); err != nil {
 		con.notef("The restore did not finish. It is safe to run again; keep the report, as the next one leaves out what this run gave up.")
 		return err
+	}
+	if kind == metastore.Library {
+		con.notef("Restored. The logs have the policies of the backup: set those that have changed since, before retention runs.")
+		return nil
 	}
 	con.notef("Restored, at leader epoch %d. Start the brokers. The jobs that delete are paused: look over the retention settings, and then",
 		plan.Report.LeaderEpoch)

@@ -1,20 +1,33 @@
 // Package jobreport carries what a built-in job tells its broker beyond a
-// [scheduler.Result]: its lag, and what it has freed. Public jobs import it, so it links
-// no driver.
+// [scheduler.Result]: its lag, its backoff and what it has freed. Public jobs import it,
+// so it links no driver.
 package jobreport
 
 import (
 	"context"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/ebbstream/ebb/internal/jobmetrics"
 	"github.com/ebbstream/ebb/scheduler"
 )
 
-// WithLag is a job that has a lag gauge. A job's Spec method returns it as the Job.
-type WithLag struct {
+// Job is what a built-in job's Spec method returns as the Job.
+type Job struct {
 	scheduler.Job
-	Lag *jobmetrics.Lag
+	Metrics *jobmetrics.Set
+	Lag     *jobmetrics.Lag          // nil if the job has no lag gauge
+	Backoff *atomic.Pointer[Backoff] // nil unless the job backs off by itself
+}
+
+// MetricSet implements [jobmetrics.Owner].
+func (j Job) MetricSet() *jobmetrics.Set { return j.Metrics }
+
+// Backoff is a wait in which a job's cycles do no work.
+type Backoff struct {
+	Delay time.Duration
+	Until time.Time
 }
 
 // Freed is what a job took out of logs, or out of the object store.

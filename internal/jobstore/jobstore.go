@@ -1,5 +1,5 @@
 // Package jobstore keeps in the control plane what all brokers share about their jobs:
-// the pauses, and the time of the last forced shutdown.
+// the pauses, the state of singletons, and the time of the last forced shutdown.
 package jobstore
 
 import (

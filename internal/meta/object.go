@@ -4,7 +4,11 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 )
+
+// DefaultUploadTTL is the age at which an uncommitted object is an orphan.
+const DefaultUploadTTL = 15 * time.Minute
 
 // ObjectID names an object's row.
 type ObjectID int64

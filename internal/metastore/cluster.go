@@ -1,6 +1,7 @@
 package metastore
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"strings"
@@ -16,17 +17,24 @@ type Cluster struct{ *shared }
 // initCluster gives an empty database a cluster id, and reads the id and the epoch.
 func (s *shared) initCluster(ctx context.Context) error {
 	var (
-		id    string
-		epoch int32
+		id, kind string
+		epoch    int32
 	)
 	err := s.db.Once(ctx, sqldb.Write, func(tx *sqldb.Tx) {
-		tx.Queue(`INSERT INTO cluster (singleton, id) VALUES (1, $1) ON CONFLICT DO NOTHING`, strings.ToLower(rand.Text()))
-		tx.Queue(`SELECT id, leader_epoch FROM cluster`).Into(&id, &epoch)
+		tx.Queue(`INSERT INTO cluster (singleton, id, kind) VALUES (1, $1, $2) ON CONFLICT DO NOTHING`,
+			strings.ToLower(rand.Text()), string(cmp.Or(s.config.Kind, Broker)))
+		tx.Queue(`SELECT id, kind, leader_epoch FROM cluster`).Into(&id, &kind, &epoch)
 	})
-	s.clusterID = meta.ClusterID(id)
+	if err != nil {
+		return err
+	}
+	s.clusterID, s.kind = meta.ClusterID(id), Kind(kind)
 	s.epoch.Store(epoch)
-	return err
+	return s.config.Kind.check(s.kind)
 }
 
 // ID answers from memory.
 func (s *Cluster) ID() meta.ClusterID { return s.clusterID }
+
+// Kind answers from memory.
+func (s *Cluster) Kind() Kind { return s.kind }

@@ -20,6 +20,7 @@ func (s *Objects) Commit(ctx context.Context, object meta.Object, size int, batc
 	if err != nil {
 		return meta.Committed{}, err
 	}
+	object.ID = id
 	logs := make([]meta.LogID, len(batches))
 	for i, b := range batches {
 		logs[i] = b.Log

@@ -62,10 +62,9 @@ func (s *Cluster) FollowFailovers(ctx context.Context, config FailoverConfig) (*
 func (s *Cluster) LeaderEpoch() int32 { return s.epoch.Load() }
 
 // Close stops following.
-func (f *Follower) Close() error {
+func (f *Follower) Close() {
 	f.cancel()
 	f.running.Wait()
-	return nil
 }
 
 func (f *Follower) run(ctx context.Context) {

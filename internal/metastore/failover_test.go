@@ -24,7 +24,7 @@ func (r *rig) follow() *atomic.Int64 {
 		Admit: func(context.Context) error { return nil },
 	})
 	r.ok(err)
-	r.t.Cleanup(func() { r.ok(follower.Close()) })
+	r.t.Cleanup(follower.Close)
 	forgotten.Store(0)
 	return forgotten
 }

@@ -53,6 +53,8 @@ var catalogLock = sqldb.Lock{Class: schema.CatalogLocks}
 type Config struct {
 	// DSN is a postgres:// URL or the path of a SQLite file.
 	DSN string
+	// Kind is the only kind of database that is accepted: any, and a new one is a [Broker]'s.
+	Kind Kind
 	// ProducerExpiry is how long an idle producer's state is kept: 24 h.
 	ProducerExpiry time.Duration
 	// CleanerGrace is how long an object outlives its last reference: 1 min.
@@ -84,6 +86,7 @@ type shared struct {
 	db        *sqldb.DB
 	config    Config
 	clusterID meta.ClusterID
+	kind      Kind
 
 	epoch        atomic.Int32  // see [Cluster.LeaderEpoch]
 	epochChanged chan struct{} // tells the [Follower] that the database has another epoch
@@ -107,7 +110,7 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 		return nil, errors.Join(err, db.Close())
 	}
 	s := &shared{db: db, config: config, epochChanged: make(chan struct{}, 1), localNow: time.Now, testHook: func(string) {}}
-	if err = schema.Migrate(ctx, db); err == nil {
+	if err = schema.Migrate(ctx, db, config.Kind.checkBeforeMigration); err == nil {
 		err = s.initCluster(ctx)
 	}
 	if err != nil {

@@ -31,7 +31,7 @@ func (s *shared) object(id meta.ObjectID, nonce int64) meta.Object {
 func (s *Objects) parseKey(key string) (id meta.ObjectID, nonce int64, err error) {
 	name, ours := s.clusterID.NameOf(key)
 	if !ours {
-		return 0, 0, fmt.Errorf("%q is not a key of this cluster", key)
+		return 0, 0, fmt.Errorf("%.200q is not a key of this cluster", key)
 	}
 	return name.ID, name.Nonce, nil
 }

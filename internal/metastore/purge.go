@@ -1,6 +1,7 @@
 package metastore
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -42,10 +43,13 @@ func (s *Retention) Purge(ctx context.Context, limit int) (retention.Purged, err
 			p.result.Rows += statement.Rows()
 		}
 
-		p.advance(tx)
+		finished := p.advance(tx)
 		p.lowerRefs(tx, s.config.CleanerGrace.Milliseconds())
 		tx.Queue(`SELECT EXISTS (SELECT 1 FROM purges) OR EXISTS (SELECT 1 FROM releases)`).Into(&p.result.More)
 		err := tx.Send()
+		if p.result.More { // ranges without extents, as of empty partitions, are progress too
+			p.result.Rows = cmp.Or(p.result.Rows, finished.Rows())
+		}
 		addTotals(tx, p.totals)
 		return err
 	})
@@ -200,8 +204,9 @@ func (p *purge) takeReleases(tx *sqldb.Tx) []*sqldb.Statement {
 }
 
 // advance records how far each range has come. A deleted log's row goes last,
-// once nothing else of it is left, and its range goes with it.
-func (p *purge) advance(tx *sqldb.Tx) {
+// once nothing else of it is left, and its range goes with it. The statement that it
+// returns deletes the ranges.
+func (p *purge) advance(tx *sqldb.Tx) *sqldb.Statement {
 	var finished []int64
 	progress := sqldb.NewTable("id, chunk_end")
 	for _, r := range p.ranges {
@@ -219,7 +224,7 @@ func (p *purge) advance(tx *sqldb.Tx) {
 				(SELECT 1 FROM offsets WHERE topic_id = l.topic_id LIMIT 1),
 				(SELECT 1 FROM delayed WHERE topic_id = l.topic_id LIMIT 1)) IS NULL
 			FOR UPDATE SKIP LOCKED)`, p.emptied())
-	tx.Queue(`
+	return tx.Queue(`
 		DELETE FROM purges WHERE id IN $1 AND (to_offset < $2 OR NOT EXISTS (SELECT 1 FROM logs WHERE logs.id == log_id))`,
 		sqldb.Ints(finished), never)
 }

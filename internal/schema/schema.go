@@ -42,8 +42,8 @@ func migrationPaths() []string {
 	return paths
 }
 
-// Migrate creates the schema, or brings it up to date.
-func Migrate(ctx context.Context, db *sqldb.DB) error {
+// Migrate creates the schema, or brings it up to date, unless one of checks refuses it.
+func Migrate(ctx context.Context, db *sqldb.DB, checks ...sqldb.SchemaCheck) error {
 	var migrations []sqldb.Migration
 	for _, path := range migrationPaths() {
 		script, err := files.ReadFile(path)
@@ -52,5 +52,5 @@ func Migrate(ctx context.Context, db *sqldb.DB) error {
 		}
 		migrations = append(migrations, sqldb.Migration{Script: string(script), MinCompatibleVersion: minCompatibleVersion})
 	}
-	return db.Migrate(ctx, sqldb.Lock{Class: migrationLocks}, migrations)
+	return db.Migrate(ctx, sqldb.Lock{Class: migrationLocks}, migrations, checks...)
 }

@@ -49,20 +49,23 @@ func (d *dialect) schemaTerms() schemaTerms {
 	return schemaTerms{Serial32: serial, Serial64: serial, Blob: "blob", Clustered: "WITHOUT ROWID"}
 }
 
+// SchemaCheck can refuse a database before it is migrated. version is 0 for an empty one.
+type SchemaCheck func(tx *Tx, version int) error
+
 // Migrate brings the schema up to date in one transaction, under lock. It
 // leaves a newer schema as it is, and refuses one that is too new to use.
-func (db *DB) Migrate(ctx context.Context, lock Lock, migrations []Migration) error {
+func (db *DB) Migrate(ctx context.Context, lock Lock, migrations []Migration, checks ...SchemaCheck) error {
 	// Running brokers read tables in any order, so one that alters two can lose a deadlock.
 	const deadlockDetected, attempts = "40P01", 5
 	for attempt := 1; ; attempt++ {
-		err := db.migrate(ctx, lock, migrations)
+		err := db.migrate(ctx, lock, migrations, checks)
 		if pgErr, ok := errors.AsType[*pgconn.PgError](err); !ok || pgErr.Code != deadlockDetected || attempt == attempts {
 			return err
 		}
 	}
 }
 
-func (db *DB) migrate(ctx context.Context, lock Lock, migrations []Migration) error {
+func (db *DB) migrate(ctx context.Context, lock Lock, migrations []Migration, checks []SchemaCheck) error {
 	return db.Do(ctx, Long, func(tx *Tx) error {
 		tx.Lock(lock)
 		tx.Queue(`CREATE TABLE IF NOT EXISTS schema_versions (version integer PRIMARY KEY, oldest_user integer NOT NULL)`)
@@ -77,6 +80,11 @@ func (db *DB) migrate(ctx context.Context, lock Lock, migrations []Migration) er
 		if minCompatible > len(migrations) {
 			return fmt.Errorf("the schema is at version %d and needs a release that knows version %d, but this one stops at %d: upgrade Ebb",
 				current, minCompatible, len(migrations))
+		}
+		for _, check := range checks {
+			if err := check(tx, current); err != nil {
+				return err
+			}
 		}
 
 		for version := current + 1; version <= len(migrations); version++ {

@@ -8,12 +8,10 @@ import (
 	"fmt"
 	"io"
 	"net/url"
-	"os"
 	"path/filepath"
 	"strings"
 
-	"github.com/gofrs/flock"
-
+	"github.com/ebbstream/ebb/internal/datadir"
 	"github.com/ebbstream/ebb/internal/s3url"
 	"github.com/ebbstream/ebb/internal/sqldb"
 	"github.com/ebbstream/ebb/objectstore"
@@ -35,7 +33,7 @@ func (l Location) Embedded() bool { return l.ControlPlane == "" }
 // DSN names the control plane's database.
 func (l Location) DSN() string {
 	if l.Embedded() {
-		return filepath.Join(l.DataDir, "ebb.db")
+		return datadir.Database(l.DataDir)
 	}
 	return l.ControlPlane
 }
@@ -43,7 +41,7 @@ func (l Location) DSN() string {
 // ObjectDir is the directory of the object store, if that is a directory.
 func (l Location) ObjectDir() (string, bool) {
 	if l.ObjectStore == "" {
-		return filepath.Join(l.DataDir, "objects"), true
+		return datadir.Objects(l.DataDir), true
 	}
 	u, err := url.Parse(l.ObjectStore)
 	if err != nil || u.Scheme != "file" || u.Host != "" || u.Path == "" || u.RawQuery != "" || u.Fragment != "" {
@@ -81,20 +79,7 @@ func (l Location) CheckObjectStore() error {
 
 // Lock makes this process the only user of the data directory, which it creates
 // if need be.
-func (l Location) Lock() (io.Closer, error) {
-	if err := os.MkdirAll(l.DataDir, 0o750); err != nil {
-		return nil, fmt.Errorf("make the data directory: %w", err)
-	}
-	lock := flock.New(filepath.Join(l.DataDir, "lock"))
-	locked, err := lock.TryLock()
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("lock the data directory: %w", err)
-	case !locked:
-		return nil, fmt.Errorf("the data directory %s is in use by another broker: stop that one, or choose another directory", l.DataDir)
-	}
-	return lock, nil
-}
+func (l Location) Lock() (io.Closer, error) { return datadir.Lock(l.DataDir) }
 
 // OpenObjects opens the object store. The caller must close it if it is an [io.Closer].
 func (l Location) OpenObjects(ctx context.Context) (store objectstore.Store, err error) {

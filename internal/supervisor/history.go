@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,30 +36,23 @@ func (c Cycle) ended() time.Time { return c.Began.Add(c.Took) }
 
 // history is the recent cycles of one job.
 type history struct {
-	cycles    []Cycle // that have ended, the oldest first
-	current   *Cycle
-	idleSince time.Time // the end of the last cycle or pause, or else the broker's start
+	cycles  []Cycle // that have ended, the oldest first
+	current *Cycle
 }
 
-// withHistory wraps j's job so that each cycle is recorded.
-func (s *Supervisor) withHistory(j *supervised) scheduler.JobFunc {
-	return func(ctx context.Context, cycle *scheduler.Cycle) (result scheduler.Result, err error) {
-		s.begin(j)
-		failure := errors.New("panicked: see the broker's log") // replaced if the job returns
-		defer func() { s.end(j, result, failure) }()
-
-		if s.config.Allowed != nil {
-			err = s.config.Allowed()
-		}
-		if err == nil {
-			result, err = j.Job.Run(jobreport.NewContext(ctx, j.tally.Load()), cycle)
-		}
-		failure = err
-		if err == nil {
-			failure = ctx.Err()
-		}
+// around is the scheduler's hook. It records the cycle, and passes it on to [Config.Hook].
+func (s *Supervisor) around(ctx context.Context, cycle *scheduler.Cycle, job scheduler.Job) (result scheduler.Result, err error) {
+	j, err := s.find(cycle.Name())
+	if err != nil {
 		return result, err
 	}
+	s.begin(j)
+	failure := errors.New("panicked: see the broker's log") // replaced if the job returns
+	defer func() { s.end(j, result, failure) }()
+
+	result, err = s.config.Hook.Around(jobreport.NewContext(ctx, j.tally.Load()), cycle, job)
+	failure = cmp.Or(err, ctx.Err())
+	return result, err
 }
 
 // begin attributes the cycle to the first idle worker, as the scheduler counts its workers
@@ -79,7 +73,7 @@ func (s *Supervisor) end(j *supervised, result scheduler.Result, failure error) 
 	if failure != nil {
 		c.Failure = fmt.Sprintf("%.500v", failure)
 	}
-	s.busy[c.Worker], j.current, j.idleSince = false, nil, now
+	s.busy[c.Worker], j.current = false, nil
 
 	j.cycles = append(j.cycles, c)
 	for len(j.cycles) > maxCycles || len(j.cycles) > saturatedStreak && now.Sub(j.cycles[0].ended()) > Window {

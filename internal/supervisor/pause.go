@@ -84,17 +84,14 @@ func (s *Supervisor) applyPause(j *supervised, cluster jobstore.State) error {
 	switch {
 	case isPaused && !wasPaused:
 		s.config.Logger.Info("job paused", "job", j.Name, "reason", pause.Reason)
-		if starting := s.cluster.Pauses == nil; starting && j.lag != nil {
+		if starting := s.cluster.Pauses == nil; starting && j.reported.Lag != nil {
 			// A paused job runs no cycle that would set its lag, and a restart must not reset
 			// it.
-			j.lag.Behind(cluster.Now.Sub(pause.Since))
+			j.reported.Lag.Behind(cluster.Now.Sub(pause.Since))
 		}
 		return s.scheduler.Pause(j.Name)
 	case wasPaused && !isPaused:
 		s.config.Logger.Info("job resumed", "job", j.Name)
-		s.mu.Lock()
-		j.idleSince = time.Now()
-		s.mu.Unlock()
 		return s.scheduler.Resume(j.Name)
 	}
 	return nil

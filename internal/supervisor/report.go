@@ -42,7 +42,12 @@ type Report struct {
 	Pause            *jobstore.Pause // nil unless it is paused
 	Interval, Budget time.Duration   // zero if it is off; Budget also if it is the scheduler's default
 	Lag              *time.Duration  // nil if the job reports no lag
-	Failure          string          // of the last cycle
+	Failure          string          // of the last cycle; for a singleton, on any broker
+
+	Next      *time.Duration // until the next cycle is due; nil if none is planned
+	Backoff   time.Duration  // the wait that the last failure began
+	Singleton bool
+	Holder    string // the broker that runs a singleton now
 
 	// Of the cycles within the [Window].
 	Cycles, SaturatedCycles, Items int
@@ -55,7 +60,8 @@ func (s *Supervisor) Jobs() []Report {
 	defer s.mu.Unlock()
 	var reports []Report
 	for _, j := range s.jobs {
-		reports = append(reports, j.report(time.Now()))
+		status, _ := s.scheduler.Status(j.Name) // it knows each of these jobs
+		reports = append(reports, j.report(status, time.Now()))
 	}
 	for _, name := range slices.Concat(s.config.Known, slices.Sorted(maps.Keys(s.cluster.Pauses))) {
 		if !slices.ContainsFunc(reports, func(r Report) bool { return r.Name == name }) {
@@ -82,10 +88,21 @@ func (s *Supervisor) Job(name string) (Report, error) {
 	return Report{}, fmt.Errorf("%w %.100q: the jobs are %s", scheduler.ErrUnknownJob, name, strings.Join(names, ", "))
 }
 
-func (j *supervised) report(now time.Time) Report {
-	r := Report{Name: j.Name, State: OK, Interval: j.Interval, Budget: j.Budget}
-	if j.lag != nil {
-		r.Lag = new(j.lag.Overdue())
+func (j *supervised) report(status scheduler.Status, now time.Time) Report {
+	if j.reported.Backoff != nil {
+		if own := j.reported.Backoff.Load(); own != nil && own.Until.After(now) && !status.Next.IsZero() {
+			status.Backoff, status.Next = own.Delay, slices.MaxFunc([]time.Time{own.Until, status.Next}, time.Time.Compare)
+		}
+	}
+	r := Report{
+		Name: j.Name, State: OK, Interval: j.Interval, Budget: j.Budget,
+		Backoff: status.Backoff, Singleton: j.Singleton, Holder: status.Holder,
+	}
+	if !status.Next.IsZero() {
+		r.Next = new(max(status.Next.Sub(now), 0))
+	}
+	if j.reported.Lag != nil {
+		r.Lag = new(j.reported.Lag.Overdue())
 	}
 	for _, c := range j.recent(now) {
 		r.Cycles++
@@ -101,11 +118,14 @@ func (j *supervised) report(now time.Time) Report {
 			streak = j.cycles[i+1:]
 		}
 	}
+	if j.Singleton { // another broker may have gone on since this one's last cycle
+		r.Failure, streak = status.Failure, streak[max(len(streak)-r.Cycles, 0):]
+	}
 
 	switch {
 	case r.Failure != "":
 		r.State = Failing
-	case j.overdue(now) > stallMargin:
+	case status.Overdue > stallMargin:
 		r.State = Stalled
 	case len(streak) >= saturatedStreak && now.Sub(streak[0].Began) >= saturatedTime:
 		r.State = Saturated

@@ -2,7 +2,7 @@
 // applies the cluster's job pauses, keeps a history of recent cycles, runs a job on
 // request until it has no work left, and records a forced shutdown.
 //
-// It works by wrapping the jobs, so the public scheduler does not depend on it.
+// It uses only the scheduler's public API.
 package supervisor
 
 import (
@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -48,9 +47,11 @@ type Config struct {
 	Jobs  []scheduler.Spec
 	// Known names jobs that can be paused from here even if they only run elsewhere.
 	Known []string
-	// Allowed, if set, is called before each cycle. If it returns an error, the cycle fails
-	// with it and the job is not run.
-	Allowed    func() error
+
+	// These are passed on to the scheduler. Hook runs within the supervisor's own.
+	Hook       scheduler.HookFunc
+	Singletons scheduler.SingletonStore
+	Instance   string
 	Workers    int
 	Logger     *slog.Logger
 	Registerer prometheus.Registerer
@@ -77,7 +78,7 @@ type Supervisor struct {
 type supervised struct {
 	scheduler.Spec
 	history
-	lag *jobmetrics.Lag // nil if the job has none
+	reported jobreport.Job // zero unless the job is built in
 
 	running *semaphore.Weighted             // held by a call of Run
 	tally   atomic.Pointer[jobreport.Tally] // of that call; nil between them
@@ -93,26 +94,18 @@ func Open(ctx context.Context, config Config) (_ *Supervisor, err error) {
 			Help: "Unix time at which a broker of the cluster last outran its shutdown grace; zero if none has.",
 		}),
 	}
-	specs := slices.Clone(config.Jobs)
-	for i, spec := range specs {
-		j := &supervised{Spec: spec, history: history{idleSince: time.Now()}, running: semaphore.NewWeighted(1)}
-		s.jobs = append(s.jobs, j)
-		if job, ok := spec.Job.(jobreport.WithLag); ok {
-			j.lag = job.Lag
-		}
-		if spec.Job != nil { // the scheduler refuses nil
-			specs[i].Job = s.withHistory(j)
-		}
+	for _, spec := range config.Jobs {
+		reported, _ := spec.Job.(jobreport.Job)
+		s.jobs = append(s.jobs, &supervised{Spec: spec, reported: reported, running: semaphore.NewWeighted(1)})
 	}
-	s.scheduler, err = scheduler.New(scheduler.Config{Workers: config.Workers, Logger: config.Logger, Registerer: config.Registerer}, specs...)
+	s.scheduler, err = scheduler.New(scheduler.Config{
+		Hook: scheduler.HookFunc(s.around), Singletons: config.Singletons, Instance: config.Instance,
+		Workers: config.Workers, Logger: config.Logger, Registerer: config.Registerer,
+	}, config.Jobs...)
 	if err != nil {
 		return nil, err
 	}
-	gauges := []prometheus.Collector{s.forced}
-	for _, j := range s.jobs {
-		gauges = append(gauges, s.overdueGauge(j))
-	}
-	if err := jobmetrics.Register(config.Registerer, gauges...); err != nil {
+	if err := jobmetrics.Register(config.Registerer, s.forced); err != nil {
 		return nil, err
 	}
 	if err := s.refresh(ctx); err != nil {

@@ -143,7 +143,7 @@ func TestPauseReachesAnotherBrokerWithinASecondAndOutlastsAnOutage(t *testing.T)
 func TestLagOfAJobThatStartsPausedCountsFromThePause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store, job := newFakeStore(), everySecond("a", idle)
-		job.Job = jobreport.WithLag{Job: job.Job, Lag: jobmetrics.NewLag("lag", "Lag.")}
+		job.Job = jobreport.Job{Job: job.Job, Lag: jobmetrics.NewLag("lag", "Lag.")}
 		ok(t, store.Pause(t.Context(), "", "a"))
 		advanceTime(time.Hour)
 		s := open(t, store, job)
@@ -158,7 +158,7 @@ func TestLagOfAJobThatStartsPausedCountsFromThePause(t *testing.T) {
 func TestEachConditionHasItsState(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		late, lag := everySecond("late", idle), jobmetrics.NewLag("lag", "Lag.")
-		late.Job = jobreport.WithLag{Job: late.Job, Lag: lag}
+		late.Job = jobreport.Job{Job: late.Job, Lag: lag}
 		lag.Behind(time.Minute)
 		s := open(t, newFakeStore(), late, everySecond("hangs", hangs), everySecond("behind", backlog(100)), everySecond("recovers", backlog(5)),
 			everySecond("fails", func(context.Context) (scheduler.Result, error) { return scheduler.Result{}, errors.New("no") }),
@@ -168,12 +168,14 @@ func TestEachConditionHasItsState(t *testing.T) {
 		expect(t, s, "behind", OK, 5)
 		expect(t, s, "hangs", OK, 0)
 		advanceTime(7 * time.Second)
+		expect(t, s, "hangs", OK, 0) // its interval and its default budget don't count
+		advanceTime(time.Second)
 		for job, state := range map[string]State{"late": Lagging, "behind": Saturated, "fails": Failing, "panics": Failing} {
-			expect(t, s, job, state, 12)
+			expect(t, s, job, state, 13)
 		}
 		expect(t, s, "hangs", Stalled, 0)
 		expect(t, s, "remote", Off, 0)
-		if r := expect(t, s, "recovers", OK, 12); r.SaturatedCycles != 4 {
+		if r := expect(t, s, "recovers", OK, 13); r.SaturatedCycles != 4 {
 			t.Errorf("%d cycles were saturated, want 4", r.SaturatedCycles)
 		}
 	})
@@ -240,5 +242,24 @@ func TestRunEndsWithTheWorkTheLimitOrAPause(t *testing.T) {
 		run(RunRequest{Limit: time.Hour}, 0, false, ErrPaused)
 		run(RunRequest{Limit: time.Hour, Force: true}, 15, false, nil)
 		expect(t, s, "a", Paused, 20)
+	})
+}
+
+func TestTheBackoffThatAJobKeepsItselfPutsItsNextRunOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var backoff atomic.Pointer[jobreport.Backoff]
+		backoff.Store(&jobreport.Backoff{Delay: 8 * time.Second, Until: time.Now().Add(5 * time.Second)})
+		job := everySecond("a", idle)
+		job.Job = jobreport.Job{Job: job.Job, Backoff: &backoff}
+		s := open(t, newFakeStore(), job)
+		s.Scheduler().Start()
+		advanceTime(500 * time.Millisecond)
+		if r := expect(t, s, "a", OK, 1); r.Backoff != 8*time.Second || *r.Next != 4500*time.Millisecond {
+			t.Errorf("the backoff is %v, and the next run in %v", r.Backoff, *r.Next)
+		}
+		advanceTime(5 * time.Second)
+		if r := expect(t, s, "a", OK, 6); r.Backoff != 0 || *r.Next != 500*time.Millisecond {
+			t.Errorf("afterwards the backoff is %v, and the next run in %v", r.Backoff, *r.Next)
+		}
 	})
 }

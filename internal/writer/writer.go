@@ -26,9 +26,6 @@ import (
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
-// DefaultUploadTTL is the default of [Config.UploadTTL].
-const DefaultUploadTTL = 15 * time.Minute
-
 const (
 	// A buffer that reaches either of these is full, and is uploaded before the flush
 	// interval ends. A request is never split, so the last one may take it past them.
@@ -71,7 +68,7 @@ type Config struct {
 	// FlushInterval is the minimum time between uploads, unless a buffer is full
 	// or the writer is closing: 250 ms.
 	FlushInterval time.Duration
-	// UploadTTL is the age at which an uncommitted object is an orphan: [DefaultUploadTTL].
+	// UploadTTL is the age at which an uncommitted object is an orphan: [meta.DefaultUploadTTL].
 	UploadTTL time.Duration
 	// BufferBytes bounds the requests that are accepted and not yet answered:
 	// 64 MiB. A larger request is accepted when it is the only one.
@@ -111,7 +108,7 @@ type Writer struct {
 // New starts a writer. The caller must close it.
 func New(config Config) *Writer {
 	config.FlushInterval = cmp.Or(config.FlushInterval, 250*time.Millisecond)
-	config.UploadTTL = cmp.Or(config.UploadTTL, DefaultUploadTTL)
+	config.UploadTTL = cmp.Or(config.UploadTTL, meta.DefaultUploadTTL)
 	config.BufferBytes = cmp.Or(config.BufferBytes, 64<<20)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	ctx, cancel := context.WithCancel(context.Background())

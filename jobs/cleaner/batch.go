@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"runtime/debug"
 	"slices"
 	"time"
@@ -23,15 +24,23 @@ type batch struct {
 	panicked   string // value and stack
 }
 
+// run is process for a goroutine of its own, where a panic would end the program.
+func (b *batch) run(ctx context.Context, queue Queue, deleter Deleter) {
+	returned := false // recover does not show runtime.Goexit
+	defer func() {
+		if value := recover(); value != nil {
+			b.panicked = fmt.Sprintf("%v\n\n%s", value, debug.Stack())
+		} else if !returned {
+			b.panicked = fmt.Sprintf("runtime.Goexit was called\n\n%s", debug.Stack())
+		}
+	}()
+	b.process(ctx, queue, deleter)
+	returned = true
+}
+
 // process deletes the objects and confirms those that are gone. There is no safe
 // point in between.
 func (b *batch) process(ctx context.Context, queue Queue, deleter Deleter) {
-	defer func() {
-		// On this goroutine a panic would end the process.
-		if value := recover(); value != nil {
-			b.panicked = fmt.Sprintf("%v\n\n%s", value, debug.Stack())
-		}
-	}()
 	if err := b.delete(ctx, deleter); err != nil {
 		b.deleteErr = err
 		b.cancelled = errors.Is(ctx.Err(), context.Canceled)
@@ -66,7 +75,23 @@ func (b *batch) delete(ctx context.Context, deleter Deleter) (err error) {
 	start := time.Now()
 	b.refused, err = deleter.Delete(ctx, keysOf(b.objects))
 	b.took = time.Since(start)
-	return err
+	if err != nil {
+		return err
+	}
+	return b.checkRefused()
+}
+
+// checkRefused fails if the deleter has named a key that it was not given. It may mean one
+// that it was given, as with a prefix, so none of them is known to be gone.
+func (b *batch) checkRefused() error {
+	unknown := maps.Clone(b.refused)
+	for _, object := range b.objects {
+		delete(unknown, object.Key)
+	}
+	if len(unknown) > 0 {
+		return fmt.Errorf("the deleter reports a failure for the key %.200q, which it was not given", slices.Min(slices.Collect(maps.Keys(unknown))))
+	}
+	return nil
 }
 
 func keysOf(objects []Object) []string {

@@ -17,6 +17,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -53,7 +54,9 @@ type Cleaner struct {
 	retryBackoff backoff // of the retries alone, when none of them is deleted
 	jitter       bool    // shortens each backoff at random; only tests turn it off
 
+	metrics                  *jobmetrics.Set
 	lag                      *jobmetrics.Lag
+	reportedBackoff          atomic.Pointer[jobreport.Backoff] // storeBackoff, for other goroutines
 	deleted, orphans, failed prometheus.Counter
 }
 
@@ -84,7 +87,8 @@ func New(queue Queue, deleter Deleter, config Config) (*Cleaner, error) {
 		orphans:    objects.WithLabelValues("orphan"),
 		failed:     objects.WithLabelValues("failed"),
 	}
-	if err := jobmetrics.Register(config.Registerer, c.lag, objects); err != nil {
+	var err error
+	if c.metrics, err = jobmetrics.RegisterSet(config.Registerer, c.lag, objects); err != nil {
 		return nil, fmt.Errorf("cleaner: %w", err)
 	}
 	return c, nil
@@ -95,7 +99,7 @@ func New(queue Queue, deleter Deleter, config Config) (*Cleaner, error) {
 func (c *Cleaner) Spec() scheduler.Spec {
 	return scheduler.Spec{
 		Name:     "cleaner",
-		Job:      jobreport.WithLag{Job: c, Lag: c.lag},
+		Job:      jobreport.Job{Job: c, Metrics: c.metrics, Lag: c.lag, Backoff: &c.reportedBackoff},
 		Interval: time.Second,
 		Budget:   800 * time.Millisecond,
 		Timeout:  cycleTimeout,
@@ -124,6 +128,7 @@ func (c *Cleaner) Run(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Re
 
 	err := p.err()
 	p.adjustBackoffs(err)
+	c.reportedBackoff.Store(&jobreport.Backoff{Delay: c.storeBackoff.delay, Until: c.storeBackoff.until})
 	err = errors.Join(err, p.backoffErr)
 	if err == nil && !p.more {
 		c.lag.CaughtUp(cycle.Interval())

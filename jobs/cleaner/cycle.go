@@ -104,7 +104,7 @@ func (p *cycleState) start(ctx context.Context, b *batch) {
 	p.inFlight++
 	p.deletes.Go(func() {
 		defer func() { p.finished <- b }()
-		b.process(ctx, p.queue, p.deleter)
+		b.run(ctx, p.queue, p.deleter)
 	})
 }
 

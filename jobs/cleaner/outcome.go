@@ -6,6 +6,8 @@ import (
 	"fmt"
 )
 
+var errNoCause = errors.New("the deleter gives no cause")
+
 // deleteCounts sums up a cycle's first attempts, or its retries.
 type deleteCounts struct {
 	deleted, failed    int // keys
@@ -65,7 +67,7 @@ func (p *cycleState) noteDelete(b *batch) {
 			}
 			p.failed.Inc()
 			p.failedKeys.add(object.Key, maxBatch)
-			p.noteRefusal(object.Key, cause)
+			p.noteRefusal(object.Key, cmp.Or(cause, errNoCause))
 			continue
 		}
 		p.failedKeys.remove(object.Key)

@@ -45,6 +45,7 @@ type Config struct {
 // not overlap. Several may share a store.
 type Courier struct {
 	store     Store
+	metrics   *jobmetrics.Set
 	lag       *jobmetrics.Lag
 	pending   prometheus.Gauge
 	delivered prometheus.Counter
@@ -65,7 +66,8 @@ func New(store Store, config Config) (*Courier, error) {
 			Name: "ebb_delivery_records_total", Help: "Delayed records that were released into their logs.",
 		}),
 	}
-	if err := jobmetrics.Register(config.Registerer, c.lag, c.pending, c.delivered); err != nil {
+	var err error
+	if c.metrics, err = jobmetrics.RegisterSet(config.Registerer, c.lag, c.pending, c.delivered); err != nil {
 		return nil, fmt.Errorf("delivery: %w", err)
 	}
 	return c, nil
@@ -75,19 +77,22 @@ func New(store Store, config Config) (*Courier, error) {
 func (c *Courier) Spec() scheduler.Spec {
 	return scheduler.Spec{
 		Name:     "delivery",
-		Job:      jobreport.WithLag{Job: c, Lag: c.lag},
+		Job:      jobreport.Job{Job: c, Metrics: c.metrics, Lag: c.lag},
 		Interval: 250 * time.Millisecond,
 		Budget:   200 * time.Millisecond,
 	}
 }
 
-// Run delivers due records until none is left or the cycle ends. The result
-// counts them.
+// Run delivers due records until none is left, a call delivers none or the cycle
+// ends. The result counts them.
 func (c *Courier) Run(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Result, error) {
 	result := scheduler.Result{More: true}
 	for result.More && !cycle.ShouldYield() {
 		c.lag.Begin()
 		batch, err := c.store.Deliver(ctx, batchSize)
+		if err == nil && batch.Records < 0 {
+			err = fmt.Errorf("the store reports %d records", batch.Records)
+		}
 		if err != nil {
 			c.lag.End(err)
 			return scheduler.Result{Items: result.Items}, fmt.Errorf("deliver due records: %w", err)
@@ -103,6 +108,9 @@ func (c *Courier) Run(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Re
 			c.lag.CaughtUp(cycle.Interval())
 		}
 		c.lag.End(nil)
+		if batch.Records == 0 { // another call now would do no better
+			break
+		}
 	}
 	return result, nil
 }

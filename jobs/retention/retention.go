@@ -41,6 +41,7 @@ type Enforcer struct {
 	minInterval   time.Duration
 	maxPartitions int
 
+	metrics                  *jobmetrics.Set
 	lag                      *jobmetrics.Lag
 	byTime, bySize, consumed prometheus.Counter
 
@@ -73,7 +74,8 @@ func New(store Store, config Config) (*Enforcer, error) {
 		consumed:      trimmed.WithLabelValues("consumed"),
 		failing:       make(failingLogs),
 	}
-	if err := jobmetrics.Register(config.Registerer, e.lag, trimmed); err != nil {
+	var err error
+	if e.metrics, err = jobmetrics.RegisterSet(config.Registerer, e.lag, trimmed); err != nil {
 		return nil, fmt.Errorf("retention: %w", err)
 	}
 	return e, nil
@@ -83,7 +85,7 @@ func New(store Store, config Config) (*Enforcer, error) {
 func (e *Enforcer) Spec() scheduler.Spec {
 	return scheduler.Spec{
 		Name:     "retention",
-		Job:      jobreport.WithLag{Job: e, Lag: e.lag},
+		Job:      jobreport.Job{Job: e, Metrics: e.metrics, Lag: e.lag},
 		Interval: 500 * time.Millisecond,
 		Budget:   400 * time.Millisecond,
 	}
@@ -115,7 +117,7 @@ func (e *Enforcer) Run(ctx context.Context, cycle *scheduler.Cycle) (scheduler.R
 		// What this cycle trims is purged when the trims are done, in full chunks
 		// and not in a transaction per partition.
 		if !trims.pending() && trims.moved > trimsSeen {
-			purges.more, trimsSeen = true, trims.moved
+			purges.more, purges.stalled, trimsSeen = true, false, trims.moved
 		}
 		if (!trims.pending() && !purges.pending()) || cycle.ShouldYield() {
 			break
@@ -129,7 +131,7 @@ func (e *Enforcer) Run(ctx context.Context, cycle *scheduler.Cycle) (scheduler.R
 
 	err := errors.Join(trims.err(), purges.err)
 	e.lag.End(err)
-	return scheduler.Result{Items: trims.moved + purges.rows, More: trims.behind() || purges.pending()}, err
+	return scheduler.Result{Items: trims.moved + purges.rows, More: trims.behind() || purges.behind()}, err
 }
 
 // stopwatch adds up the time that one kind of work has taken in a cycle.

@@ -11,6 +11,7 @@ type LogID int64
 // Store is the index of logs that retention works on. Each call is short,
 // touches no object store, and returns soon after its context ends. A trim is
 // durable when it returns. Several brokers may call one store at the same time.
+// Package retentiontest checks a store against this contract.
 type Store interface {
 	// MarkDue makes up to limit logs due whose policy has changed, and reports
 	// whether more wait for that. A store that does this when the policy
@@ -65,5 +66,5 @@ type Trimmed struct {
 // Purged tells what one call to [Store.Purge] did.
 type Purged struct {
 	Rows int  // index rows dropped
-	More bool // whether rows are left
+	More bool // whether rows are left; without Rows, the next call waits for the next cycle
 }

@@ -16,6 +16,10 @@ const (
 	// markChunk is the logs that one transaction makes due.
 	markChunk = 1000
 
+	// maxIdleMarks ends a cycle's calls to MarkDue when so many in a row have made no log
+	// due. The store can't say whether they got anywhere.
+	maxIdleMarks = 20
+
 	// trimBatch is the logs of one call to Trim.
 	trimBatch = 100
 
@@ -50,8 +54,9 @@ type trims struct {
 	moved               int // logs whose start moved
 	failures            int // logs whose trim failed
 	consecutiveFailures int // see maxConsecutiveFailures
+	idleMarks           int // see maxIdleMarks
 
-	markErr, listErr, batchErr, firstTrimErr error
+	markErr, listErr, batchErr, firstTrimErr, countErr error
 }
 
 func (e *Enforcer) newTrims(cycle *scheduler.Cycle) *trims {
@@ -68,7 +73,7 @@ func (t *trims) pending() bool {
 	if t.listErr != nil || t.consecutiveFailures >= maxConsecutiveFailures {
 		return false
 	}
-	return len(t.queue) > 0 || (t.unmarked && t.remaining > 0)
+	return len(t.queue) > 0 || (t.unmarked && t.remaining > 0 && t.idleMarks < maxIdleMarks)
 }
 
 // behind reports whether work is left, for this cycle or the next.
@@ -105,8 +110,9 @@ func (t *trims) list(ctx context.Context) {
 	t.unlisted = backlog.More
 
 	var head optionalLog
+	t.idleMarks++
 	if len(backlog.Logs) > 0 {
-		head = optionalLog{id: backlog.Logs[0], ok: true}
+		head, t.idleMarks = optionalLog{id: backlog.Logs[0], ok: true}, 0
 	}
 	t.job.head, t.stuck = head, head.ok && head == t.job.head
 
@@ -158,6 +164,10 @@ func (t *trims) nextBatch() []LogID {
 
 func (t *trims) count(ctx context.Context, trimmed Trimmed) {
 	t.moved++
+	if least := min(trimmed.ByTime, trimmed.BySize, trimmed.Consumed); least < 0 {
+		t.countErr = fmt.Errorf("trim log %d: the store reports %d bytes", trimmed.Log, least)
+		return
+	}
 	jobreport.FromContext(ctx).Trimmed(int64(trimmed.Log), trimmed.ByTime+trimmed.BySize+trimmed.Consumed)
 	t.job.byTime.Add(float64(trimmed.ByTime))
 	t.job.bySize.Add(float64(trimmed.BySize))
@@ -202,5 +212,5 @@ func (t *trims) err() error {
 	if t.failures > 1 {
 		trimErr = fmt.Errorf("%d partitions failed; the first: %w", t.failures, trimErr)
 	}
-	return errors.Join(t.markErr, t.listErr, trimErr)
+	return errors.Join(t.markErr, t.listErr, trimErr, t.countErr)
 }

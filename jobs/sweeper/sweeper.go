@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ebbstream/ebb/internal/jobmetrics"
+	"github.com/ebbstream/ebb/internal/jobreport"
 	"github.com/ebbstream/ebb/scheduler"
 )
 
@@ -53,6 +54,7 @@ type Sweeper struct {
 	tables    []string // the one that has waited longest for a batch first
 	summary   summary
 
+	metrics   *jobmetrics.Set
 	swept     *prometheus.CounterVec
 	estimated *prometheus.GaugeVec
 }
@@ -81,7 +83,8 @@ func New(store Store, config Config) (*Sweeper, error) {
 		s.swept.WithLabelValues(table)
 		s.estimated.WithLabelValues(table)
 	}
-	if err := jobmetrics.Register(config.Registerer, s.swept, s.estimated); err != nil {
+	var err error
+	if s.metrics, err = jobmetrics.RegisterSet(config.Registerer, s.swept, s.estimated); err != nil {
 		return nil, fmt.Errorf("sweeper: %w", err)
 	}
 	return s, nil
@@ -89,7 +92,12 @@ func New(store Store, config Config) (*Sweeper, error) {
 
 // Spec returns the job with its usual schedule, which the caller may alter.
 func (s *Sweeper) Spec() scheduler.Spec {
-	return scheduler.Spec{Name: "sweeper", Job: s, Interval: time.Second, Budget: 500 * time.Millisecond}
+	return scheduler.Spec{
+		Name:     "sweeper",
+		Job:      jobreport.Job{Job: s, Metrics: s.metrics},
+		Interval: time.Second,
+		Budget:   500 * time.Millisecond,
+	}
 }
 
 // Run sweeps the tables round-robin, a batch at a time, until none has expired rows or the
@@ -100,6 +108,7 @@ func (s *Sweeper) Spec() scheduler.Spec {
 func (s *Sweeper) Run(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Result, error) {
 	var (
 		rows   int
+		left   bool // by a table that gets no further batch in this cycle
 		failed error
 	)
 	queue := slices.Clone(s.tables)
@@ -116,6 +125,8 @@ func (s *Sweeper) Run(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Re
 			failed = errors.Join(failed, fmt.Errorf("sweep %s: %w", table, err))
 		case batch.Busy:
 			queue = nil
+		case batch.More && batch.Rows == 0: // another call now may do no better
+			left = true
 		case batch.More:
 			queue = append(queue, table)
 		}
@@ -124,12 +135,15 @@ func (s *Sweeper) Run(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Re
 	if failed == nil && !cycle.Stopping() {
 		failed = s.estimate(ctx)
 	}
-	return scheduler.Result{Items: rows, More: len(queue) > 0}, failed
+	return scheduler.Result{Items: rows, More: left || len(queue) > 0}, failed
 }
 
 func (s *Sweeper) sweep(ctx context.Context, table string) (Swept, error) {
 	s.tables = append(slices.DeleteFunc(s.tables, func(other string) bool { return other == table }), table)
 	batch, err := s.store.Sweep(ctx, table, s.batchSize)
+	if batch.Rows < 0 {
+		return Swept{}, errors.Join(err, fmt.Errorf("the store reports %d rows", batch.Rows))
+	}
 	s.swept.WithLabelValues(table).Add(float64(batch.Rows))
 	s.summary.add(table, batch.Rows)
 	return batch, err

@@ -38,16 +38,29 @@ function saturation(job, place) {
   return element("div", { className: "share", title }, bar, element("span", {}, share));
 }
 
+// A figure below a second would only flicker.
+function nextRun({ next_run_seconds: seconds }) {
+  if (seconds === undefined) return absent;
+  return seconds <= 1 ? "≤ 1 s" : duration(Math.ceil(seconds));
+}
+
+function jobNote(job) {
+  if (job.pause) return `Since ${moment(job.pause.since)}${job.pause.reason && ": "}${job.pause.reason}`;
+  const parts = [job.holder && `Runs on ${job.holder}`, job.backoff_seconds && `Backs off for ${duration(job.backoff_seconds)}`, job.error];
+  return parts.filter(Boolean).join(" · ");
+}
+
 function jobRows(job, place) {
   const rows = [element("tr", {},
     nameCell(job.name, tinted(element("i", { className: "swatch" }), place)),
     cell(`state ${levels[job.state] ?? ""}`, job.state),
     cell("soft", saturation(job, place)),
     cell("number", job.lag_seconds === undefined ? absent : duration(+job.lag_seconds.toFixed(1))),
-    cell("number soft optional", job.cycles === 0 ? absent : count(job.items)))];
-  const note = job.pause ? `Since ${moment(job.pause.since)}${job.pause.reason && ": "}${job.pause.reason}` : job.error;
+    cell("number soft optional", job.cycles === 0 ? absent : count(job.items)),
+    cell("number soft optional", nextRun(job)))];
+  const note = jobNote(job);
   if (note) {
-    const full = element("td", { className: "note", colSpan: narrow.matches ? 4 : 5 }, visible(note));
+    const full = element("td", { className: "note", colSpan: narrow.matches ? 4 : 6 }, visible(note));
     rows.push(element("tr", {}, full));
   }
   return rows;

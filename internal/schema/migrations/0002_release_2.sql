@@ -1,5 +1,8 @@
 -- Schema version 2. Release 1 can run on it.
 
+-- Who writes the objects: Ebb's brokers, or a program that uses package controlplane.
+ALTER TABLE cluster ADD COLUMN kind text NOT NULL DEFAULT 'broker';
+
 -- The newest schema that the broker's release knows.
 ALTER TABLE brokers ADD COLUMN schema_version integer NOT NULL DEFAULT 1;
 
@@ -44,3 +47,13 @@ CREATE TABLE lost_uploads (
     last_id   bigint  NOT NULL,
     due_at    bigint  NOT NULL -- when to list the store for them
 );
+
+-- Jobs
+-- ====
+
+-- The place in its schedule, the lease and the cursor of a job that runs once for
+-- the whole cluster.
+CREATE TABLE singletons (
+    name  text      PRIMARY KEY,
+    state {{.Blob}} NOT NULL -- in the scheduler's own format
+) {{.Churn 20}};
