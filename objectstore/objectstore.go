@@ -16,7 +16,7 @@ var ErrNotFound = errors.New("object not found")
 // call returns soon after its context ends.
 //
 // A key is 1 to 200 ASCII letters, digits, '-', '_' and '.', and does not begin
-// with '.'.
+// with '.'. Package objectstoretest checks a store against this contract.
 type Store interface {
 	// Put stores data under key, replacing what was there. When it returns nil
 	// the object is durable; readers never see a part of one. After an error the

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 	"time"
@@ -38,8 +39,10 @@ type batch struct {
 }
 
 type object struct {
-	refs                int // batches, in a log or waiting for a purge
-	committed, deleting bool
+	refs      int // batches, in a log or waiting for a purge
+	committed bool
+	deleting  bool // it was claimed, so it can't be committed
+	requeued  bool // its upload may have followed the delete of the last claim
 }
 
 func newIndex(grace time.Duration) *index {
@@ -79,12 +82,8 @@ func (x *index) commit(key string, batchBytes int64, logs ...retention.LogID) er
 	defer x.mu.Unlock()
 	o := x.objects[key]
 	switch {
-	case o == nil:
-		// The cleaner's delete may have come before the upload, so it must come again.
-		x.objects[key] = &object{deleting: true}
-		x.deletes.set(key, time.Now())
-		fallthrough
-	case o.deleting:
+	case o == nil || o.deleting:
+		x.requeue(key, time.Now())
 		return fmt.Errorf("commit %s: its reservation has run out; write it again under a new key", key)
 	case o.committed:
 		return fmt.Errorf("commit %s: it is committed already", key)
@@ -99,6 +98,26 @@ func (x *index) commit(key string, batchBytes int64, logs ...retention.LogID) er
 		x.schedule(id)
 	}
 	return nil
+}
+
+// abandon follows an upload or a commit that has failed. The upload may still arrive
+// within the time after, and so after the cleaner's delete.
+func (x *index) abandon(key string, after time.Duration) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if o := x.objects[key]; o == nil || !o.committed {
+		x.requeue(key, time.Now().Add(after))
+	}
+}
+
+// requeue makes sure of a delete that begins no sooner than at, even if the object was
+// confirmed or a cleaner is about to confirm it. The caller holds mu.
+func (x *index) requeue(key string, at time.Time) {
+	o := cmp.Or(x.objects[key], new(object))
+	x.objects[key], o.deleting, o.requeued = o, true, true
+	if at.After(x.deletes.times[key]) { // a lease stays
+		x.deletes.set(key, at)
+	}
 }
 
 // schedule sets when a log is next due. The caller holds mu.

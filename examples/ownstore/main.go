@@ -79,16 +79,25 @@ func newJobs(index *index, objects cleaner.Deleter) (*scheduler.Scheduler, error
 func fill(ctx context.Context, index *index, objects objectstore.Store, clicks, orders retention.LogID) error {
 	batch := []byte("some records")
 	for key, logs := range map[string][]retention.LogID{"clicks": {clicks}, "orders": {orders}, "both": {clicks, orders}} {
-		index.reserve(key, 15*time.Minute)
-		if err := objects.Put(ctx, key, slices.Repeat(batch, len(logs))); err != nil {
-			return err
-		}
-		if err := index.commit(key, int64(len(batch)), logs...); err != nil {
+		if err := write(ctx, index, objects, key, batch, logs); err != nil {
 			return err
 		}
 	}
 	index.reserve("orphan", 0)
 	return objects.Put(ctx, "orphan", batch)
+}
+
+// write stores an object that holds the batch once for each log.
+func write(ctx context.Context, index *index, objects objectstore.Store, key string, batch []byte, logs []retention.LogID) error {
+	const ttl = 15 * time.Minute
+	ctx, cancel := context.WithTimeout(ctx, ttl/2)
+	defer cancel()
+	index.reserve(key, ttl)
+	if err := objects.Put(ctx, key, slices.Repeat(batch, len(logs))); err != nil {
+		index.abandon(key, ttl/2)
+		return err
+	}
+	return index.commit(key, int64(len(batch)), logs...)
 }
 
 // catchUp does at once what the next ticks would do.

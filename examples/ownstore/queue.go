@@ -21,20 +21,23 @@ func (x *index) Claim(_ context.Context, limit int, lease time.Duration) (cleane
 		claim.Objects = append(claim.Objects, cleaner.Object{Key: entry.key, Orphan: !x.objects[entry.key].committed})
 		claim.Lag = max(claim.Lag, now.Sub(entry.at))
 	}
-	for _, o := range claim.Objects {
-		x.objects[o.Key].deleting = true // commit refuses it from now on
-		x.deletes.set(o.Key, now.Add(lease))
+	for _, claimed := range claim.Objects {
+		o := x.objects[claimed.Key]
+		o.deleting, o.requeued = true, false
+		x.deletes.set(claimed.Key, now.Add(lease))
 	}
 	return claim, nil
 }
 
-// Confirm removes deleted objects from the index.
+// Confirm removes deleted objects from the index, unless they need another delete.
 func (x *index) Confirm(_ context.Context, keys []string) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for _, key := range keys {
-		delete(x.objects, key)
-		x.deletes.remove(key)
+		if x.isClaimed(key) {
+			delete(x.objects, key)
+			x.deletes.remove(key)
+		}
 	}
 	return nil
 }
@@ -44,9 +47,16 @@ func (x *index) Release(_ context.Context, keys []string) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for _, key := range keys {
-		if x.objects[key] != nil { // another cleaner may have confirmed it
+		if x.isClaimed(key) {
 			x.deletes.set(key, time.Now())
 		}
 	}
 	return nil
+}
+
+// isClaimed is false once another cleaner has confirmed the object, or its writer has
+// queued it again. The caller holds mu.
+func (x *index) isClaimed(key string) bool {
+	o := x.objects[key]
+	return o != nil && o.deleting && !o.requeued
 }

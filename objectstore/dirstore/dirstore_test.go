@@ -2,6 +2,7 @@ package dirstore
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"errors"
 	"os"
@@ -12,12 +13,16 @@ import (
 	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/objectstore"
 	"github.com/ebbstream/ebb/objectstore/internal/storetest"
+	"github.com/ebbstream/ebb/objectstore/objectstoretest"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestContract(t *testing.T) {
-	storetest.Run(t, func(t *testing.T) objectstore.Store { return open(t) })
+	storetest.Run(t, func(t *testing.T) objectstoretest.Fixture {
+		store := open(t)
+		return objectstoretest.Fixture{Store: store, Restart: func(context.Context) (objectstore.Store, error) { return Open(store.root) }}
+	})
 }
 
 func TestObjectsSurviveReopening(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/ebbstream/ebb/internal/testenv"
-	"github.com/ebbstream/ebb/objectstore"
 	"github.com/ebbstream/ebb/objectstore/internal/storetest"
+	"github.com/ebbstream/ebb/objectstore/objectstoretest"
 )
 
 // wantWorking puts, gets, deletes and lists.
@@ -63,9 +63,9 @@ func TestUploadThatFailsWithEitherChecksumLeavesContentMD5InUse(t *testing.T) {
 }
 
 func TestContractInADirectoryBucket(t *testing.T) {
-	storetest.Run(t, func(t *testing.T) objectstore.Store {
+	storetest.Run(t, func(t *testing.T) objectstoretest.Fixture {
 		url, _ := testenv.DirectoryBucket(t, testenv.S3(t))
-		return open(t, url)
+		return fixture(t, url)
 	})
 }
 

@@ -13,12 +13,17 @@ import (
 	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/objectstore"
 	"github.com/ebbstream/ebb/objectstore/internal/storetest"
+	"github.com/ebbstream/ebb/objectstore/objectstoretest"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestContract(t *testing.T) {
-	storetest.Run(t, func(t *testing.T) objectstore.Store { return open(t, testenv.S3(t)) })
+	storetest.Run(t, func(t *testing.T) objectstoretest.Fixture { return fixture(t, testenv.S3(t)) })
+}
+
+func fixture(t *testing.T, url string) objectstoretest.Fixture {
+	return objectstoretest.Fixture{Store: open(t, url), Restart: func(context.Context) (objectstore.Store, error) { return open(t, url), nil }}
 }
 
 func TestStoresInOneBucketAreApart(t *testing.T) {

@@ -1,11 +1,9 @@
 package storetest
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -76,20 +74,6 @@ func WantUnavailable(t *testing.T, store objectstore.Store, cause string) {
 		if err == nil || errors.Is(err, objectstore.ErrNotFound) || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%s: %v; want an error about %q that is not ErrNotFound", method, err, cause)
 		}
-	}
-}
-
-func put(t *testing.T, store objectstore.Store, key string, data []byte) {
-	t.Helper()
-	if err := store.Put(t.Context(), key, data); err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantObject(t *testing.T, store objectstore.Store, key string, want []byte) {
-	t.Helper()
-	if got, err := store.Get(t.Context(), key, 0, math.MaxInt64); err != nil || !bytes.Equal(got, want) {
-		t.Errorf("Get(%q) = %d bytes %.40q, %v; want %d bytes %.40q", key, len(got), got, err, len(want), want)
 	}
 }
 

@@ -1,0 +1,3 @@
+package cleanertest
+
+var Contracts = contracts

@@ -1,0 +1,3 @@
+package retentiontest
+
+var Contracts = contracts

@@ -1,0 +1,3 @@
+package objectstoretest
+
+var Contracts = contracts
