@@ -188,3 +188,14 @@ func TestNewJobsTakeOverTheRegistryOfThoseThatHaveStopped(t *testing.T) {
 		}
 	}
 }
+
+func TestTheJobOfASpecIsTheValueThatMadeIt(t *testing.T) {
+	for _, job := range []interface {
+		scheduler.Job
+		Spec() scheduler.Spec
+	}{new(retention.Enforcer), new(cleaner.Cleaner), new(sweeper.Sweeper), new(delivery.Courier)} {
+		if got := job.Spec().Job; got != scheduler.Job(job) {
+			t.Errorf("the spec of a %T has a %T", job, got)
+		}
+	}
+}

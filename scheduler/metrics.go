@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ebbstream/ebb/internal/jobmetrics"
+	"github.com/ebbstream/ebb/internal/jobreport"
 )
 
 type metrics struct {
@@ -77,9 +78,7 @@ func (s *Scheduler) registerMetrics(registerer prometheus.Registerer) (err error
 func (s *Scheduler) retireMetrics() {
 	s.metrics.registered.Retire()
 	for _, e := range s.entries {
-		if job, ok := e.Job.(jobmetrics.Owner); ok {
-			job.MetricSet().Retire()
-		}
+		jobreport.Of(e.Job).Metrics.Retire()
 	}
 }
 

@@ -14,9 +14,6 @@ type Set struct {
 	retired    atomic.Bool
 }
 
-// Owner is a job whose set its scheduler retires when that stops.
-type Owner interface{ MetricSet() *Set }
-
 // RegisterSet is [Register] for collectors that may replace a retired set.
 func RegisterSet(registerer prometheus.Registerer, collectors ...prometheus.Collector) (*Set, error) {
 	set := &Set{collectors: collectors}

@@ -1,5 +1,5 @@
 // Package jobreport carries what a built-in job tells its broker beyond a
-// [scheduler.Result]: its lag, its backoff and what it has freed. Public jobs import it,
+// cycle's result: its lag, its backoff and what it has freed. Public jobs import it,
 // so it links no driver.
 package jobreport
 
@@ -10,19 +10,31 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/jobmetrics"
-	"github.com/ebbstream/ebb/scheduler"
 )
 
-// Job is what a built-in job's Spec method returns as the Job.
-type Job struct {
-	scheduler.Job
-	Metrics *jobmetrics.Set
+// Report is the lasting state of a built-in job.
+type Report struct {
+	Metrics *jobmetrics.Set          // which its scheduler retires at a stop
 	Lag     *jobmetrics.Lag          // nil if the job has no lag gauge
 	Backoff *atomic.Pointer[Backoff] // nil unless the job backs off by itself
 }
 
-// MetricSet implements [jobmetrics.Owner].
-func (j Job) MetricSet() *jobmetrics.Set { return j.Metrics }
+// Source gives a job that embeds it a [Report]. It exports nothing, so under an unexported
+// alias it adds nothing to the job's public API.
+type Source struct{ report Report }
+
+// NewSource returns the source of report.
+func NewSource(report Report) Source { return Source{report} }
+
+func (s Source) jobReport() Report { return s.report }
+
+// Of returns the report of a job, which is zero unless that embeds a [Source].
+func Of(job any) Report {
+	if source, ok := job.(interface{ jobReport() Report }); ok {
+		return source.jobReport()
+	}
+	return Report{}
+}
 
 // Backoff is a wait in which a job's cycles do no work.
 type Backoff struct {

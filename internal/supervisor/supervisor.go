@@ -78,7 +78,7 @@ type Supervisor struct {
 type supervised struct {
 	scheduler.Spec
 	history
-	reported jobreport.Job // zero unless the job is built in
+	reported jobreport.Report // zero unless the job is built in
 
 	running *semaphore.Weighted             // held by a call of Run
 	tally   atomic.Pointer[jobreport.Tally] // of that call; nil between them
@@ -95,8 +95,7 @@ func Open(ctx context.Context, config Config) (_ *Supervisor, err error) {
 		}),
 	}
 	for _, spec := range config.Jobs {
-		reported, _ := spec.Job.(jobreport.Job)
-		s.jobs = append(s.jobs, &supervised{Spec: spec, reported: reported, running: semaphore.NewWeighted(1)})
+		s.jobs = append(s.jobs, &supervised{Spec: spec, reported: jobreport.Of(spec.Job), running: semaphore.NewWeighted(1)})
 	}
 	s.scheduler, err = scheduler.New(scheduler.Config{
 		Hook: scheduler.HookFunc(s.around), Singletons: config.Singletons, Instance: config.Instance,

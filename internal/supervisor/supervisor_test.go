@@ -85,6 +85,12 @@ func everySecond(name string, cycle func(context.Context) (scheduler.Result, err
 	return scheduler.Spec{Name: name, Interval: time.Second, Timeout: time.Hour, Job: scheduler.JobFunc(run)}
 }
 
+// reporting is a job with a report, as the built-in ones have.
+type reporting struct {
+	scheduler.Job
+	jobreport.Source
+}
+
 func idle(context.Context) (scheduler.Result, error) { return scheduler.Result{}, nil }
 
 func hangs(ctx context.Context) (scheduler.Result, error) {
@@ -143,7 +149,7 @@ func TestPauseReachesAnotherBrokerWithinASecondAndOutlastsAnOutage(t *testing.T)
 func TestLagOfAJobThatStartsPausedCountsFromThePause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store, job := newFakeStore(), everySecond("a", idle)
-		job.Job = jobreport.Job{Job: job.Job, Lag: jobmetrics.NewLag("lag", "Lag.")}
+		job.Job = reporting{job.Job, jobreport.NewSource(jobreport.Report{Lag: jobmetrics.NewLag("lag", "Lag.")})}
 		ok(t, store.Pause(t.Context(), "", "a"))
 		advanceTime(time.Hour)
 		s := open(t, store, job)
@@ -158,7 +164,7 @@ func TestLagOfAJobThatStartsPausedCountsFromThePause(t *testing.T) {
 func TestEachConditionHasItsState(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		late, lag := everySecond("late", idle), jobmetrics.NewLag("lag", "Lag.")
-		late.Job = jobreport.Job{Job: late.Job, Lag: lag}
+		late.Job = reporting{late.Job, jobreport.NewSource(jobreport.Report{Lag: lag})}
 		lag.Behind(time.Minute)
 		s := open(t, newFakeStore(), late, everySecond("hangs", hangs), everySecond("behind", backlog(100)), everySecond("recovers", backlog(5)),
 			everySecond("fails", func(context.Context) (scheduler.Result, error) { return scheduler.Result{}, errors.New("no") }),
@@ -250,7 +256,7 @@ func TestTheBackoffThatAJobKeepsItselfPutsItsNextRunOff(t *testing.T) {
 		var backoff atomic.Pointer[jobreport.Backoff]
 		backoff.Store(&jobreport.Backoff{Delay: 8 * time.Second, Until: time.Now().Add(5 * time.Second)})
 		job := everySecond("a", idle)
-		job.Job = jobreport.Job{Job: job.Job, Backoff: &backoff}
+		job.Job = reporting{job.Job, jobreport.NewSource(jobreport.Report{Backoff: &backoff})}
 		s := open(t, newFakeStore(), job)
 		s.Scheduler().Start()
 		advanceTime(500 * time.Millisecond)

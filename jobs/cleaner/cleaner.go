@@ -54,11 +54,13 @@ type Cleaner struct {
 	retryBackoff backoff // of the retries alone, when none of them is deleted
 	jitter       bool    // shortens each backoff at random; only tests turn it off
 
-	metrics                  *jobmetrics.Set
+	reportSource
 	lag                      *jobmetrics.Lag
 	reportedBackoff          atomic.Pointer[jobreport.Backoff] // storeBackoff, for other goroutines
 	deleted, orphans, failed prometheus.Counter
 }
+
+type reportSource = jobreport.Source
 
 // New returns a cleaner that deletes the objects of queue through deleter. It
 // makes several calls to each at the same time.
@@ -87,10 +89,11 @@ func New(queue Queue, deleter Deleter, config Config) (*Cleaner, error) {
 		orphans:    objects.WithLabelValues("orphan"),
 		failed:     objects.WithLabelValues("failed"),
 	}
-	var err error
-	if c.metrics, err = jobmetrics.RegisterSet(config.Registerer, c.lag, objects); err != nil {
+	metrics, err := jobmetrics.RegisterSet(config.Registerer, c.lag, objects)
+	if err != nil {
 		return nil, fmt.Errorf("cleaner: %w", err)
 	}
+	c.reportSource = jobreport.NewSource(jobreport.Report{Metrics: metrics, Lag: c.lag, Backoff: &c.reportedBackoff})
 	return c, nil
 }
 
@@ -99,7 +102,7 @@ func New(queue Queue, deleter Deleter, config Config) (*Cleaner, error) {
 func (c *Cleaner) Spec() scheduler.Spec {
 	return scheduler.Spec{
 		Name:     "cleaner",
-		Job:      jobreport.Job{Job: c, Metrics: c.metrics, Lag: c.lag, Backoff: &c.reportedBackoff},
+		Job:      c,
 		Interval: time.Second,
 		Budget:   800 * time.Millisecond,
 		Timeout:  cycleTimeout,

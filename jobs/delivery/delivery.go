@@ -44,12 +44,14 @@ type Config struct {
 // Courier is the delivery job. Give it to one scheduler only: its cycles must
 // not overlap. Several may share a store.
 type Courier struct {
-	store     Store
-	metrics   *jobmetrics.Set
+	store Store
+	reportSource
 	lag       *jobmetrics.Lag
 	pending   prometheus.Gauge
 	delivered prometheus.Counter
 }
+
+type reportSource = jobreport.Source
 
 // New returns the delivery job for store.
 func New(store Store, config Config) (*Courier, error) {
@@ -66,10 +68,11 @@ func New(store Store, config Config) (*Courier, error) {
 			Name: "ebb_delivery_records_total", Help: "Delayed records that were released into their logs.",
 		}),
 	}
-	var err error
-	if c.metrics, err = jobmetrics.RegisterSet(config.Registerer, c.lag, c.pending, c.delivered); err != nil {
+	metrics, err := jobmetrics.RegisterSet(config.Registerer, c.lag, c.pending, c.delivered)
+	if err != nil {
 		return nil, fmt.Errorf("delivery: %w", err)
 	}
+	c.reportSource = jobreport.NewSource(jobreport.Report{Metrics: metrics, Lag: c.lag})
 	return c, nil
 }
 
@@ -77,7 +80,7 @@ func New(store Store, config Config) (*Courier, error) {
 func (c *Courier) Spec() scheduler.Spec {
 	return scheduler.Spec{
 		Name:     "delivery",
-		Job:      jobreport.Job{Job: c, Metrics: c.metrics, Lag: c.lag},
+		Job:      c,
 		Interval: 250 * time.Millisecond,
 		Budget:   200 * time.Millisecond,
 	}

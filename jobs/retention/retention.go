@@ -41,7 +41,7 @@ type Enforcer struct {
 	minInterval   time.Duration
 	maxPartitions int
 
-	metrics                  *jobmetrics.Set
+	reportSource
 	lag                      *jobmetrics.Lag
 	byTime, bySize, consumed prometheus.Counter
 
@@ -49,6 +49,8 @@ type Enforcer struct {
 	failing failingLogs
 	head    optionalLog // the most overdue log of the last backlog, until its start moves
 }
+
+type reportSource = jobreport.Source
 
 // New returns the retention job for store.
 func New(store Store, config Config) (*Enforcer, error) {
@@ -74,10 +76,11 @@ func New(store Store, config Config) (*Enforcer, error) {
 		consumed:      trimmed.WithLabelValues("consumed"),
 		failing:       make(failingLogs),
 	}
-	var err error
-	if e.metrics, err = jobmetrics.RegisterSet(config.Registerer, e.lag, trimmed); err != nil {
+	metrics, err := jobmetrics.RegisterSet(config.Registerer, e.lag, trimmed)
+	if err != nil {
 		return nil, fmt.Errorf("retention: %w", err)
 	}
+	e.reportSource = jobreport.NewSource(jobreport.Report{Metrics: metrics, Lag: e.lag})
 	return e, nil
 }
 
@@ -85,7 +88,7 @@ func New(store Store, config Config) (*Enforcer, error) {
 func (e *Enforcer) Spec() scheduler.Spec {
 	return scheduler.Spec{
 		Name:     "retention",
-		Job:      jobreport.Job{Job: e, Metrics: e.metrics, Lag: e.lag},
+		Job:      e,
 		Interval: 500 * time.Millisecond,
 		Budget:   400 * time.Millisecond,
 	}

@@ -54,10 +54,12 @@ type Sweeper struct {
 	tables    []string // the one that has waited longest for a batch first
 	summary   summary
 
-	metrics   *jobmetrics.Set
+	reportSource
 	swept     *prometheus.CounterVec
 	estimated *prometheus.GaugeVec
 }
+
+type reportSource = jobreport.Source
 
 // New returns the sweeper job for store.
 func New(store Store, config Config) (*Sweeper, error) {
@@ -83,10 +85,11 @@ func New(store Store, config Config) (*Sweeper, error) {
 		s.swept.WithLabelValues(table)
 		s.estimated.WithLabelValues(table)
 	}
-	var err error
-	if s.metrics, err = jobmetrics.RegisterSet(config.Registerer, s.swept, s.estimated); err != nil {
+	metrics, err := jobmetrics.RegisterSet(config.Registerer, s.swept, s.estimated)
+	if err != nil {
 		return nil, fmt.Errorf("sweeper: %w", err)
 	}
+	s.reportSource = jobreport.NewSource(jobreport.Report{Metrics: metrics})
 	return s, nil
 }
 
@@ -94,7 +97,7 @@ func New(store Store, config Config) (*Sweeper, error) {
 func (s *Sweeper) Spec() scheduler.Spec {
 	return scheduler.Spec{
 		Name:     "sweeper",
-		Job:      jobreport.Job{Job: s, Metrics: s.metrics},
+		Job:      s,
 		Interval: time.Second,
 		Budget:   500 * time.Millisecond,
 	}
