@@ -149,12 +149,14 @@ func (s *Scheduler) end(r *run) {
 	defer s.mu.Unlock()
 	e, now := r.entry, time.Now()
 	e.current = nil
+	e.cyclesEnded++
 	if r.cycle.yieldedToOther.Load() {
 		e.yieldedToOtherAt = now
 	}
 	e.reschedule(r, now)
-	if r.mayCatchUp() && s.isStarted() && !e.paused {
-		e.catchUpSince, e.wakeAt = now, time.Time{}
+	held := e.Singleton && r.cycle.onDemand // see onDemandHold
+	if r.mayCatchUp() && !held && s.isStarted() && !e.paused {
+		e.catchUpSince = now
 	}
 	s.busy--
 	s.metrics.busyWorkers.Dec()

@@ -33,13 +33,18 @@
 //
 // A run is finished by the first cycle that returns neither an error nor More, so a job
 // that stops early must return More. Until then further cycles go on from the cursor that
-// the job has saved: at once after a stop or with CatchUp, after the backoff if there is
-// one, and otherwise at the next tick or after the length of a lease, whichever is sooner.
+// the job has saved: at once after a stop, after the backoff if there is one, and
+// otherwise at the next tick or after the length of a lease, whichever is sooner. With
+// CatchUp, a spare worker of any scheduler goes on before then.
 //
 // Each cycle holds a lease, which lasts for its Timeout and half as much again, but at
 // most 5 s longer. So a cycle's context ends before another can begin, and after a crash
 // the run waits for that long. What was done after the last [Cycle.SaveCursor] is then
 // done again, so it must be safe to repeat.
+//
+// If the store is down when a run finishes, the scheduler records that once the store is
+// back, and at a stop tries for up to 5 s more. The last cycle is repeated only if that
+// fails, or if the lease has run out and another scheduler reaches the store first.
 //
 // # Shutdown
 //

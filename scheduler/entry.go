@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"cmp"
+	"context"
 	"sync/atomic"
 	"time"
 
@@ -26,12 +27,14 @@ type entry struct {
 	catchUpSince     time.Time // when a cycle left work that needs no tick
 	request          *request  // the callers of RunNow that no cycle has served; nil if none
 	paused           bool
+	cyclesEnded      uint64
 	current          *run      // nil between cycles
 	idleSince        time.Time // the start, or the end of the last cycle or pause
 	yieldedToOtherAt time.Time // when a cycle last yielded to another job
 	backoff          time.Duration
-	failure          string      // of the last cycle
-	lastSeen         observation // of a singleton's state
+	failure          string             // of the last cycle
+	lastSeen         observation        // of a singleton's state
+	cancelRecording  context.CancelFunc // nil unless recordAtStop is at work
 
 	// A stream of errors must not hide a panic.
 	errorLog, panicLog, timeoutLog logthrottle.Throttle

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -17,6 +18,7 @@ const (
 type observation struct {
 	at       time.Time
 	dueAt    time.Time // when to ask for the lease, not before at; zero if never
+	catchUp  bool      // a spare worker may ask for it now
 	nextTick time.Time
 	holder   string
 	backoff  time.Duration
@@ -24,7 +26,7 @@ type observation struct {
 }
 
 func (s *singleton) observation(st *singletonState, now time.Time) observation {
-	o := observation{at: time.Now(), backoff: st.Backoff, failure: st.Failure}
+	o := observation{at: time.Now(), catchUp: reached(st.CatchUpAt, now), backoff: st.Backoff, failure: st.Failure}
 	local := func(t time.Time) time.Time {
 		if t.IsZero() {
 			return t
@@ -46,24 +48,22 @@ func (e *entry) observe(o observation) {
 		return
 	}
 	e.lastSeen, e.failure = o, o.failure
-	if e.current != nil || !e.catchUpSince.IsZero() {
+	if e.current != nil {
 		return
 	}
 	e.wakeAt = o.dueAt
 	if !reached(o.dueAt, o.at) {
 		e.pendingSince = time.Time{}
 	}
+	if !o.catchUp {
+		e.catchUpSince = time.Time{}
+	}
 }
 
 // poll follows a singleton's state until the scheduler stops. It takes no worker, so a
 // singleton that is not due costs the other jobs nothing.
 func (s *Scheduler) poll(e *entry) {
-	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.polls--
-		s.closeIfDrained()
-	}()
+	defer s.endPoll()
 	for !s.isStopped() {
 		s.pollOnce(e)
 		select {
@@ -73,18 +73,47 @@ func (s *Scheduler) poll(e *entry) {
 	}
 }
 
+func (s *Scheduler) endPoll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.polls--
+	s.closeIfDrained()
+}
+
+// recordAtStop makes the last attempts to store the end of a singleton's cycle, as no poll
+// follows a stop. The caller holds s.mu.
+func (s *Scheduler) recordAtStop(e *entry) {
+	ctx, cancel := context.WithCancel(context.Background())
+	e.cancelRecording = cancel
+	s.polls++
+	go func() {
+		defer s.endPoll()
+		defer cancel()
+		_, _ = e.singleton.updateWithRetries(ctx, noChange) // the cycle has reported the failure
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		e.cancelRecording = nil
+	}()
+}
+
 func (s *Scheduler) pollOnce(e *entry) {
 	ctx, cancel := context.WithTimeout(s.running, pollTimeout)
 	defer cancel()
-	began := time.Now()
-	seen, err := e.singleton.update(ctx, func(*singletonState, time.Time) error { return nil })
+	s.mu.Lock()
+	began, cyclesEnded := time.Now(), e.cyclesEnded
+	s.mu.Unlock()
+	seen, err := e.singleton.update(ctx, noChange)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case began.Before(e.lastSeen.at): // a cycle has seen a state that may be newer
+	case cyclesEnded != e.cyclesEnded: // the lease of that cycle would pass for one that nobody uses
 	case err == nil:
 		e.observe(seen)
+		if seen.catchUp && e.current == nil && !e.paused {
+			e.catchUpSince = cmp.Or(e.catchUpSince, seen.at)
+		}
 	case e.current == nil && e.wakeAt.IsZero():
 		e.wakeAt = time.Now() // it may be due, and a cycle that can't begin reports the error
 	}
@@ -112,7 +141,7 @@ func (r *run) release(ctx context.Context) {
 		return
 	}
 	var err error
-	r.observed, err = r.cycle.lease.release(ctx, r, r.cycle.scheduler.running.Done())
+	r.observed, err = r.cycle.lease.release(ctx, r)
 	if err != nil && r.err == nil {
 		r.outcome, r.err = r.classify(ctx, fmt.Errorf("release the lease: %w", err))
 	}

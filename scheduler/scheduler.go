@@ -3,6 +3,7 @@ package scheduler
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -99,7 +100,7 @@ func (s *Scheduler) add(spec Spec, config Config) error {
 		if config.Singletons == nil {
 			return fmt.Errorf("job %q is a singleton, which needs Config.Singletons", spec.Name)
 		}
-		e.singleton = &singleton{Spec: spec, store: config.Singletons, instance: cmp.Or(config.Instance, defaultInstance())}
+		e.singleton = &singleton{Spec: spec, store: config.Singletons, instance: cmp.Or(config.Instance, defaultInstance()), id: rand.Text()}
 	}
 	s.entries = append(s.entries, e)
 	return nil
@@ -148,6 +149,9 @@ func (s *Scheduler) Start() {
 // It works on a paused job and before Start. After Stop it runs nothing and
 // returns [ErrStopped]. The end of ctx ends the wait, but not the cycle. A singleton
 // that runs on another scheduler gives [ErrNotHolder].
+//
+// If a singleton's cycle returns More, only RunNow goes on with that run for the next 5 s.
+// So calling it again while there is More gives one run.
 func (s *Scheduler) RunNow(ctx context.Context, name string) (Result, error) {
 	if err := ctx.Err(); err != nil {
 		return Result{}, err

@@ -49,6 +49,9 @@ func (s *Scheduler) Stop() {
 			e.request.complete(Result{}, ErrStopped)
 			e.request = nil
 		}
+		if e.Singleton && e.singleton.unrecorded.Load() != nil {
+			s.recordAtStop(e)
+		}
 	}
 	s.closeIfDrained()
 }
@@ -61,7 +64,8 @@ func (s *Scheduler) closeIfDrained() {
 }
 
 // Wait blocks until the scheduler has been stopped and its last cycle has
-// returned, or until ctx ends. It returns the names of the jobs that still run.
+// returned, or until ctx ends. It returns the names of the jobs that still run, which
+// includes a singleton that still tries to store how its last cycle ended.
 func (s *Scheduler) Wait(ctx context.Context) (running []string) {
 	select {
 	case <-s.drained:
@@ -70,7 +74,7 @@ func (s *Scheduler) Wait(ctx context.Context) (running []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range s.entries {
-		if e.current != nil {
+		if e.current != nil || e.cancelRecording != nil {
 			running = append(running, e.Name)
 		}
 	}
@@ -87,6 +91,9 @@ func (s *Scheduler) Cancel() {
 	for _, e := range s.entries {
 		if e.current != nil {
 			e.current.cancel()
+		}
+		if e.cancelRecording != nil {
+			e.cancelRecording()
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 )
 
@@ -35,13 +36,15 @@ type singletonState struct {
 	// These describe the unfinished run, and are zero if there is none.
 	Tick      time.Time     `json:"tick,omitzero"`
 	Cursor    []byte        `json:"cursor,omitempty"`
-	NotBefore time.Time     `json:"not_before,omitzero"` // of its next cycle
+	NotBefore time.Time     `json:"not_before,omitzero"`  // when its next cycle is due
+	CatchUpAt time.Time     `json:"catch_up_at,omitzero"` // from when a spare worker may run that cycle sooner
 	Backoff   time.Duration `json:"backoff_ns,omitempty"`
 	Failure   string        `json:"failure,omitempty"` // of its last cycle
 
 	// A lease covers one cycle. Its token stays after its end.
 	Token    int64     `json:"token,omitempty"`
 	Holder   string    `json:"holder,omitempty"`
+	HolderID string    `json:"holder_id,omitempty"`
 	LeaseEnd time.Time `json:"lease_end,omitzero"`
 }
 
@@ -54,7 +57,16 @@ type singleton struct {
 	Spec
 	store    SingletonStore
 	instance string
+	id       string // unique to this scheduler, which instance need not be
+
+	// unrecorded is the end of a cycle that could not be stored. Each update stores it
+	// too, until one succeeds.
+	unrecorded atomic.Pointer[cycleEnd]
 }
+
+// hasOwnLease reports whether st has a lease that this scheduler took and has not ended.
+// Between its cycles nobody uses such a lease: the reply to the swap that took it was lost.
+func (s *singleton) hasOwnLease(st *singletonState) bool { return st.HolderID == s.id }
 
 // nextTick returns the first tick that has had no run, or zero if there is none.
 func (s *singleton) nextTick(st *singletonState, now time.Time) time.Time {
@@ -64,9 +76,12 @@ func (s *singleton) nextTick(st *singletonState, now time.Time) time.Time {
 	return s.tickAfter(st.ServedThrough, st.ServedThrough)
 }
 
-// dueAt returns when the next cycle may begin, or zero if none ever will.
+// dueAt returns when the next cycle is due, or zero if none ever will.
 func (s *singleton) dueAt(st *singletonState, now time.Time) time.Time {
-	if st.hasUnfinishedRun() {
+	switch {
+	case s.hasOwnLease(st):
+		return now
+	case st.hasUnfinishedRun():
 		return latest(st.NotBefore, st.LeaseEnd)
 	}
 	return s.nextTick(st, now)
@@ -75,6 +90,23 @@ func (s *singleton) dueAt(st *singletonState, now time.Time) time.Time {
 // update applies change to the job's state and stores the result, unless that is the
 // same or change fails. change may be called again, with a newer state.
 func (s *singleton) update(ctx context.Context, change func(st *singletonState, now time.Time) error) (observation, error) {
+	unrecorded := s.unrecorded.Load()
+	seen, err := s.swap(ctx, func(st *singletonState, now time.Time) error {
+		if unrecorded != nil {
+			s.record(st, unrecorded, now)
+		}
+		return change(st, now)
+	})
+	if err == nil {
+		s.unrecorded.CompareAndSwap(unrecorded, nil)
+	}
+	return seen, err
+}
+
+// noChange makes an update a read.
+func noChange(*singletonState, time.Time) error { return nil }
+
+func (s *singleton) swap(ctx context.Context, change func(st *singletonState, now time.Time) error) (observation, error) {
 	for range maxSwaps {
 		old, now, err := s.store.Load(ctx, s.Name)
 		if err != nil {

@@ -397,3 +397,194 @@ func runUnderFaults(t *testing.T, random *rand.Rand) {
 		t.Errorf("%d ticks were finished in %d cycles, of which %d had a cursor; want %d, and some interrupted", len(finished), attempts, resumed, ticks)
 	}
 }
+
+func TestCallingRunNowWhileThereIsMoreGivesOneRun(t *testing.T) {
+	for name, spec := range map[string]scheduler.Spec{
+		"catch-up":             {Schedule: calendar(day), CatchUp: true},
+		"ticks within the run": {Schedule: calendar(time.Second), Timeout: time.Minute},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				store, done := new(memoryStore), new(journal)
+				spec.Job, spec.Budget = done.steps(3), time.Second
+				x := store.join(t, "x", spec)
+				y := store.join(t, "y", spec)
+				for cycle := range 3 {
+					x.until(time.Duration(cycle) * 3 * time.Second) // so that each scheduler polls in between
+					if cycle == 2 {                                 // or the ticks would rightly begin another run after it
+						x.ok(errors.Join(x.Pause("a"), y.Pause("a")))
+					}
+					if result, err := x.RunNow(t.Context(), "a"); err != nil || result.More != (cycle < 2) {
+						t.Fatalf("cycle %d gave %+v, %v", cycle, result, err)
+					}
+				}
+				done.expect(t, "from 0 at 0 s", "from 1 at 3 s", "from 2 at 6 s")
+			})
+		})
+	}
+}
+
+func TestRunThatItsCallerLeavesCatchesUpFiveSecondsLater(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		done := new(journal)
+		x := new(memoryStore).join(t, "x", scheduler.Spec{Job: done.steps(3), Schedule: calendar(day), Budget: time.Second, CatchUp: true})
+		_, err := x.RunNow(t.Context(), "a")
+		x.ok(err)
+		x.until(time.Hour)
+		done.expect(t, "from 0 at 0 s", "from 1 at 6 s", "from 2 at 7 s")
+	})
+}
+
+func TestFinishedRunIsRecordedAfterAnOutageOfAnyLength(t *testing.T) {
+	for _, outageEnd := range []time.Duration{7500 * ms, 10 * time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			x := new(memoryStore).join(t, "x", scheduler.Spec{Job: takes(time.Second), Interval: day})
+			x.down.Store(true)
+			x.until(outageEnd)
+			x.down.Store(false)
+			x.until(time.Hour)
+			x.expectStarts("a", 0)
+			x.expectStatus("a", day, scheduler.Status{})
+		})
+	}
+}
+
+func TestLateRecordOfAFinishedRunLeavesALaterCycleAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, done := new(memoryStore), new(journal)
+		x := store.join(t, "x", scheduler.Spec{Job: takes(time.Second), Interval: day})
+		x.down.Store(true)
+		y := store.join(t, "y", scheduler.Spec{Job: done.steps(10), Interval: day})
+		x.until(40500 * ms)
+		x.down.Store(false)
+		x.until(time.Hour)
+		done.expect(t, "from 0 at 35 s")
+		y.expectCycles("a", map[string]float64{"ok": 1})
+	})
+}
+
+func TestStopTriesToRecordAFinishedRunForABoundedTime(t *testing.T) {
+	// The cycle returns at 1 s, and its own attempts end at 6 s.
+	for name, test := range map[string]struct {
+		stop, grace, outageEnd, exit time.Duration
+		repeats                      int
+	}{
+		"in the cycle":                 {900 * ms, time.Minute, 1100 * ms, 1250 * ms, 0},
+		"in the cycle, past the grace": {900 * ms, time.Second, 20 * time.Second, 1900 * ms, 1},
+		"later":                        {7500 * ms, time.Minute, 8400 * ms, 8500 * ms, 0},
+		"later, past the grace":        {7500 * ms, time.Second, 20 * time.Second, 8500 * ms, 1},
+		"later, past the bound":        {7500 * ms, time.Minute, 20 * time.Second, 12500 * ms, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				store := new(memoryStore)
+				x := store.join(t, "x", scheduler.Spec{Job: takes(time.Second), Interval: day})
+				x.down.Store(true)
+				time.AfterFunc(test.outageEnd, func() { x.down.Store(false) })
+				x.until(test.stop)
+				grace, cancel := context.WithTimeout(t.Context(), test.grace)
+				defer cancel()
+				x.ok(x.Shutdown(grace))
+				x.Wait(t.Context())
+				if exit := time.Since(x.epoch); exit != test.exit {
+					t.Errorf("the scheduler ended at %v, want %v", exit, test.exit)
+				}
+				y := store.join(t, "y", scheduler.Spec{Job: takes(), Interval: day})
+				y.until(time.Hour)
+				if starts := y.startsOf("a"); len(starts) != test.repeats {
+					t.Errorf("the next scheduler ran it at %v, want %d times", starts, test.repeats)
+				}
+			})
+		})
+	}
+}
+
+func TestLeaseWhoseReplyWasLostIsUsedByItsHolderAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, spec := new(memoryStore), scheduler.Spec{Job: takes(), Interval: time.Minute, Timeout: time.Hour}
+		x := store.join(t, "x", spec)
+		x.until(500 * ms)
+		x.lostReplies.Store(1)
+		x.until(time.Minute + 100*ms)
+		if x.lostReplies.Load() != 0 {
+			t.Fatal("no reply was lost")
+		}
+		sameName := store.join(t, "x", spec)
+		x.until(90 * time.Second)
+		sameName.expectStarts("a")
+		if starts := x.startsOf("a"); len(starts) != 2 || starts[1] > time.Minute+time.Second {
+			t.Errorf("the cycles began at %v, want the second within a poll of its tick", starts)
+		}
+	})
+}
+
+func TestSingletonCatchesUpOnlyOnASpareWorkerOfAnyScheduler(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := new(memoryStore)
+		start := func() *harness {
+			h := newHarnessWith(t, scheduler.Config{Singletons: &connection{memoryStore: store}, Workers: 1},
+				scheduler.Spec{Name: "a", Job: endless(100 * ms), Interval: day, Singleton: true, CatchUp: true},
+				scheduler.Spec{Name: "due", Job: endless(100 * ms), Schedule: calendar(time.Minute), Budget: 20 * time.Second})
+			h.Start()
+			synctest.Wait()
+			return h
+		}
+		x, y := start(), start()
+		x.until(70 * time.Second)
+		spare := start()
+		spare.until(30 * time.Second)
+		for _, h := range []*harness{x, y} {
+			h.expectMetric(`ebb_job_cycle_duration_seconds_sum{name="due"}`, 20)
+		}
+		if starts := spare.startsOf("a"); len(starts) == 0 || starts[0] != 0 {
+			t.Errorf("the scheduler with a spare worker went on at %v, want at once", starts)
+		}
+	})
+}
+
+// slowStore, once slow is set, replies to a load 200 ms after its read, and makes a swap
+// after 100 ms.
+type slowStore struct {
+	connection
+	slow atomic.Bool
+}
+
+func (s *slowStore) Load(ctx context.Context, job string) ([]byte, time.Time, error) {
+	if s.slow.Load() {
+		defer time.Sleep(200 * ms)
+	}
+	return s.connection.Load(ctx, job)
+}
+
+func (s *slowStore) CompareAndSwap(ctx context.Context, job string, old, next []byte) (bool, error) {
+	if s.slow.Load() {
+		time.Sleep(100 * ms)
+	}
+	return s.connection.CompareAndSwap(ctx, job, old, next)
+}
+
+func TestPollThatOverlapsTheEndOfACycleDoesNotMakeASingletonDue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// The lease ends at 2.25 s. A poll reads it at 2.2 s, and has the reply at 2.4 s.
+		store := &slowStore{connection: connection{memoryStore: new(memoryStore)}}
+		h := newHarnessWith(t, scheduler.Config{Singletons: store, Workers: 1},
+			scheduler.Spec{Name: "a", Job: takes(1950 * ms), Interval: day, Singleton: true},
+			scheduler.Spec{Name: "due", Job: endless(100 * ms), Schedule: onlyAt(time.Now().Add(time.Second)), Budget: 20 * time.Second})
+		h.Start()
+		h.until(500 * ms)
+		store.slow.Store(true)
+		h.until(time.Minute)
+		h.expectStarts("due", 2250*ms)
+		h.expectMetric(`ebb_job_cycle_duration_seconds_sum{name="due"}`, 20)
+	})
+}
+
+func TestSingletonFirstBacksOffForTwoIntervalsOrTwoLeases(t *testing.T) {
+	for interval, first := range map[time.Duration]time.Duration{10 * time.Second: 20 * time.Second, time.Hour: 70 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			x := new(memoryStore).join(t, "x", scheduler.Spec{Job: fails(100), Interval: interval, MaxBackoff: day})
+			x.until(4 * first)
+			x.expectStarts("a", 0, first, 3*first)
+		})
+	}
+}

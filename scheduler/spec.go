@@ -34,7 +34,8 @@ type Spec struct {
 	Timeout time.Duration
 
 	// Lane, if it is not empty, keeps the job from running together with another of the
-	// same lane. Jobs that can hang on the same service then take one worker between them.
+	// same lane on one scheduler, which is to say on one broker. Jobs that can hang on the
+	// same service then take one worker between them.
 	Lane string
 
 	// CatchUp starts another cycle, without waiting for a tick, after one that reported
@@ -44,6 +45,7 @@ type Spec struct {
 	// MaxBackoff, if it is not zero, replaces the ticks while the job fails. The next cycle
 	// comes two intervals after a failure, and twice as late after each further one, but
 	// never later than MaxBackoff. So a short one retries a rare job before its next tick.
+	// For a Singleton the first wait is two intervals or two leases, whichever is shorter.
 	MaxBackoff time.Duration
 
 	// Singleton gives each tick one run among all schedulers that share
@@ -101,7 +103,7 @@ func illegalInName(r rune) bool {
 // from anchor, which is any tick up to t.
 func (s Spec) tickAfter(anchor, t time.Time) time.Time {
 	if s.Schedule == nil {
-		return anchor.Add((t.Sub(anchor)/s.Interval + 1) * s.Interval)
+		return anchor.Add(t.Sub(anchor).Truncate(s.Interval) + s.Interval)
 	}
 	t = t.Round(0).Local() // a calendar goes by the wall clock
 	if next := s.Schedule.Next(t).Round(0); next.After(t) {
