@@ -15,7 +15,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ebbstream/ebb/internal/builtin"
+	"github.com/ebbstream/ebb/internal/clustermarker"
 	"github.com/ebbstream/ebb/internal/jobmetrics/metricstest"
+	"github.com/ebbstream/ebb/internal/jobstore"
+	"github.com/ebbstream/ebb/internal/supervisor"
 	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/scheduler"
 )
@@ -64,7 +67,9 @@ func TestAJobThatOutlastsTheGraceDoesNotKeepClientsFromBeingDrained(t *testing.T
 	config.ShutdownGrace, config.ExtraJobs = 4*time.Second, []scheduler.Spec{{
 		Name: "shop.stuck", Interval: time.Hour,
 		Job: scheduler.JobFunc(func(ctx context.Context, _ *scheduler.Cycle) (scheduler.Result, error) {
-			for r := <-started; len(r.logs.Find(slog.LevelDebug, "clients drained")) == 0; time.Sleep(time.Millisecond) {
+			r := <-started
+			for len(r.logs.Find(slog.LevelDebug, "clients drained")) == 0 {
+				time.Sleep(time.Millisecond)
 			}
 			return scheduler.Result{}, ctx.Err()
 		}),
@@ -153,3 +158,89 @@ func TestTheAPIShowsAJobsBackoff(t *testing.T) {
 		t.Errorf("the next run is in %v", *job.Next)
 	}
 }
+
+func TestWritesAreFlushedAtAShortIntervalWhileAShutdownWaitsForAJob(t *testing.T) {
+	t.Parallel()
+	running, finish := make(chan struct{}), make(chan struct{})
+	config := embeddedConfig(t)
+	config.FlushInterval, config.ShutdownGrace = 10*time.Second, time.Hour
+	config.ExtraJobs = []scheduler.Spec{{
+		Name: "shop.slow", Interval: time.Hour, Timeout: time.Hour,
+		Job: scheduler.JobFunc(func(context.Context, *scheduler.Cycle) (scheduler.Result, error) {
+			close(running)
+			<-finish
+			return scheduler.Result{}, nil
+		}),
+	}}
+	r := startRig(t, config)
+	defer close(finish)
+	r.topic("t")
+	<-running
+	go func() { _ = r.Shutdown() }() // the rig's cleanup waits for it
+	testenv.Eventually(t, "the shutdown to begin", func() bool { return r.ready() != nil })
+
+	began := time.Now()
+	for range 4 {
+		r.produce("t", "x")
+	}
+	if took := time.Since(began); took < 3*stoppingFlushInterval || took >= 3*config.FlushInterval {
+		t.Errorf("four writes in turn took %v, want three waits of %v", took, stoppingFlushInterval)
+	}
+}
+
+func TestABrokerThatRefusesWritesTakesNoLease(t *testing.T) {
+	t.Parallel()
+	config := embeddedConfig(t)
+	config.ExtraJobs = []scheduler.Spec{{
+		Name: "shop.daily", Interval: 24 * time.Hour, Singleton: true,
+		Job: scheduler.JobFunc(func(context.Context, *scheduler.Cycle) (scheduler.Result, error) { return scheduler.Result{}, nil }),
+	}}
+	r, other := startRig(t, config), startRig(t, embeddedConfig(t))
+	_, err := r.RunJob(t.Context(), "shop.daily")
+	r.ok(err)
+	marker, err := other.stores.objects.Get(t.Context(), clustermarker.Key, 0, 1000)
+	r.ok(err)
+	testenv.Eventually(t, "the broker to find another cluster's marker", func() bool {
+		r.ok(r.stores.objects.Put(t.Context(), clustermarker.Key, marker))
+		return r.stores.fence.Writable() != nil
+	})
+
+	state := func() string {
+		value, _, err := jobstore.NewSingletons(r.stores.controlPlane.DB).Load(t.Context(), "shop.daily")
+		r.ok(err)
+		return string(value)
+	}
+	before := state()
+	if _, err := r.RunJob(t.Context(), "shop.daily"); !errors.Is(err, clustermarker.ErrMismatch) {
+		t.Errorf("RunJob = %v", err)
+	}
+	if after := state(); after != before {
+		t.Errorf("the singleton's state went from %s to %s", before, after)
+	}
+}
+
+func TestOneRequestToRunASingletonThatCatchesUpGivesOneRun(t *testing.T) {
+	t.Parallel()
+	const steps = 4
+	var cycles atomic.Int32
+	config := embeddedConfig(t)
+	config.ExtraJobs = []scheduler.Spec{{
+		Name: "shop.steps", Schedule: never{}, Singleton: true, CatchUp: true,
+		Job: scheduler.JobFunc(func(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Result, error) {
+			cycles.Add(1)
+			cursor := append(cycle.Cursor(), 0)
+			return scheduler.Result{Items: 1, More: len(cursor) < steps}, cycle.SaveCursor(ctx, cursor)
+		}),
+	}}
+	r := startRig(t, config)
+	ran, err := r.supervisor.Run(t.Context(), supervisor.RunRequest{Job: "shop.steps", Limit: 10 * time.Second})
+	r.ok(errors.Join(err, ran.Err, r.Shutdown()))
+	if ran.Cycles != steps || ran.More || cycles.Load() != steps {
+		t.Errorf("the request gave %+v, and the job had %d cycles; want %d", ran, cycles.Load(), steps)
+	}
+}
+
+// never is a calendar without ticks.
+type never struct{}
+
+func (never) Next(time.Time) time.Time { return time.Time{} }

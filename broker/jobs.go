@@ -31,10 +31,9 @@ func (b *Broker) superviseJobs(ctx context.Context, self meta.Broker) error {
 	if err != nil {
 		return err
 	}
-	db := b.stores.controlPlane.DB
 	b.supervisor, err = supervisor.Open(ctx, supervisor.Config{
-		Store: jobstore.New(db), Jobs: specs, Known: builtin.Names(), Workers: cmp.Or(b.config.JobWorkers, 2),
-		Hook: b.aroundCycle, Singletons: jobstore.NewSingletons(db), Instance: net.JoinHostPort(self.Host, strconv.Itoa(int(self.Port))),
+		Store: jobstore.New(b.stores.controlPlane.DB), Jobs: specs, Known: builtin.Names(), Workers: cmp.Or(b.config.JobWorkers, 2),
+		Hook: b.aroundCycle, Singletons: b.stores.fence.Singletons(), Instance: net.JoinHostPort(self.Host, strconv.Itoa(int(self.Port))),
 		Logger: b.config.Logger, Registerer: b.metrics,
 	})
 	if err != nil {

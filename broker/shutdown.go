@@ -24,6 +24,9 @@ const (
 	// drainReserve is the end of the grace, which no job can take from draining the clients.
 	drainReserve  = 2 * time.Second
 	extraJobsPoll = 5 * time.Millisecond
+	// stoppingFlushInterval caps the flush interval while an extra job ends. All clients are
+	// still served then, so with no interval each of their requests could cost an object.
+	stoppingFlushInterval = 250 * time.Millisecond
 	// leaveWait is how long draining waits for the broker to leave the cluster.
 	leaveWait    = time.Second
 	leaveTimeout = 3 * time.Second
@@ -50,9 +53,10 @@ func (b *Broker) stop() error {
 
 	b.phase.Store(stopping)
 	b.jobs.Stop()
-	b.writer.Drain()
+	b.writer.CapInterval(stoppingFlushInterval)
 	clients := inBackground(func() {
 		b.awaitExtraJobs()
+		b.writer.Drain()
 		b.drainClients(force)
 	})
 

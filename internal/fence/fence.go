@@ -10,9 +10,11 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/clustermarker"
+	"github.com/ebbstream/ebb/internal/jobstore"
 	"github.com/ebbstream/ebb/internal/metastore"
 	"github.com/ebbstream/ebb/jobs/cleaner"
 	"github.com/ebbstream/ebb/objectstore"
+	"github.com/ebbstream/ebb/scheduler"
 )
 
 // Config describes a [Fence]. It has no defaults.
@@ -100,4 +102,21 @@ func (q guardedQueue) Claim(ctx context.Context, limit int, lease time.Duration)
 		limit = 0 // the claim still tells whether deletes are waiting
 	}
 	return q.Queue.Claim(ctx, limit, lease)
+}
+
+// Singletons returns the store of singletons. It gives no lease unless the fence is writable.
+func (f *Fence) Singletons() scheduler.SingletonStore {
+	return guardedSingletons{jobstore.NewSingletons(f.config.ControlPlane.DB), f.guard}
+}
+
+type guardedSingletons struct {
+	scheduler.SingletonStore
+	guard *clustermarker.Guard
+}
+
+func (s guardedSingletons) CompareAndSwap(ctx context.Context, job string, old, next []byte) (bool, error) {
+	if err := s.guard.Writable(); err != nil {
+		return false, err
+	}
+	return s.SingletonStore.CompareAndSwap(ctx, job, old, next)
 }

@@ -19,11 +19,11 @@ type reservation struct {
 // writer is closed and no buffer is left.
 func (w *Writer) runSealer(ctx context.Context) {
 	defer close(w.sealed)
-	var earliest time.Time // of the next upload, unless its buffer is full
+	var lastUpload time.Time
 	for w.awaitBuffer() {
 		r, err := w.reserve(ctx)
 		if err == nil {
-			w.awaitDue(earliest)
+			w.awaitDue(lastUpload)
 			// An upload must end within half the TTL. Leave it a quarter at least.
 			if time.Since(r.reservedAt) > w.config.UploadTTL/4 {
 				r, err = w.reserve(ctx)
@@ -35,7 +35,7 @@ func (w *Writer) runSealer(ctx context.Context) {
 			w.release(b)
 			continue
 		}
-		earliest = time.Now().Add(w.config.FlushInterval)
+		lastUpload = time.Now()
 		b.reservation = r
 		w.running.Go(func() { b.uploaded <- w.upload(ctx, b) })
 		w.sealed <- b
@@ -56,24 +56,32 @@ func (w *Writer) awaitBuffer() bool {
 }
 
 // awaitDue waits until the oldest buffer may be sealed.
-func (w *Writer) awaitDue(earliest time.Time) {
-	timer := time.NewTimer(time.Until(earliest))
-	defer timer.Stop()
-	for !w.isDue(earliest) {
+func (w *Writer) awaitDue(lastUpload time.Time) {
+	for {
+		due, wait := w.isDue(lastUpload)
+		if due {
+			return
+		}
+		var intervalEnd <-chan time.Time
+		if wait > 0 {
+			intervalEnd = time.After(wait)
+		}
 		select {
 		case <-w.changed:
-		case <-timer.C:
+		case <-intervalEnd:
 		}
 	}
 }
 
-func (w *Writer) isDue(earliest time.Time) bool {
+// isDue also returns what is left of the flush interval.
+func (w *Writer) isDue(lastUpload time.Time) (due bool, wait time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.isFull(w.unsealed[0]) {
-		return w.inFlight < maxInFlight
+		return w.inFlight < maxInFlight, 0
 	}
-	return w.inFlight < maxInFlightPartial && (w.draining || !time.Now().Before(earliest))
+	wait = time.Until(lastUpload.Add(w.interval))
+	return w.inFlight < maxInFlightPartial && wait <= 0, wait
 }
 
 // seal takes the oldest buffer. It must be passed to [Writer.release] in the end.

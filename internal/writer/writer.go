@@ -99,9 +99,9 @@ type Writer struct {
 	running   sync.WaitGroup
 
 	mu       sync.Mutex
-	unsealed []*buffer // oldest first; none is empty, and all but the last are full
-	inFlight int       // buffers that are sealed and not yet answered
-	draining bool
+	unsealed []*buffer     // oldest first; none is empty, and all but the last are full
+	inFlight int           // buffers that are sealed and not yet answered
+	interval time.Duration // FlushInterval, until a shutdown lowers it
 	closed   bool
 }
 
@@ -117,11 +117,12 @@ func New(config Config) *Writer {
 		Name: "ebb_writer_buffer_limit_bytes", Help: "Size of the write buffer, at which producers are made to wait.",
 	}).Set(float64(config.BufferBytes))
 	w := &Writer{
-		config:  config,
-		memory:  semaphore.NewWeighted(config.BufferBytes),
-		changed: make(chan struct{}, 1),
-		sealed:  make(chan *buffer, maxInFlight),
-		cancel:  cancel,
+		config:   config,
+		interval: config.FlushInterval,
+		memory:   semaphore.NewWeighted(config.BufferBytes),
+		changed:  make(chan struct{}, 1),
+		sealed:   make(chan *buffer, maxInFlight),
+		cancel:   cancel,
 		duplicates: metrics.NewCounter(prometheus.CounterOpts{
 			Name: "ebb_dedupe_dropped_records_total", Help: "Records that were dropped because their id had been seen.",
 		}),
@@ -134,15 +135,18 @@ func New(config Config) *Writer {
 	return w
 }
 
-// Drain makes the writer flush without waiting for the interval, from now on.
-func (w *Writer) Drain() {
-	w.update(func() { w.draining = true })
+// CapInterval lowers the flush interval to limit, also for the requests that wait now.
+func (w *Writer) CapInterval(limit time.Duration) {
+	w.update(func() { w.interval = min(w.interval, limit) })
 }
+
+// Drain makes the writer flush without waiting for the interval, from now on.
+func (w *Writer) Drain() { w.CapInterval(0) }
 
 // Close refuses further requests and waits until the accepted ones are answered.
 // When ctx ends it cancels their uploads and commits, and says how many failed.
 func (w *Writer) Close(ctx context.Context) error {
-	w.update(func() { w.draining, w.closed = true, true })
+	w.update(func() { w.interval, w.closed = 0, true })
 	stop := context.AfterFunc(ctx, w.cancel)
 	w.running.Wait()
 	stop()

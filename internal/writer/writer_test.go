@@ -206,6 +206,20 @@ func TestDrainAndCloseFlushAtOnceWithoutWarnings(t *testing.T) {
 	}
 }
 
+func TestACapShortensTheIntervalOfAWaitingRequestAndNeverLengthensIt(t *testing.T) {
+	for interval, want := range map[time.Duration]time.Duration{time.Minute: time.Second, time.Millisecond: time.Millisecond} {
+		withRig(t, Config{FlushInterval: interval}, func(_ *testing.T, r *rig) {
+			s := r.NewStream()
+			r.send(s, r.values("a"))
+			waiting := r.send(s, r.values("b"))
+			r.CapInterval(time.Second)
+			r.wantOffsets(waiting, 1)
+			r.wantOffsets(r.send(s, r.values("c")), 2)
+			r.wantCalls("put", 0, want, 2*want)
+		})
+	}
+}
+
 func TestCloseCancelsWhatOutlastsItsContext(t *testing.T) {
 	withRig(t, Config{}, func(t *testing.T, r *rig) {
 		r.onPut = hang
