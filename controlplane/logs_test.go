@@ -4,6 +4,8 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -21,7 +23,10 @@ func TestBatchesTakeOffsetsInOrderAndOutlastARestart(t *testing.T) {
 			}
 		}
 		_, err := r.Commit(t.Context(), key, 1, controlplane.Batch{Log: "a", Size: 1, Records: 1})
-		wantError(t, err, controlplane.ErrNotReserved, key)
+		wantError(t, err, controlplane.ErrAlreadyCommitted, key)
+		if errors.Is(err, controlplane.ErrNotReserved) {
+			t.Errorf("%v also says that the object was lost", err)
+		}
 		ok(t, errors.Join(r.Abandon(t.Context(), key), r.Ready(), r.Close()))
 
 		r = open(t, config)
@@ -125,6 +130,8 @@ func TestBadInputIsRefusedWithItsCauseAndChangesNothing(t *testing.T) {
 			{key, "is not a range", 2, []controlplane.Batch{{Log: "a", Position: math.MaxInt64, Size: 2, Records: 1}}},
 			{key, "batch 0 has 0 records", 2, []controlplane.Batch{{Log: "a", Size: 2}}},
 			{key, "batch 1 has 2147483647 records", 2, []controlplane.Batch{good, {Log: "a", Size: 2, Records: math.MaxInt32}}},
+			{key, "two batches overlap at position 0", 2, []controlplane.Batch{good, good}},
+			{key, "two batches overlap at position 1", 2, []controlplane.Batch{{Log: "b", Position: 1, Size: 1, Records: 1}, good}},
 		} {
 			_, err := r.Commit(ctx, test.key, test.size, test.batches...)
 			wantError(t, err, nil, test.want)
@@ -132,5 +139,35 @@ func TestBadInputIsRefusedWithItsCauseAndChangesNothing(t *testing.T) {
 		_, err := r.Commit(ctx, key, 2, good)
 		ok(t, errors.Join(err, r.SetPolicy(ctx, "a", controlplane.Policy{MaxAge: math.MaxInt64, MaxBytes: math.MaxInt64}), r.runJobs()))
 		r.wantLog("a", 0, "0123")
+	})
+}
+
+func TestAKeyThatWasNeverGivenOutCostsNoLaterReservation(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, config controlplane.Config) {
+		r := open(t, config, "a")
+		key, _ := r.write("a", "0")
+		prefix := key[:strings.LastIndex(key, "-")+1]
+		last, err := strconv.ParseInt(key[len(prefix):], 10, 64)
+		ok(t, err)
+		for _, id := range []int64{last + 1, math.MaxInt64} {
+			forged := prefix + strconv.FormatInt(id, 10)
+			ok(t, r.Abandon(t.Context(), forged))
+			_, err := r.Commit(t.Context(), forged, 1, controlplane.Batch{Log: "a", Size: 1, Records: 1})
+			wantError(t, err, controlplane.ErrNotReserved, forged)
+		}
+		r.write("a", "1")
+		r.wantLog("a", 0, "01")
+	})
+}
+
+func TestACommitAfterAbandonKeepsTheObjectAndTakesBatchesInAnyOrderOfPosition(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, config controlplane.Config) {
+		r := open(t, config, "a")
+		key := r.upload("10")
+		ok(t, r.Abandon(t.Context(), key))
+		_, err := r.Commit(t.Context(), key, 2,
+			controlplane.Batch{Log: "a", Position: 1, Size: 1, Records: 1}, controlplane.Batch{Log: "a", Size: 1, Records: 1})
+		ok(t, errors.Join(err, r.runJobs()))
+		r.wantLog("a", 0, "01")
 	})
 }

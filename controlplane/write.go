@@ -1,10 +1,12 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/ebbstream/ebb/internal/catalog"
@@ -14,9 +16,16 @@ import (
 // maxBatches keeps a commit, which locks each of its logs, to a fraction of a second.
 const maxBatches = 10_000
 
-// ErrNotReserved means that a commit did nothing, because its object was committed before,
-// or is so old that the cleaner has claimed it.
-var ErrNotReserved = meta.ErrReservationLost
+var (
+	// ErrAlreadyCommitted means that a commit did nothing, because an earlier commit of its
+	// object has succeeded.
+	ErrAlreadyCommitted = meta.ErrAlreadyCommitted
+
+	// ErrNotReserved means that a commit did nothing, because the cleaner has claimed its
+	// object uncommitted, or the object is unknown. One that was committed becomes unknown
+	// once its records are gone and the cleaner has deleted it.
+	ErrNotReserved = meta.ErrReservationLost
+)
 
 // Reservation is the right to upload and commit one object.
 type Reservation struct {
@@ -54,9 +63,11 @@ func (c *ControlPlane) Reserve(ctx context.Context) (Reservation, error) {
 
 // Commit appends the batches of an uploaded object to their logs, in the order given and in
 // one durable transaction, and returns a result for each. A batch that is refused keeps no
-// other from being appended. An object has up to 10,000 batches, and its size is below 2 GiB.
+// other from being appended. An object has up to 10,000 batches, which must not overlap, and
+// its size is below 2 GiB.
 //
-// After an error other than [ErrNotReserved], the commit may have happened all the same.
+// After an error other than [ErrNotReserved], the commit may have happened all the same. To
+// find out, repeat it: it then gives [ErrAlreadyCommitted].
 func (c *ControlPlane) Commit(ctx context.Context, key string, size int64, batches ...Batch) ([]Appended, error) {
 	if err := errors.Join(checkBatches(size, batches), c.fence.Writable()); err != nil {
 		return nil, fmt.Errorf("commit object %.200q: %w", key, err)
@@ -78,6 +89,9 @@ func (c *ControlPlane) Commit(ctx context.Context, key string, size int64, batch
 		}
 	}
 	committed, err := c.store.Objects.Commit(ctx, meta.Object{Key: key}, int(size), stored)
+	if errors.Is(err, ErrAlreadyCommitted) { // err matches ErrNotReserved too
+		return nil, fmt.Errorf("commit object %s: %w", key, ErrAlreadyCommitted)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -106,13 +120,23 @@ func checkBatches(size int64, batches []Batch) error {
 		}
 		records += b.Records
 	}
+	var end int64
+	for _, b := range slices.SortedFunc(slices.Values(batches), func(a, b Batch) int { return cmp.Compare(a.Position, b.Position) }) {
+		if b.Position < end {
+			return fmt.Errorf("two batches overlap at position %d", b.Position)
+		}
+		end = b.Position + b.Size
+	}
 	return nil
 }
 
 // Abandon gives up an object whose upload or commit has failed. It makes sure of a delete
 // no sooner than half the upload TTL from now, which covers an upload that is still on its way,
 // even if the cleaner has deleted the key before. It does nothing to an object that was
-// committed, and may be repeated.
+// committed or whose id was never given out, and may be repeated.
+//
+// It does not end the reservation: until the cleaner claims the object, a [ControlPlane.Commit]
+// can still succeed, and the object is then kept.
 func (c *ControlPlane) Abandon(ctx context.Context, key string) error {
 	return c.store.Objects.Abandon(ctx, meta.Object{Key: key}, c.config.UploadTTL/2)
 }

@@ -16,6 +16,7 @@ var (
 	ErrEarlierRequestFailed = errors.New("an earlier request on this connection must be retried first")
 	ErrEpochEnded           = errors.New("the database has failed over since the partition was looked up")
 	ErrReservationLost      = errors.New("the object is no longer reserved")
+	ErrAlreadyCommitted     = errors.New("the object was committed before")
 	ErrClockSkew            = errors.New("nothing is deleted or delivered by time while the clocks differ")
 )
 

@@ -29,6 +29,7 @@ func (s *Objects) Commit(ctx context.Context, object meta.Object, size int, batc
 	var (
 		result   meta.Committed
 		reserved *sqldb.Statement
+		repeated *sqldb.Statement
 	)
 	err = s.db.Do(ctx, sqldb.Urgent, func(tx *sqldb.Tx) error {
 		c := commit{object: object, producerExpiry: s.config.ProducerExpiry.Milliseconds()}
@@ -42,8 +43,12 @@ func (s *Objects) Commit(ctx context.Context, object meta.Object, size int, batc
 		}
 		s.testHook("commit locked")
 		if reserved.Rows() == 0 {
-			requeue(tx, id, nonce)
-			return nil
+			repeated = tx.Queue(`SELECT id FROM objects WHERE id = $1 AND nonce = $2 AND size > 0`, id, nonce).Into(&id)
+			issued, err := s.wasIssued(tx, id)
+			if issued {
+				requeue(tx, id, nonce)
+			}
+			return err
 		}
 
 		verdicts := c.admit(batches)
@@ -63,6 +68,9 @@ func (s *Objects) Commit(ctx context.Context, object meta.Object, size int, batc
 	})
 	if err == nil && reserved.Rows() == 0 {
 		err = meta.ErrReservationLost
+		if repeated.Rows() > 0 {
+			err = fmt.Errorf("%w: %w", err, meta.ErrAlreadyCommitted)
+		}
 	}
 	if err != nil {
 		return meta.Committed{}, fmt.Errorf("commit object %s: %w", object.Key, err)

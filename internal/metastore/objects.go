@@ -68,13 +68,30 @@ func (s *Objects) Abandon(ctx context.Context, object meta.Object, after time.Du
 	if err != nil {
 		return err
 	}
-	err = s.db.Once(ctx, sqldb.Write, func(tx *sqldb.Tx) {
+	err = s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
+		if issued, err := s.wasIssued(tx, id); !issued {
+			return err
+		}
 		requeue(tx, id, nonce) // which locks the row, whatever its state
 		tx.Queue(`
 			UPDATE objects SET delete_after = greatest(delete_after, now_ms() + $3)
 			WHERE id = $1 AND nonce = $2 AND state <> 'committed'`, id, nonce, after.Milliseconds())
+		return nil
 	})
 	return sqldb.Wrap(err, "abandon an object")
+}
+
+// wasIssued reports whether Reserve can have given out id. A row with a higher one would
+// collide with a later reservation, and on SQLite would use up the ids below it.
+func (s *Objects) wasIssued(tx *sqldb.Tx, id meta.ObjectID) (bool, error) {
+	var last meta.ObjectID
+	if s.db.Postgres() {
+		tx.Queue(`SELECT last_value + is_called::integer - 1 FROM objects_id_seq`).Into(&last)
+	} else {
+		tx.Queue(`SELECT seq FROM sqlite_sequence WHERE name = 'objects'`).Into(&last)
+	}
+	err := tx.Send()
+	return err == nil && id <= last, err
 }
 
 // Claim implements [cleaner.Queue].
