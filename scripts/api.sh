@@ -23,7 +23,7 @@ esac
 scripts/tools.sh apidiff
 module=$(go list -m)
 importable=$(go list -f '{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}' ./...)
-public=$(echo "$importable" | grep -vE '/internal(/|$)')
+public=$(echo "$importable" | grep -vE "/internal(/|\$)|^$module/test/")
 
 record_of() { echo "$records/$(echo "${1#"$module"/}" | tr / .).export"; }
 

@@ -145,7 +145,7 @@ func leadingSymbol(sql string) string {
 			return symbol
 		}
 	}
-	if strings.Contains("-+*/%<>=&|(),.;", sql[:1]) {
+	if strings.ContainsAny(sql[:1], "-+*/%<>=&|(),.;") {
 		return sql[:1]
 	}
 	return ""
