@@ -174,13 +174,9 @@ func (b *Broker) listen(ctx context.Context) (err error) {
 }
 
 func (b *Broker) join(ctx context.Context, self meta.Broker) (err error) {
-	leases := membership.NewLeases(b.stores.controlPlane.DB)
-	if b.config.location().Embedded() { // the data directory's lock proves that no other broker is alive
-		if err := leases.EvictAll(ctx); err != nil {
-			return err
-		}
-	}
-	b.member, err = membership.Join(ctx, membership.Config{Leases: leases, Self: self, Logger: b.config.Logger})
+	b.member, err = membership.Join(ctx, membership.Config{
+		Leases: membership.NewLeases(b.stores.controlPlane.DB), Self: self, Alone: b.config.location().Embedded(), Logger: b.config.Logger,
+	})
 	return err
 }
 

@@ -119,19 +119,10 @@ func (c *ControlPlane) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return c.join(ctx)
-}
-
-func (c *ControlPlane) join(ctx context.Context) (err error) {
-	leases := membership.NewLeases(c.store.DB)
-	if c.lock != nil { // which proves that no other process is alive
-		if err := leases.EvictAll(ctx); err != nil {
-			return err
-		}
-	}
 	c.sweep(ctx)
 	c.member, err = membership.Join(ctx, membership.Config{
-		Leases: leases, Self: meta.Broker{ID: meta.AnyBrokerID, Host: rand.Text()}, Logger: c.config.Logger,
+		Leases: membership.NewLeases(c.store.DB), Self: meta.Broker{ID: meta.AnyBrokerID, Host: rand.Text()},
+		Alone: c.lock != nil, Logger: c.config.Logger,
 	})
 	return err
 }

@@ -23,6 +23,7 @@ type LeaseStore interface {
 	Renew(ctx context.Context, incarnation int64, lease time.Duration) ([]meta.Broker, error)
 	Leave(ctx context.Context, incarnation int64) error
 	Live(ctx context.Context) ([]meta.Broker, error)
+	EvictAll(ctx context.Context) error
 }
 
 // Config describes a [Member]. A field left zero takes the default in its comment.
@@ -30,6 +31,9 @@ type Config struct {
 	Leases LeaseStore
 	// Self is the broker, whose ID may be [meta.AnyBrokerID].
 	Self meta.Broker
+	// Alone says that no other broker can be alive, as under a data directory's lock. The
+	// leases that a crash has left then end at once.
+	Alone bool
 	// Lease is how long a broker stays listed after its last heartbeat: 6 s.
 	Lease time.Duration
 	// Logger receives the start and the end of heartbeat failures: slog.Default().
@@ -59,6 +63,11 @@ func Join(ctx context.Context, config Config) (*Member, error) {
 	config.Lease = cmp.Or(config.Lease, 6*time.Second)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	m := &Member{config: config, self: config.Self}
+	if config.Alone {
+		if err := config.Leases.EvictAll(ctx); err != nil {
+			return nil, err
+		}
+	}
 
 	deadline := time.Now().Add(config.Lease)
 	err := m.join(ctx)
