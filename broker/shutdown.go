@@ -61,9 +61,9 @@ func (b *Broker) stop() error {
 	})
 
 	var abandoned error
-	extra := cancelWait
+	spareTime := cancelWait
 	if late := b.stillRunning(grace, clients); len(late) > 0 {
-		extra = 0
+		spareTime = 0
 		b.config.Logger.Warn("the shutdown grace is over: cancelling what still runs", "running", strings.Join(late, ", "))
 		b.jobs.Cancel()
 		cancelClients()
@@ -75,7 +75,7 @@ func (b *Broker) stop() error {
 		}
 	}
 
-	err := errors.Join(abandoned, b.closeShared(extra))
+	err := errors.Join(abandoned, b.closeShared(spareTime))
 	b.config.Logger.Info("broker stopped", "took", time.Since(began).Round(time.Millisecond))
 	return err
 }
@@ -150,10 +150,10 @@ func (b *Broker) stillRunning(ctx context.Context, clients <-chan struct{}) []st
 	}
 }
 
-// closeShared closes whatever part of the shared state is open. extra is what is left of the
-// grace. The last write of the cluster marker may use it, because a marker that is not
-// closed delays the next broker's deletes.
-func (b *Broker) closeShared(extra time.Duration) error {
+// closeShared closes whatever part of the shared state is open. spareTime is the wait after a
+// cancellation, if none was needed. The last write of the cluster marker may use it, because
+// a marker that is not closed delays the next broker's deletes.
+func (b *Broker) closeShared(spareTime time.Duration) error {
 	var err error
 	closed := inBackground(func() {
 		if b.http != nil {
@@ -165,12 +165,12 @@ func (b *Broker) closeShared(extra time.Duration) error {
 			}
 		}
 		b.serving.Wait()
-		err = b.stores.close(markerWait + extra)
+		err = b.stores.close(markerWait + spareTime)
 	})
 	select {
 	case <-closed:
 		return err
-	case <-time.After(closeWait + extra):
+	case <-time.After(closeWait + spareTime):
 		// Nothing is lost by this: every acknowledged write is durable already.
 		b.config.Logger.Info("not waiting any longer for the stores to close")
 		return nil

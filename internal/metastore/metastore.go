@@ -53,7 +53,8 @@ var catalogLock = sqldb.Lock{Class: schema.CatalogLocks}
 type Config struct {
 	// DSN is a postgres:// URL or the path of a SQLite file.
 	DSN string
-	// Kind is the only kind of database that is accepted: any, and a new one is a [Broker]'s.
+	// Kind is the only kind of database that is accepted. If it is empty any is, and a new one
+	// is a [Broker]'s.
 	Kind Kind
 	// ProducerExpiry is how long an idle producer's state is kept: 24 h.
 	ProducerExpiry time.Duration
