@@ -165,6 +165,15 @@ func (b Batch) Count() int32 { return int32At(b.data, countAt) }
 // MaxTime is the greatest timestamp among the records.
 func (b Batch) MaxTime() int64 { return b.maxTime }
 
+// BaseOffset has meaning only in a batch that was stamped.
+func (b Batch) BaseOffset() int64 { return int64At(b.data, baseOffsetAt) }
+
+// BaseTime is the producer's timestamp of the first record.
+func (b Batch) BaseTime() int64 { return int64At(b.data, baseTimeAt) }
+
+// LogAppendTime reports whether it was stamped so that MaxTime is every record's timestamp.
+func (b Batch) LogAppendTime() bool { return int16At(b.data, attributesAt)&logAppendTimeBit != 0 }
+
 // Codec is the compression of the records.
 func (b Batch) Codec() Codec { return Codec(int16At(b.data, attributesAt) & codecBits) }
 

@@ -90,6 +90,14 @@ func (w *Builder) Finish(codec Codec) Batch {
 // a stored format. Nil is empty.
 type Subset []byte
 
+// Prefix returns the subset of the first n records.
+func Prefix(n int32) (s Subset) {
+	for record := range n {
+		s = s.With(record)
+	}
+	return s
+}
+
 // With returns the subset with a record added. It may change s.
 func (s Subset) With(record int32) Subset {
 	for len(s) <= int(record/8) {

@@ -10,7 +10,7 @@ import (
 // Record is one record of a batch. Its slices are not copies: see [Batch.Records].
 type Record struct {
 	OffsetDelta int32
-	Time        int64  // the producer's timestamp
+	Time        int64  // as a consumer of the batch sees it
 	Key, Value  []byte // nil when null
 	headers     []byte // well formed, and without their count
 }
@@ -56,13 +56,16 @@ func (b Batch) scan(visit func(Record) bool) error {
 			return err
 		}
 	}
-	count, baseTime := b.Count(), int64At(b.data, baseTimeAt)
+	count, baseTime, appendTime := b.Count(), b.BaseTime(), b.LogAppendTime()
 	c := cursor{rest: payload}
 	for i := range count {
 		if len(c.rest) == 0 {
 			return fmt.Errorf("%w: it declares %d records and holds %d", ErrInvalid, count, i)
 		}
 		r, ok := parseRecord(c.take(c.varint32()), baseTime)
+		if appendTime {
+			r.Time = b.maxTime
+		}
 		switch {
 		case !ok:
 			return fmt.Errorf("%w: the fields of record %d do not add up to its length", ErrInvalid, i)

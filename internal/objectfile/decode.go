@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // usualTailSize holds the footer of some 300 partitions.
@@ -11,14 +12,39 @@ const usualTailSize = 16 << 10
 
 var errShortFooter = errors.New("the footer ends inside a section")
 
-// Section lists the batches of one partition.
+// Section lists what an object holds of one partition.
 type Section struct {
 	Partition Partition
-	Batches   []Place // in order of arrival
+	Batches   []Place  // in order of arrival; none in a merged object
+	Extents   []Extent // only in a merged object
 }
 
-// Place is where a batch lies in its object, in bytes.
+// Places lists the section's batches, or else its extents.
+func (s Section) Places() []Place {
+	places := slices.Clip(s.Batches)
+	for _, e := range s.Extents {
+		places = append(places, e.Place)
+	}
+	return places
+}
+
+// Size is that of all the section's batches.
+func (s Section) Size() (size int64) {
+	for _, place := range s.Places() {
+		size += int64(place.Size)
+	}
+	return size
+}
+
+// Place is where batches lie in their object, in bytes.
 type Place struct{ Position, Size int }
+
+func newPlace(position, size int64, batchesEnd int) (Place, error) {
+	if position < int64(headerSize) || size < 0 || size > int64(batchesEnd)-position {
+		return Place{}, fmt.Errorf("the footer lists %d bytes at %d, outside the batches", size, position)
+	}
+	return Place{Position: int(position), Size: int(size)}, nil
+}
 
 // ErrDamaged is wrapped by the error of [ReadFooter] if the object has no valid footer.
 var ErrDamaged = errors.New("damaged object")
@@ -29,8 +55,8 @@ func Decode(data []byte) ([]Section, error) {
 	if len(data) < headerSize+trailerSize || string(data[:len(magic)]) != magic {
 		return nil, errors.New("not an object of records")
 	}
-	if v := binary.BigEndian.Uint16(data[len(magic):]); v != version {
-		return nil, fmt.Errorf("the object has format version %d and this build reads version %d", v, version)
+	if v := binary.BigEndian.Uint16(data[len(magic):]); v != version && v != mergedVersion {
+		return nil, fmt.Errorf("the object has format version %d and this build reads up to version %d", v, mergedVersion)
 	}
 	footerAt, err := findFooter(data, len(data))
 	if err != nil {
@@ -70,7 +96,7 @@ func ReadFooter(size int, read func(offset, length int64) ([]byte, error)) ([]Se
 func findFooter(tail []byte, size int) (int, error) {
 	trailer := tail[len(tail)-trailerSize:]
 	footerAt := uint32At(trailer, 0)
-	if string(trailer[8:]) != magic || footerAt < int64(headerSize) || footerAt > int64(size-trailerSize) {
+	if end := string(trailer[8:]); end != magic && end != mergedMagic || footerAt < int64(headerSize) || footerAt > int64(size-trailerSize) {
 		return 0, errors.New("the object is cut short or its trailer is damaged")
 	}
 	return int(footerAt), nil
@@ -82,9 +108,13 @@ func decodeFooter(tail []byte, footerAt int) (sections []Section, err error) {
 	if crcAt := trailerAt + 4; checksum(tail[:crcAt]) != binary.BigEndian.Uint32(tail[crcAt:]) {
 		return nil, errors.New("the footer fails its checksum")
 	}
+	cutEntry := (*Section).cutBatch
+	if string(tail[len(tail)-len(mergedMagic):]) == mergedMagic {
+		cutEntry = (*Section).cutExtent
+	}
 	for footer := tail[:trailerAt]; len(footer) > 0; {
 		var section Section
-		section, footer, err = cutSection(footer, footerAt)
+		section, footer, err = cutSection(footer, footerAt, cutEntry)
 		if err != nil {
 			return nil, err
 		}
@@ -93,7 +123,7 @@ func decodeFooter(tail []byte, footerAt int) (sections []Section, err error) {
 	return sections, nil
 }
 
-func cutSection(footer []byte, batchesEnd int) (s Section, rest []byte, err error) {
+func cutSection(footer []byte, batchesEnd int, cutEntry func(*Section, []byte, int) ([]byte, error)) (s Section, rest []byte, err error) {
 	if len(footer) < sectionFixedSize {
 		return Section{}, nil, errShortFooter
 	}
@@ -104,17 +134,21 @@ func cutSection(footer []byte, batchesEnd int) (s Section, rest []byte, err erro
 	name, fixed, rest := footer[2:2+nameSize], footer[2+nameSize:], footer[sectionFixedSize+nameSize:]
 	s.Partition = Partition{Topic: string(name), TopicID: [16]byte(fixed), Index: int32(uint32At(fixed, 16))}
 	for range uint32At(fixed, 20) {
-		if len(rest) < placeSize {
-			return Section{}, nil, errShortFooter
+		if rest, err = cutEntry(&s, rest, batchesEnd); err != nil {
+			return Section{}, nil, err
 		}
-		position, size := uint32At(rest, 0), uint32At(rest, 4)
-		if position < int64(headerSize) || position+size > int64(batchesEnd) {
-			return Section{}, nil, fmt.Errorf("the footer lists %d bytes at %d, outside the batches", size, position)
-		}
-		s.Batches = append(s.Batches, Place{Position: int(position), Size: int(size)})
-		rest = rest[placeSize:]
 	}
 	return s, rest, nil
+}
+
+// cutBatch adds the footer's next batch to the section.
+func (s *Section) cutBatch(footer []byte, batchesEnd int) (rest []byte, err error) {
+	if len(footer) < placeSize {
+		return nil, errShortFooter
+	}
+	place, err := newPlace(uint32At(footer, 0), uint32At(footer, 4), batchesEnd)
+	s.Batches = append(s.Batches, place)
+	return footer[placeSize:], err
 }
 
 // uint32At widens the value, so that sums of them can't overflow.

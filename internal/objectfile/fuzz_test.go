@@ -14,7 +14,7 @@ import (
 func FuzzFooter(f *testing.F) {
 	const batchBytes = 100
 	sound := appendSections(nil, []Section{
-		{Partition{"orders", [16]byte{1}, 2}, []Place{{headerSize, 70}, {headerSize + 70, 30}}},
+		{Partition: Partition{"orders", [16]byte{1}, 2}, Batches: []Place{{headerSize, 70}, {headerSize + 70, 30}}},
 		{Partition: Partition{Topic: "clicks"}},
 	})
 	f.Add(sound)

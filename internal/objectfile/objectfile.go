@@ -22,6 +22,17 @@
 // An object is written before its commit. So its batches have no offsets, and
 // some may be retries, may have been rejected or may hold duplicates. A delayed
 // record is a batch of its own, and its due time is in the database alone.
+//
+// Version 2 is that of merged objects, whose batches have their offsets. Its trailer ends in
+// the magic "EBB2", and a section counts and lists extents in place of batches. Each is
+// these signed varints:
+//
+//	position, size, first offset, last offset less the first, end position in the log,
+//	first append time, last append time less the first, leader epoch of the appends,
+//	number of delayed records, then for each its offset less the first and its id
+//
+// A delayed record that still waits is an extent with the offset -1. `ebb restore` reads
+// these footers to find records that have moved since a backup.
 package objectfile
 
 import (
@@ -91,9 +102,13 @@ func Encode(entries []Entry) (data []byte, positions []int32) {
 			data = binary.BigEndian.AppendUint32(data, uint32(entries[i].Batch.Size()))
 		}
 	}
+	return appendTrailer(data, footerAt, magic), positions
+}
+
+func appendTrailer(data []byte, footerAt int, magic string) []byte {
 	data = binary.BigEndian.AppendUint32(data, uint32(footerAt))
 	data = binary.BigEndian.AppendUint32(data, checksum(data[footerAt:]))
-	return append(data, magic...), positions
+	return append(data, magic...)
 }
 
 // group returns the indexes of each partition's entries. Partitions are sorted,
