@@ -22,7 +22,7 @@ test: export GOFLAGS := $(shell go env GOFLAGS) $(foreach package,$(TRANSLATED_C
 test: export GORACE := atexit_sleep_ms=0
 # Many tests wait for a lease or a timeout, so more run at once than there are cores, and the longest package starts first.
 test: tools
-	go test -race -timeout 60m -p 3 -parallel 6 ./test/e2e ./...
+	go test -race -timeout 60m -p 3 -parallel 8 ./test/e2e ./...
 
 # Runs confluent-kafka, kafkajs and the Java client against the built binary.
 compat:

@@ -84,7 +84,7 @@ type Config struct {
 	OffsetsExpiry time.Duration
 
 	// Jobs names the built-in jobs to run, or holds only "none". They are retention,
-	// cleaner, sweeper and delivery. Default: all.
+	// cleaner, sweeper, delivery and merger. Default: all.
 	Jobs []string
 	// ExtraJobs run beside the built-in jobs, on the same workers. Give each a name
 	// with a dot, such as "shop.sessions": no built-in job will ever have one.
@@ -116,6 +116,11 @@ type Config struct {
 	CleanerMaxObjects int
 	// SweeperBatchSize caps the rows of one of the sweeper's transactions. Default: 5,000.
 	SweeperBatchSize int
+	// MergeDelay is the age at which small extents are first merged (1 ms to 24 h). An extent
+	// is a run of one partition's records in one object. Default: 5 min.
+	MergeDelay time.Duration
+	// MergeMemory bounds the memory for merging, and is at least 16 MiB. Default: 256 MiB.
+	MergeMemory int64
 
 	// Logger receives the broker's log. Default: slog.Default().
 	Logger *slog.Logger

@@ -11,6 +11,7 @@ import (
 	"github.com/ebbstream/ebb/internal/builtin"
 	"github.com/ebbstream/ebb/internal/jobstore"
 	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/rewrite"
 	"github.com/ebbstream/ebb/internal/supervisor"
 	"github.com/ebbstream/ebb/scheduler"
 )
@@ -53,6 +54,10 @@ func (b *Broker) jobSpecs() (specs []scheduler.Spec, err error) {
 	parts := builtin.Parts{
 		DB: controlPlane.DB, Retention: controlPlane.Retention, DeleteQueue: b.stores.fence.DeleteQueue(),
 		Expiry: controlPlane.Expiry, Delayed: controlPlane.Delayed, ObjectStore: b.stores.objects, Metrics: b.metrics,
+		Rewrites: rewrite.NewMerger(rewrite.Config{
+			Index: controlPlane.Rewrites, Objects: controlPlane.Objects, Store: b.stores.objects, Owns: b.stores.fence.Owns,
+			Delay: config.MergeDelay, Memory: config.MergeMemory, UploadTTL: config.UploadTTL,
+		}),
 		RetentionInterval: config.RetentionInterval, RetentionMaxPartitions: config.RetentionMaxPartitions,
 		CleanerMaxObjects: config.CleanerMaxObjects, SweeperBatchSize: config.SweeperBatchSize,
 	}

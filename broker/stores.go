@@ -54,7 +54,7 @@ func (s *stores) lockDataDir(config Config) error {
 func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Registerer) (err error) {
 	s.controlPlane, err = metastore.Open(ctx, metastore.Config{
 		DSN: config.location().DSN(), Kind: metastore.Broker, ProducerExpiry: config.ProducerExpiry, CleanerGrace: config.CleanerGrace,
-		OffsetsExpiry: config.OffsetsExpiry, Registerer: metrics,
+		MergeDelay: config.MergeDelay, OffsetsExpiry: config.OffsetsExpiry, Registerer: metrics,
 	})
 	if err != nil {
 		return err
@@ -79,7 +79,7 @@ func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Reg
 	if isBucket {
 		warnOfVersioning(ctx, bucket, config.Logger)
 	}
-	totals, err := storemetrics.WatchTotals(ctx, reports.New(s.controlPlane.DB), metrics)
+	totals, err := storemetrics.WatchTotals(ctx, reports.New(s.controlPlane.DB), s.controlPlane.Erasure, metrics)
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/ebbstream/ebb/internal/builtin"
 	"github.com/ebbstream/ebb/internal/jobstore"
 	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/rewrite"
 	"github.com/ebbstream/ebb/internal/units"
 	"github.com/ebbstream/ebb/scheduler"
 )
@@ -49,6 +50,8 @@ func (c Config) check() error {
 		{"CleanerGrace", notNegative(c.CleanerGrace, time.Minute)},
 		{"CleanerMaxObjects", notNegative(c.CleanerMaxObjects, 20000)},
 		{"SweeperBatchSize", notNegative(c.SweeperBatchSize, 5000)},
+		{"MergeDelay", checkMergeDelay(c.MergeDelay)},
+		{"MergeMemory", checkMergeMemory(c.MergeMemory)},
 	} {
 		if field.Err != nil {
 			return &field
@@ -60,6 +63,20 @@ func (c Config) check() error {
 func notNegative[T int | int32 | int64 | time.Duration](value, example T) error {
 	if value < 0 {
 		return fmt.Errorf("%v is negative; want a value such as %v", value, example)
+	}
+	return nil
+}
+
+func checkMergeDelay(d time.Duration) error {
+	if d != 0 && (d < time.Millisecond || d > 24*time.Hour) {
+		return fmt.Errorf("%v is out of range; want 1ms to 24h, such as 5m", d)
+	}
+	return nil
+}
+
+func checkMergeMemory(bytes int64) error {
+	if bytes != 0 && bytes < rewrite.MinMemory {
+		return fmt.Errorf("%d bytes are too few; want at least %s, such as 256MiB", bytes, units.FormatSize(rewrite.MinMemory))
 	}
 	return nil
 }

@@ -48,6 +48,9 @@ type Config struct {
 	// CleanerGrace is how long an object outlives its last record, for reads in flight.
 	// Default: 1 min.
 	CleanerGrace time.Duration
+	// MergeDelay is the age at which the merger, if it runs, first joins small extents.
+	// Default: 5 min.
+	MergeDelay time.Duration
 
 	// Logger hears of outages and failovers. Default: slog.Default().
 	Logger *slog.Logger
@@ -63,6 +66,8 @@ func (c Config) check() error {
 		return fmt.Errorf("the UploadTTL of %v must be 1ms or more", c.UploadTTL)
 	case c.CleanerGrace < 0:
 		return fmt.Errorf("the CleanerGrace of %v must be positive", c.CleanerGrace)
+	case c.MergeDelay < time.Millisecond || c.MergeDelay > 24*time.Hour:
+		return fmt.Errorf("the MergeDelay of %v must be from 1ms to 24h", c.MergeDelay)
 	case c.URL != "":
 		return sqldb.CheckURL(c.URL)
 	}
@@ -88,6 +93,7 @@ type ControlPlane struct {
 // that. The caller must call [ControlPlane.Close].
 func Open(ctx context.Context, config Config) (*ControlPlane, error) {
 	config.UploadTTL = cmp.Or(config.UploadTTL, meta.DefaultUploadTTL)
+	config.MergeDelay = cmp.Or(config.MergeDelay, meta.DefaultMergeDelay)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	if err := config.check(); err != nil {
 		return nil, fmt.Errorf("controlplane: %w", err)
@@ -108,7 +114,9 @@ func (c *ControlPlane) open(ctx context.Context) (err error) {
 		}
 		dsn = datadir.Database(dir)
 	}
-	c.store, err = metastore.Open(ctx, metastore.Config{DSN: dsn, Kind: metastore.Library, CleanerGrace: c.config.CleanerGrace})
+	c.store, err = metastore.Open(ctx, metastore.Config{
+		DSN: dsn, Kind: metastore.Library, CleanerGrace: c.config.CleanerGrace, MergeDelay: c.config.MergeDelay,
+	})
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/settings"
 )
 
 // maxBatches keeps a commit, which locks each of its logs, to a fraction of a second.
@@ -83,7 +84,10 @@ func (c *ControlPlane) Commit(ctx context.Context, key string, size int64, batch
 
 	stored := make([]meta.Batch, len(batches))
 	for i, b := range batches {
-		stored[i] = meta.Batch{LeaderEpoch: epoch, Position: int32(b.Position), Size: int32(b.Size), Records: int32(b.Records), ProducerID: -1}
+		stored[i] = meta.Batch{
+			LeaderEpoch: epoch, Position: int32(b.Position), Size: int32(b.Size), Records: int32(b.Records), ProducerID: -1,
+			EraseMs: settings.DefaultEraseMs,
+		}
 		if topics[i] != nil { // no log has the id 0
 			stored[i].Log = topics[i].Logs[0]
 		}

@@ -19,6 +19,7 @@ groups:
           (
                label_replace(ebb_retention_lag_seconds > 300, "name", "retention", "", "")
             or label_replace(ebb_cleaner_lag_seconds > 300, "name", "cleaner", "", "")
+            or label_replace(ebb_merger_lag_seconds > 300, "name", "merger", "", "")
             or label_replace(ebb_delivery_lag_seconds > 30, "name", "delivery", "", "")
           )
           unless ebb_job_paused == 1
@@ -75,6 +76,34 @@ groups:
         annotations:
           summary: 'Records that were asked of {{ $labels.instance }} are missing or damaged in the object store.'
           action: 'Run `ebb check --deep`, which names the objects and the offsets.'
+
+      - alert: EbbMergerFoundDamage
+        expr: increase(ebb_merger_damaged_extents_total[1h]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: 'The merger on {{ $labels.instance }} found live records missing or damaged in the object store.'
+          action: 'Run `ebb check --deep`, which names the objects and the offsets.'
+
+      - alert: EbbErasureOverdue
+        expr: max by (job) (ebb_erasure_overdue_seconds) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: 'Unreadable bytes are {{ $value | humanizeDuration }} past their erasure deadline.'
+          action: 'See in `ebb status` whether retention, the merger or the cleaner is paused, failing or not run by any broker.'
+
+      - alert: EbbPinnedBytesNotReclaimed
+        expr: |
+          max by (job) (ebb_stored_bytes{state="pinned"}) > max by (job) (ebb_stored_bytes{state="live"}) + 2^30
+          unless (count by (job) (ebb_merger_lag_seconds) and max by (job) (ebb_format_level) >= 2)
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Most stored bytes are pinned, and nothing merges them.'
+          action: 'Run `ebb upgrade` if `ebb status` asks for it, and have a broker run the job merger.'
 
       - alert: EbbStorageUnavailable
         expr: sum without (api, cause) (rate(ebb_kafka_errors_total{cause="unavailable"}[2m])) > 0

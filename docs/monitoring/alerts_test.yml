@@ -206,3 +206,71 @@ tests:
             exp_annotations:
               summary: 'Kafka requests to a keep failing for want of storage.'
               action: 'Find "storage is unavailable" in the log, which gives the error of the database or the object store.'
+
+  - name: a missed erasure deadline fires once for the cluster, and a brief one does not
+    interval: 1m
+    input_series:
+      - series: 'ebb_erasure_overdue_seconds{job="ebb", instance="a"}'
+        values: '0 5 0 0 60+60x5'
+      - series: 'ebb_erasure_overdue_seconds{job="ebb", instance="b"}'
+        values: '0 5 0 0 60+60x5'
+    alert_rule_test:
+      - {eval_time: 3m, alertname: EbbErasureOverdue}
+      - eval_time: 6m
+        alertname: EbbErasureOverdue
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ebb}
+            exp_annotations:
+              summary: 'Unreadable bytes are 3m 0s past their erasure deadline.'
+              action: 'See in `ebb status` whether retention, the merger or the cleaner is paused, failing or not run by any broker.'
+
+  - name: the merger's damage and lag fire
+    interval: 1m
+    input_series:
+      - series: 'ebb_merger_damaged_extents_total{job="ebb", instance="a"}'
+        values: '0x5 1x10'
+      - series: 'ebb_merger_lag_seconds{job="ebb", instance="a"}'
+        values: '600x10'
+    alert_rule_test:
+      - {eval_time: 4m, alertname: EbbMergerFoundDamage}
+      - eval_time: 8m
+        alertname: EbbMergerFoundDamage
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ebb, instance: a}
+            exp_annotations:
+              summary: 'The merger on a found live records missing or damaged in the object store.'
+              action: 'Run `ebb check --deep`, which names the objects and the offsets.'
+      - eval_time: 8m
+        alertname: EbbJobLagging
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ebb, instance: a, name: merger}
+            exp_annotations:
+              summary: 'Job merger on a is 10m 0s behind.'
+              action: 'Run `ebb status` to see whether it is saturated, failing or stalled, and look for "job failed" in the log.'
+
+  - name: pinned bytes fire only where no merger can work
+    interval: 1m
+    input_series:
+      - {series: 'ebb_stored_bytes{job="old", state="pinned"}', values: '5000000000x80'}
+      - {series: 'ebb_stored_bytes{job="old", state="live"}', values: '1000000000x80'}
+      - {series: 'ebb_format_level{job="old"}', values: '1x80'}
+      - {series: 'ebb_merger_lag_seconds{job="old"}', values: '0x80'}
+      - {series: 'ebb_stored_bytes{job="off", state="pinned"}', values: '5000000000x80'}
+      - {series: 'ebb_stored_bytes{job="off", state="live"}', values: '1000000000x80'}
+      - {series: 'ebb_format_level{job="off"}', values: '2x80'}
+      - {series: 'ebb_stored_bytes{job="merging", state="pinned"}', values: '5000000000x80'}
+      - {series: 'ebb_stored_bytes{job="merging", state="live"}', values: '1000000000x80'}
+      - {series: 'ebb_format_level{job="merging"}', values: '2x80'}
+      - {series: 'ebb_merger_lag_seconds{job="merging"}', values: '0x80'}
+    alert_rule_test:
+      - eval_time: 70m
+        alertname: EbbPinnedBytesNotReclaimed
+        exp_alerts:
+          - exp_labels: {severity: warning, job: "old"}
+            exp_annotations:
+              summary: 'Most stored bytes are pinned, and nothing merges them.'
+              action: 'Run `ebb upgrade` if `ebb status` asks for it, and have a broker run the job merger.'
+          - exp_labels: {severity: warning, job: "off"}
+            exp_annotations:
+              summary: 'Most stored bytes are pinned, and nothing merges them.'
+              action: 'Run `ebb upgrade` if `ebb status` asks for it, and have a broker run the job merger.'

@@ -6,6 +6,7 @@
 package admin
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -49,6 +50,8 @@ type Backend struct {
 	Jobs    *supervisor.Supervisor
 	// Writable, if set, says why changes are refused for now.
 	Writable func() error
+	// Upgrade is [fence.Fence.Upgrade].
+	Upgrade func(ctx context.Context, dryRun bool) (from int, err error)
 	// Self is this broker, whose id can change.
 	Self func() meta.Broker
 }

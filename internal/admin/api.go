@@ -34,6 +34,7 @@ func routes() []route {
 		explainRoutes(),
 		checkRoutes(),
 		userRoutes(),
+		upgradeRoutes(),
 	)
 }
 

@@ -61,7 +61,7 @@ func (b *backend) streamCheck(w http.ResponseWriter, r *http.Request, in adminap
 	heartbeats.Go(func() { stream.sendHeartbeats(heartbeatCtx) })
 
 	summary, err := audit.Check(ctx, audit.Config{
-		Index: b.ControlPlane.Index, Store: b.Objects, Deep: in.Deep, DeleteUnknown: in.DeleteUnknown,
+		Index: b.ControlPlane.Index, Store: b.Objects, Deadlines: b.ControlPlane.Erasure, Deep: in.Deep, DeleteUnknown: in.DeleteUnknown,
 		Progress: func(p adminapi.CheckProgress) { stream.progress.Store(&p) },
 		Report: func(f adminapi.Finding) error {
 			if f.Queued {

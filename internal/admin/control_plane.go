@@ -10,7 +10,7 @@ import (
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
-// ControlPlane is what the API needs of the control plane. The first three fields are
+// ControlPlane is what the API needs of the control plane. The first five fields are
 // parts of [metastore.Store].
 type ControlPlane struct {
 	Topics interface {
@@ -29,6 +29,13 @@ type ControlPlane struct {
 		List(ctx context.Context, filter meta.DelayedFilter, after meta.DelayedCursor, limit int) ([]meta.DelayedRecord, *meta.DelayedCursor, error)
 		Cancel(ctx context.Context, records []meta.DelayedRecord) (int, error)
 		Reschedule(ctx context.Context, records []meta.DelayedRecord, due meta.Due) (int, error)
+	}
+	Rewrites interface {
+		Backlog(ctx context.Context) (meta.RewriteBacklog, error)
+	}
+	Erasure interface {
+		Status(ctx context.Context) (meta.ErasureStatus, error)
+		Topic(ctx context.Context, topic meta.Topic) (meta.TopicErasure, error)
 	}
 	Brokers interface {
 		Live(ctx context.Context) ([]meta.Broker, error)

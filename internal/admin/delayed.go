@@ -68,7 +68,7 @@ func (b *backend) readEntries(
 	}); full >= 0 {
 		records = records[:full+1]
 	}
-	batches, err := b.Reader.ReadDelayed(ctx, records)
+	batches, err := b.readDelayed(ctx, s, records)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -85,6 +85,24 @@ func (b *backend) readEntries(
 		entries, keys = append(entries, entry), keys+len(entry.Key)
 	}
 	return entries, covered, nil
+}
+
+// readDelayed reads the records, and follows those that a rewrite has moved since the listing.
+func (b *backend) readDelayed(ctx context.Context, s delayedSelection, records []meta.DelayedRecord) ([]reader.DelayedBatch, error) {
+	batches, err := b.Reader.ReadDelayed(ctx, records)
+	for i := 0; i < len(batches) && err == nil; i++ {
+		if batches[i].Damage == nil {
+			continue
+		}
+		var now []meta.DelayedRecord
+		now, _, err = b.ControlPlane.Delayed.List(ctx, meta.DelayedFilter{Topic: s.topic.ID, ID: records[i].ID}, meta.DelayedCursor{}, 1)
+		if len(now) > 0 && now[0].Extent.Object != records[i].Extent.Object {
+			var moved []reader.DelayedBatch
+			moved, err = b.Reader.ReadDelayed(ctx, now)
+			copy(batches[i:], moved)
+		}
+	}
+	return batches, err
 }
 
 // isPending reports whether a record is still delayed. If not, its object may have been
@@ -107,7 +125,7 @@ func (b *backend) showDelayed(r *http.Request, _ adminapi.Empty) (adminapi.Delay
 	if len(records) == 0 {
 		return adminapi.DelayedRecord{}, s.notPendingError()
 	}
-	batches, err := b.Reader.ReadDelayed(ctx, records)
+	batches, err := b.readDelayed(ctx, s, records)
 	if err != nil {
 		return adminapi.DelayedRecord{}, err
 	}

@@ -35,6 +35,8 @@ func toAPIError(err error) *adminapi.Error {
 		{settings.ErrInvalid, http.StatusBadRequest},
 		{auth.ErrInvalidUser, http.StatusBadRequest},
 		{meta.ErrInvalidTopicName, http.StatusBadRequest},
+		{meta.ErrFormatLevel, http.StatusConflict},
+		{meta.ErrOlderBroker, http.StatusConflict},
 		{auth.ErrUnknownUser, http.StatusNotFound},
 		{meta.ErrUnknownTopic, http.StatusNotFound},
 	} {

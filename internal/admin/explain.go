@@ -17,6 +17,7 @@ func explainRoutes() []route {
 	return []route{
 		handle("GET /v1/explain/{topic}", (*backend).explainTopic),
 		handle("GET /v1/explain/{topic}/storage", (*backend).explainStorage),
+		handle("GET /v1/explain/{topic}/erasure", (*backend).explainErasure),
 	}
 }
 
@@ -89,4 +90,34 @@ func (b *backend) explainStorage(r *http.Request, _ adminapi.Empty) (adminapi.To
 		return adminapi.TopicStorage{}, err
 	}
 	return audit.Measure(r.Context(), audit.MeasureConfig{Index: b.ControlPlane.Index, Store: b.Objects, Topic: name, Sample: sample})
+}
+
+// explainErasure answers for an unknown topic too.
+func (b *backend) explainErasure(r *http.Request, _ adminapi.Empty) (adminapi.TopicErasure, error) {
+	topic := meta.Topic{Name: r.PathValue("topic")}
+	if err := meta.CheckTopicName(topic.Name); err != nil {
+		return adminapi.TopicErasure{}, err
+	}
+	topics, err := b.ControlPlane.Topics.Find(r.Context(), []string{topic.Name}, nil)
+	if err != nil {
+		return adminapi.TopicErasure{}, err
+	}
+	if len(topics) > 0 {
+		topic = topics[0]
+	}
+	e, err := b.ControlPlane.Erasure.Topic(r.Context(), topic)
+	out := adminapi.TopicErasure{Now: explainedTime(e.Now), DeletedAt: explainedTime(e.DeletedAt), UnreadableAt: explainedTime(e.UnreadableAt)}
+	switch goneBy := meta.Deadline(e.EraseBy, e.Grace.Milliseconds()); {
+	case e.Level < 2:
+		out.State = adminapi.ErasureNeedsUpgrade
+	case e.Gone():
+		out.State = adminapi.ErasureDone
+	case goneBy == meta.Never:
+		out.State = adminapi.ErasureNoDeadline
+	case goneBy < e.Now:
+		out.State, out.GoneBy = adminapi.ErasureOverdue, explainedTime(goneBy)
+	default:
+		out.State, out.GoneBy = adminapi.ErasurePending, explainedTime(goneBy)
+	}
+	return out, err
 }

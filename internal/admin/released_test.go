@@ -47,6 +47,8 @@ func routeBodies() map[string]bodies {
 		"POST /v1/delayed/{topic}/{id}/reschedule": bodiesOf((*backend).rescheduleDelayed),
 		"GET /v1/explain/{topic}":                  bodiesOf((*backend).explainTopic),
 		"GET /v1/explain/{topic}/storage":          bodiesOf((*backend).explainStorage),
+		"GET /v1/explain/{topic}/erasure":          bodiesOf((*backend).explainErasure),
+		"POST /v1/upgrade":                         bodiesOf((*backend).upgrade),
 		"POST /v1/check":                           {reflect.TypeFor[adminapi.CheckRequest](), reflect.TypeFor[adminapi.CheckEvent]()},
 		"GET /v1/users":                            bodiesOf((*backend).listUsers),
 		"PUT /v1/users/{name}":                     bodiesOf((*backend).setUser),

@@ -10,12 +10,20 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/adminapi"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/supervisor"
+	"github.com/ebbstream/ebb/internal/units"
 )
 
 // statusTimeout is how long a status waits for the control plane before it
 // answers without that data.
 const statusTimeout = 5 * time.Second
+
+const (
+	mergeLagLimit = time.Minute
+	// framingPerObject is more than the header and the footer of an object with few partitions.
+	framingPerObject = 256
+)
 
 func statusRoutes() []route {
 	return append(pageRoutes(),
@@ -37,7 +45,7 @@ func (b *backend) status(r *http.Request, _ adminapi.Empty) (adminapi.Status, er
 	} else if err := b.ready(); err != nil {
 		status.Verdict = adminapi.Verdict{Level: adminapi.LevelTrouble, Summary: "This broker is not ready", Detail: err.Error()}
 	} else {
-		status.Verdict = jobsVerdict(status.Jobs)
+		status.Verdict = withMerging(jobsVerdict(status.Jobs), status)
 	}
 	return status, nil
 }
@@ -51,6 +59,19 @@ func (b *backend) readCluster(ctx context.Context, into *adminapi.Status) error 
 	if err != nil {
 		return err
 	}
+	backlog, err := b.ControlPlane.Rewrites.Backlog(ctx)
+	if err != nil {
+		return err
+	}
+	erasure, err := b.ControlPlane.Erasure.Status(ctx)
+	if err != nil {
+		return err
+	}
+	into.Format = formatOf(backlog.Level)
+	into.Merging = &adminapi.Merging{Lag: inSeconds(backlog.Lag), ErasureOverdue: inSeconds(erasure.Overdue())}
+	if backlog.Level >= 2 && erasure.Earliest != meta.Never {
+		into.Merging.NextDeadline = explainedTime(meta.Deadline(erasure.Earliest, erasure.Grace.Milliseconds()))
+	}
 	for _, broker := range brokers {
 		address := net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port)))
 		into.Brokers = append(into.Brokers, adminapi.LiveBroker{ID: broker.ID, Address: address, Zone: broker.Zone})
@@ -60,6 +81,29 @@ func (b *backend) readCluster(ctx context.Context, into *adminapi.Status) error 
 		Live: t.LiveBytes, Pinned: t.StoredBytes - t.LiveBytes - t.DeadBytes, Dead: t.DeadBytes,
 	}
 	return nil
+}
+
+// withMerging makes a verdict worse for what the whole cluster leaves undone, whichever
+// brokers run the merger.
+func withMerging(verdict adminapi.Verdict, s adminapi.Status) adminapi.Verdict {
+	seconds := func(s float64) string { return units.FormatDuration(time.Duration(max(s, 1)) * time.Second) }
+	worse := func(level adminapi.Level, summary, detail string) adminapi.Verdict {
+		if verdict.Level != adminapi.LevelOK && verdict.Detail != "" {
+			detail += "; " + verdict.Detail
+		}
+		return adminapi.Verdict{Level: level, Summary: summary, Detail: detail}
+	}
+	switch {
+	case verdict.Level == adminapi.LevelTrouble:
+	case s.Merging.ErasureOverdue > 0:
+		return worse(adminapi.LevelTrouble, "Erasure is overdue", "unreadable bytes are "+seconds(s.Merging.ErasureOverdue)+" past their deadline")
+	case verdict.Level == adminapi.LevelWarning:
+	case s.Merging.Lag >= mergeLagLimit.Seconds():
+		return worse(adminapi.LevelWarning, "Housekeeping is behind", "objects have waited "+seconds(s.Merging.Lag)+" for a broker to run the merger")
+	case s.Format.Level < 2 && s.Storage.Pinned > s.Storage.Live+framingPerObject*s.Storage.Objects:
+		return worse(adminapi.LevelWarning, "Pinned bytes are not reclaimed", "merging needs format level 2: run `ebb upgrade`")
+	}
+	return verdict
 }
 
 // jobsVerdict derives the verdict from the worst state of any job.

@@ -58,6 +58,11 @@ type CheckSummary struct {
 	Bytes      int64 `json:"bytes"` // of those objects
 	Deep       bool  `json:"deep"`
 
+	// A deep check counts the batches in the store that hold a record which nobody can read, or
+	// that have been copied elsewhere. It names up to 1,000 topics.
+	UnreadableBytes  int64            `json:"unreadable_bytes"`
+	UnreadableTopics map[string]int64 `json:"unreadable_topics,omitempty"`
+
 	// Changing counts the objects whose references changed while they were counted.
 	// An error in their count that is smaller than the change can go unseen.
 	Changing int64 `json:"changing"`

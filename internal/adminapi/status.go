@@ -13,6 +13,16 @@ type Status struct {
 	// These are absent without the control plane.
 	Brokers []LiveBroker `json:"brokers,omitempty"`
 	Storage *StoredBytes `json:"storage,omitempty"`
+	Format  *Format      `json:"format,omitempty"`
+	Merging *Merging     `json:"merging,omitempty"`
+}
+
+// Merging tells how the whole cluster keeps up with merging and erasure.
+type Merging struct {
+	Lag float64 `json:"lag_seconds"` // how overdue the merger's oldest work is
+	// NextDeadline is the first time by which some unreadable bytes must be gone.
+	NextDeadline   time.Time `json:"next_erasure_deadline,omitzero"`
+	ErasureOverdue float64   `json:"erasure_overdue_seconds"` // how long ago that was
 }
 
 // Verdict says in a line whether housekeeping keeps up.

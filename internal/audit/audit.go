@@ -41,8 +41,9 @@ type Config struct {
 	// Progress is called often. Like Report, it runs on the caller's goroutine.
 	Progress func(adminapi.CheckProgress)
 
-	// Deep also reads every live object.
-	Deep bool
+	// Deep also reads every object. With Deadlines it checks those of the unreadable bytes.
+	Deep      bool
+	Deadlines Deadlines
 	// DeleteUnknown queues unknown objects that are over a day old for the cleaner.
 	DeleteUnknown bool
 
@@ -52,8 +53,8 @@ type Config struct {
 // bounds limit a check's memory and its transactions. Only tests set them.
 type bounds struct {
 	page    int // rows of a transaction
-	window  int // objects in memory, at 48 bytes each
-	batches int // batches in memory, at 12 bytes each
+	window  int // objects in memory, at 56 bytes each
+	batches int // batches in memory, at 20 bytes each
 	recount int // rows of a table that can be summed in one snapshot
 }
 
@@ -67,7 +68,9 @@ func Check(ctx context.Context, config Config) (adminapi.CheckSummary, error) {
 		page: cmp.Or(config.page, 5000), window: cmp.Or(config.window, 2_000_000),
 		batches: cmp.Or(config.batches, 4_000_000), recount: cmp.Or(config.recount, 500_000),
 	}
-	c := &checker{Config: config, summary: adminapi.CheckSummary{Deep: config.Deep, Findings: map[adminapi.FindingKind]int64{}}}
+	c := &checker{Config: config, summary: adminapi.CheckSummary{
+		Deep: config.Deep, Findings: map[adminapi.FindingKind]int64{}, UnreadableTopics: map[string]int64{},
+	}}
 	err := c.run(ctx)
 	return c.summary, err
 }
@@ -155,21 +158,15 @@ func (c *checker) eachLog(ctx context.Context, visit func(*logPart) error) error
 	})
 }
 
-// eachReadable visits the delayed records and extents that consumers can get. One
-// that is delivered meanwhile may be visited as both, but is never missed.
-func (c *checker) eachReadable(ctx context.Context, visit func(reference) error) error {
-	filter := func(r reference) error {
-		if !r.Readable() {
-			return nil
-		}
-		return visit(r)
-	}
-	if err := each(c, c.Index.scanDelayed(ctx, c.page), filter); err != nil {
+// eachReference visits the delayed records and extents. One that is delivered meanwhile may
+// be visited as both, but is never missed.
+func (c *checker) eachReference(ctx context.Context, visit func(reference) error) error {
+	if err := each(c, c.Index.scanDelayed(ctx, c.page), visit); err != nil {
 		return err
 	}
 	return c.eachLog(ctx, func(part *logPart) error {
 		for _, extent := range part.Extents {
-			if err := filter(extent); err != nil {
+			if err := visit(extent); err != nil {
 				return err
 			}
 		}

@@ -20,7 +20,24 @@ const (
 )
 
 // intactBatch is a batch whose CRC is correct.
-type intactBatch struct{ position, size, records int32 }
+type intactBatch struct {
+	position, size, records int32
+	topic                   int32 // index in its object's topics
+	needed                  bool  // consumers can get all of it
+}
+
+// objectContents is what the store has in an object.
+type objectContents struct {
+	batches       []intactBatch // by position
+	topics        []string
+	mayAwaitPurge bool // a row of its unreadable records was seen
+}
+
+// search returns the index of the first batch at or after a position.
+func (o *objectContents) search(position int32) int {
+	i, _ := slices.BinarySearchFunc(o.batches, position, func(b intactBatch, at int32) int { return cmp.Compare(b.position, at) })
+	return i
+}
 
 // checkContents reads each object of the window once, however many extents it
 // has. It remembers the batches of as many as fit, and then goes through the
@@ -32,7 +49,7 @@ func (c *checker) checkContents(ctx context.Context, w *window) error {
 	for done := 0; done < len(w.objects); {
 		c.begin("reading objects")
 		c.advance(done)
-		contents := map[meta.ObjectID][]intactBatch{}
+		contents := map[meta.ObjectID]*objectContents{}
 		for held := 0; held < c.batches && done < len(w.objects); {
 			step := w.objects[done:min(done+objectsPerStep, len(w.objects))]
 			batches, err := c.readObjects(ctx, step, contents)
@@ -44,12 +61,20 @@ func (c *checker) checkContents(ctx context.Context, w *window) error {
 		}
 
 		c.begin("matching records")
-		err := c.eachReadable(ctx, func(r reference) error {
-			if batches, read := contents[r.Object.ID]; read && insideObject(r) && !matchesBatches(batches, r) {
+		err := c.eachReference(ctx, func(r reference) error {
+			o := contents[r.Object.ID]
+			if o == nil || !insideObject(r) {
+				return nil
+			}
+			o.markReferenced(r)
+			if r.Readable() && !o.matches(r) {
 				return c.confirmCorrupt(ctx, r)
 			}
 			return nil
 		})
+		if err == nil {
+			err = c.checkErasure(ctx, contents)
+		}
 		if err != nil {
 			return err
 		}
@@ -57,10 +82,10 @@ func (c *checker) checkContents(ctx context.Context, w *window) error {
 	return nil
 }
 
-// readObjects adds the live objects to contents, and returns their memory, in batches.
-func (c *checker) readObjects(ctx context.Context, objects []object, contents map[meta.ObjectID][]intactBatch) (held int, err error) {
-	wanted := slices.DeleteFunc(slices.Clone(objects), func(o object) bool { return o.refsAfter == 0 || o.missing || o.wrongSize })
-	batches, damage := make([][]intactBatch, len(wanted)), make([]error, len(wanted))
+// readObjects adds the objects to contents, and returns their memory, in batches.
+func (c *checker) readObjects(ctx context.Context, objects []object, contents map[meta.ObjectID]*objectContents) (held int, err error) {
+	wanted := slices.DeleteFunc(slices.Clone(objects), func(o object) bool { return o.Size == 0 || o.missing || o.wrongSize })
+	read, damage := make([]objectContents, len(wanted)), make([]error, len(wanted))
 	err = inParallel(ctx, wholeGets, wanted, func(ctx context.Context, i int, o object) error {
 		for range 2 { // the first read may have been damaged in transit
 			data, found, err := get(ctx, c.Store, c.Index.cluster.KeyOf(o.ObjectName), 0, int64(o.Size))
@@ -68,7 +93,7 @@ func (c *checker) readObjects(ctx context.Context, objects []object, contents ma
 			if !found {
 				return err
 			}
-			batches[i], damage[i] = findIntact(data)
+			read[i], damage[i] = findIntact(data)
 			if damage[i] == nil {
 				break
 			}
@@ -79,9 +104,9 @@ func (c *checker) readObjects(ctx context.Context, objects []object, contents ma
 		return 0, err
 	}
 	for i, o := range wanted {
-		contents[o.ID] = batches[i]
-		held += cap(batches[i]) + objectOverhead
-		if damage[i] != nil {
+		contents[o.ID] = &read[i]
+		held += cap(read[i].batches) + objectOverhead
+		if damage[i] != nil && o.refsAfter > 0 {
 			detail := fmt.Sprintf("outside its records: %v", damage[i])
 			if err := c.report(adminapi.Finding{Kind: Corrupt, Object: c.Index.cluster.KeyOf(o.ObjectName), Detail: detail}); err != nil {
 				return 0, err
@@ -92,17 +117,24 @@ func (c *checker) readObjects(ctx context.Context, objects []object, contents ma
 }
 
 // findIntact lists an object's good batches by position.
-func findIntact(data []byte) ([]intactBatch, error) {
+func findIntact(data []byte) (o objectContents, err error) {
 	sections, err := objectfile.Decode(data)
-	var intact []intactBatch
 	for _, section := range sections {
-		for _, p := range section.Batches {
-			if b, _, err := batch.Cut(data[p.Position:][:p.Size]); err == nil {
-				intact = append(intact, intactBatch{int32(p.Position), int32(b.Size()), b.Count()})
+		if len(o.topics) == 0 || o.topics[len(o.topics)-1] != section.Partition.Topic {
+			o.topics = append(o.topics, section.Partition.Topic)
+		}
+		for _, p := range section.Places() {
+			for at := p.Position; at < p.Position+p.Size; {
+				b, _, damage := batch.Cut(data[at : p.Position+p.Size])
+				if damage != nil {
+					break
+				}
+				o.batches = append(o.batches, intactBatch{position: int32(at), size: int32(b.Size()), records: b.Count(), topic: int32(len(o.topics) - 1)})
+				at += b.Size()
 			}
 		}
 	}
-	return intact, err
+	return o, err
 }
 
 // storedRecords is how many records the batches of r must have.
@@ -110,9 +142,9 @@ func storedRecords(r reference) int64 {
 	return r.LastOffset - r.FirstOffset + 1 + int64(r.Duplicates)
 }
 
-// matchesBatches reports whether r is exactly a run of the batches, with all their records.
-func matchesBatches(batches []intactBatch, r reference) bool {
-	i, _ := slices.BinarySearchFunc(batches, r.Position, func(b intactBatch, at int32) int { return cmp.Compare(b.position, at) })
+// matches reports whether r is exactly a run of the batches, with all their records.
+func (o *objectContents) matches(r reference) bool {
+	batches, i := o.batches, o.search(r.Position)
 	at, end, records := r.Position, r.Position+r.Size, int64(0)
 	for ; at < end && i < len(batches) && batches[i].position == at; i++ {
 		at, records = at+batches[i].size, records+int64(batches[i].records)

@@ -16,6 +16,7 @@ const (
 	RefCount  adminapi.FindingKind = "ref-count"  // an object's count is not that of its references
 	Gap       adminapi.FindingKind = "gap"        // a log's offsets or positions do not follow each other
 	Unpurged  adminapi.FindingKind = "unpurged"   // deleted records are not queued for the purger
+	Unerased  adminapi.FindingKind = "unerased"   // the store has unreadable bytes past their deadline, or without one
 	Counter   adminapi.FindingKind = "counter"    // a running sum is not that of its rows
 )
 

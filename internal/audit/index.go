@@ -41,14 +41,15 @@ func pages[Row any](ctx context.Context, db *sqldb.DB, what string, row Row, lim
 // objectRow is an object as the control plane knows it.
 type objectRow struct {
 	meta.ObjectName
-	Size int32 // 0 unless it was committed
-	Refs int32 // never rises once it was
+	Size        int32 // 0 unless it was committed
+	Refs        int32 // never rises once it was
+	LeasedUntil int64 // by the last rewrite that read it or wrote it
 }
 
-const selectObjects = `SELECT id, nonce, size, refs FROM objects`
+const selectObjects = `SELECT id, nonce, size, refs, leased_until FROM objects`
 
 func (o *objectRow) from(statement *sqldb.Statement) *sqldb.Statement {
-	return statement.Into(&o.ID, &o.Nonce, &o.Size, &o.Refs)
+	return statement.Into(&o.ID, &o.Nonce, &o.Size, &o.Refs, &o.LeasedUntil)
 }
 
 // scanObjects yields the objects with an id above after.
@@ -70,7 +71,7 @@ func (s *Index) findObjects(ctx context.Context, ids []meta.ObjectID) (map[meta.
 
 // refTable is a table whose rows hold references to objects. An object's refs are
 // the sum over the three. A reference can move from a delayed record to one of
-// the other two, and no other way.
+// the other two. It moves no other way but in a swap.
 type refTable int
 
 const (
@@ -104,11 +105,16 @@ func (s *Index) scanRefs(ctx context.Context, table refTable, limit int) iter.Se
 	})
 }
 
+func (s *Index) clock(ctx context.Context) (now int64, err error) {
+	err = s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(`SELECT now_ms()`).Into(&now) })
+	return now, sqldb.Wrap(err, "read the clock")
+}
+
 // trustedTime reads the database's clock, and fails if the broker's is far from it.
 func (s *Index) trustedTime(ctx context.Context) (time.Time, error) {
-	var now int64
-	if err := s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(`SELECT now_ms()`).Into(&now) }); err != nil {
-		return time.Time{}, sqldb.Wrap(err, "read the clock")
+	now, err := s.clock(ctx)
+	if err != nil {
+		return time.Time{}, err
 	}
 	return time.UnixMilli(now), meta.CheckClock(time.UnixMilli(now), time.Now())
 }

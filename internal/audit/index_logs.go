@@ -34,7 +34,8 @@ type reference struct {
 	HasRow         bool
 	ObjectSize     int32
 	Position, Size int32
-	Duplicates     int // records in it that take no offset
+	Removed        int32 // positions that it covers beyond its size
+	Duplicates     int   // records in it that take no offset
 
 	// PurgeMissing says that it can't be read and that no purge is going to drop it.
 	PurgeMissing bool
@@ -55,6 +56,7 @@ type logPart struct {
 
 	Extents []reference
 	Last    bool // no extent follows these
+	Joined  bool // the extent that ended the page before is gone, so the first here may include it
 }
 
 // scanLogs yields every log and every extent, up to limit extents in a page.
@@ -97,9 +99,14 @@ func (c *logScan) next(tx *sqldb.Tx) error {
 	if logs.Rows() < logsPerAuditPage {
 		lastLog = math.MaxInt32
 	}
+	continued := parts[c.log]
+	previous := tx.Queue(`SELECT 1 FROM extents WHERE log_id = $1 AND last_offset = $2`, c.log, c.offset).Into(new(int))
 	extents := c.readExtents(tx, parts, lastLog)
 	if err := tx.Send(); err != nil {
 		return err
+	}
+	if continued != nil {
+		continued.Joined = previous.Rows() == 0
 	}
 
 	if extents.Rows() < c.limit {
@@ -125,12 +132,12 @@ func (c *logScan) readExtents(tx *sqldb.Tx, parts map[meta.LogID]*logPart, lastL
 		dropped []byte
 	)
 	return tx.Queue(`
-		SELECT e.log_id, e.last_offset - e.records + 1, e.last_offset, e.end_position, e.object_position, e.size, e.dropped,
+		SELECT e.log_id, e.last_offset - e.records + 1, e.last_offset, e.end_position, e.object_position, e.size, e.removed, e.dropped,
 		       e.object_id, coalesce(o.nonce, 0), o.id IS NOT NULL, coalesce(o.size, 0)
 		FROM extents AS e LEFT JOIN objects AS o ON o.id == e.object_id
 		WHERE (e.log_id, e.last_offset) > ($1, $2) AND e.log_id <= $3 ORDER BY e.log_id, e.last_offset LIMIT $4`,
 		c.log, c.offset, lastLog, c.limit).
-		Into(&c.log, &r.FirstOffset, &c.offset, &r.EndPosition, &r.Position, &r.Size, &dropped,
+		Into(&c.log, &r.FirstOffset, &c.offset, &r.EndPosition, &r.Position, &r.Size, &r.Removed, &dropped,
 			&r.Object.ID, &r.Object.Nonce, &r.HasRow, &r.ObjectSize).
 		Each(func() {
 			part := parts[c.log]

@@ -63,7 +63,7 @@ func (c *checker) checkOrder(part *logPart, at *logPosition) error {
 	if at.log != part.ID || at.offset <= part.Start {
 		*at = logPosition{part.ID, part.Start, part.StartPosition}
 	}
-	for _, e := range part.Extents {
+	for i, e := range part.Extents {
 		if !e.Readable() {
 			continue
 		}
@@ -71,7 +71,11 @@ func (c *checker) checkOrder(part *logPart, at *logPosition) error {
 		if at.offset == part.Start {
 			first = max(first, part.Start) // the start can lie inside an extent
 		}
-		if err := c.expect(part, *at, logPosition{part.ID, first, e.EndPosition - int64(e.Size)}, "the next extent begins"); err != nil {
+		got := logPosition{part.ID, first, e.EndPosition - int64(e.Size) - int64(e.Removed)}
+		if i == 0 && part.Joined && part.Start < at.offset && first < at.offset {
+			got = *at
+		}
+		if err := c.expect(part, *at, got, "the next extent begins"); err != nil {
 			return err
 		}
 		at.offset, at.position = e.LastOffset+1, e.EndPosition

@@ -149,10 +149,7 @@ func (m *measure) addFooter(id meta.ObjectID, footer []objectfile.Section) {
 			log = &logUsage{topic: section.Partition.Topic, usage: map[meta.ObjectID]*sectionUsage{}}
 			m.logsSeen[p] = log
 		}
-		usage[i] = &sectionUsage{log: log}
-		for _, place := range section.Batches {
-			usage[i].size += int64(place.Size)
-		}
+		usage[i] = &sectionUsage{log: log, size: section.Size()}
 		log.usage[id] = usage[i]
 	}
 	m.sampled = append(m.sampled, usage)

@@ -18,16 +18,22 @@ import (
 // at the end was seen among the extents, the releases or the earlier delayed records, so
 // those are at least the later count. Breaking either bound is damage whatever ran
 // meanwhile, and for an object that did not change the two bounds are equal.
+//
+// A swap moves references in other ways, so an object that a rewrite has leased is not judged.
 type refCounts struct {
 	delayedBefore, extentsAndReleases, delayedAfter int32
 	refsAfter                                       int32 // 0 if the row has gone
+	rewritten                                       bool
 }
+
+// swapMargin is how long after its lease a swap may still commit, in ms.
+const swapMargin = 60_000
 
 func (o *object) tooLow() bool { return o.extentsAndReleases+o.delayedAfter > o.Refs }
 
 func (o *object) tooHigh() bool { return o.extentsAndReleases+o.delayedBefore < o.refsAfter }
 
-func (o *object) miscounted() bool { return o.tooLow() || o.tooHigh() }
+func (o *object) miscounted() bool { return !o.rewritten && (o.tooLow() || o.tooHigh()) }
 
 func (o *object) describeCount() string {
 	if o.tooLow() {
@@ -65,7 +71,7 @@ func (c *checker) countRefs(ctx context.Context, w *window) error {
 		}
 		for _, row := range page {
 			if o := w.find(row.ID); o != nil {
-				o.refsAfter = row.Refs
+				o.refsAfter, o.rewritten = row.Refs, row.LeasedUntil > w.loadedAt-swapMargin
 			}
 		}
 		c.advance(len(page))
@@ -74,7 +80,7 @@ func (c *checker) countRefs(ctx context.Context, w *window) error {
 		}
 	}
 	for _, o := range w.objects {
-		if o.refsAfter > 0 && (o.refsAfter != o.Refs || o.delayedBefore != o.delayedAfter) {
+		if o.refsAfter > 0 && (o.rewritten || o.refsAfter != o.Refs || o.delayedBefore != o.delayedAfter) {
 			c.summary.Changing++
 		}
 	}

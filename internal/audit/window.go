@@ -16,6 +16,7 @@ import (
 type window struct {
 	after, through meta.ObjectID
 	objects        []object // by id
+	loadedAt       int64
 }
 
 type object struct {
@@ -48,6 +49,10 @@ func (w *window) find(id meta.ObjectID) *object {
 func (c *checker) load(ctx context.Context, w *window) error {
 	c.begin("loading objects")
 	w.after, w.through, w.objects = w.through, math.MaxInt64, w.objects[:0]
+	var err error
+	if w.loadedAt, err = c.Index.clock(ctx); err != nil {
+		return err
+	}
 	for page, err := range c.Index.scanObjects(ctx, w.after, c.page) {
 		if err != nil {
 			return err
@@ -78,9 +83,9 @@ func (c *checker) reportFaults(ctx context.Context, w *window) error {
 		return nil
 	}
 	c.begin("finding the affected records")
-	err := c.eachReadable(ctx, func(r reference) error {
+	err := c.eachReference(ctx, func(r reference) error {
 		o := w.find(r.Object.ID)
-		if o == nil || !o.faulty() {
+		if o == nil || !o.faulty() || !r.Readable() {
 			return nil
 		}
 		o.reported = true

@@ -11,6 +11,7 @@ import (
 	"github.com/ebbstream/ebb/internal/sqldb"
 	"github.com/ebbstream/ebb/jobs/cleaner"
 	"github.com/ebbstream/ebb/jobs/delivery"
+	"github.com/ebbstream/ebb/jobs/merger"
 	"github.com/ebbstream/ebb/jobs/retention"
 	"github.com/ebbstream/ebb/jobs/sweeper"
 	"github.com/ebbstream/ebb/objectstore"
@@ -45,6 +46,7 @@ type Parts struct {
 	DeleteQueue cleaner.Queue
 	Expiry      sweeper.Store
 	Delayed     delivery.Store
+	Rewrites    merger.Store
 
 	ObjectStore objectstore.Store
 	Metrics     prometheus.Registerer
@@ -87,6 +89,13 @@ func Jobs() []Job {
 			return delivery.New(p.Delayed, delivery.Config{Registerer: p.Metrics})
 		},
 		Unit: "record", Result: "Delivered {items}.",
+	}, {
+		Spec: new(merger.Merger).Spec(),
+		New: func(p Parts) (Built, error) {
+			return merger.New(p.Rewrites, merger.Config{Registerer: p.Metrics})
+		},
+		Deletes: true,
+		Unit:    "item", Result: "Wrote {objects} ({bytes}).",
 	}}
 }
 

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -19,7 +20,7 @@ const (
 )
 
 type checkCmd struct {
-	Deep bool `help:"Also read every live object, and verify its CRCs and record counts."`
+	Deep bool `help:"Also read every live object, verify its CRCs and record counts, and look for unreadable bytes that are past their deadline."`
 	// A variable that was left set must not make an audit delete.
 	DeleteUnknown bool `env:"-" help:"Have the cleaner delete this cluster's unknown objects that are over a day old."`
 
@@ -128,6 +129,9 @@ func describeCheck(s *adminapi.CheckSummary) string {
 	}
 	lines := []string{fmt.Sprintf("Checked %s, %s, %s and %s (%s)%s.%s", plural(s.Partitions, "partition"), plural(s.Extents, "extent"),
 		plural(s.Delayed, "delayed record"), plural(s.Objects, "object"), units.FormatSize(s.Bytes), depth, verdict)}
+	if s.Deep {
+		lines = append(lines, describeUnreadable(s))
+	}
 	if s.Queued > 0 {
 		lines = append(lines, fmt.Sprintf("Queued %s for the cleaner.", plural(s.Queued, "unknown object")))
 	}
@@ -141,4 +145,23 @@ func describeCheck(s *adminapi.CheckSummary) string {
 		lines = append(lines, fmt.Sprintf("Left alone %s that this cluster did not make, such as %s.", plural(s.Foreign, "key"), strings.Join(s.ForeignKeys, ", ")))
 	}
 	return strings.Join(lines, "\n")
+}
+
+// describeUnreadable names the topics that have the most.
+func describeUnreadable(s *adminapi.CheckSummary) string {
+	const named = 20
+	if s.UnreadableBytes == 0 {
+		return "Those objects hold no unreadable bytes."
+	}
+	topics := slices.SortedFunc(maps.Keys(s.UnreadableTopics), func(a, b string) int {
+		return cmp.Or(cmp.Compare(s.UnreadableTopics[b], s.UnreadableTopics[a]), cmp.Compare(a, b))
+	})
+	var parts []string
+	for _, topic := range topics[:min(len(topics), named)] {
+		parts = append(parts, units.FormatSize(s.UnreadableTopics[topic])+" of "+topic)
+	}
+	if len(topics) > named {
+		parts = append(parts, "and more; see --json")
+	}
+	return fmt.Sprintf("Unreadable bytes, or old copies, that are yet to be erased: %s.", strings.Join(parts, ", "))
 }

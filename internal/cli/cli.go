@@ -29,6 +29,7 @@ type commands struct {
 	Explain explainCmd `cmd:"" help:"Tell why a topic's data is still there."`
 	Check   checkCmd   `cmd:"" help:"Audit the control plane against the object store."`
 	Restore restoreCmd `cmd:"" help:"Make a database that was loaded from a backup fit its object store again."`
+	Upgrade upgradeCmd `cmd:"" help:"Raise the cluster's format level, once every broker runs this release."`
 	Version versionCmd `cmd:"" help:"Print the version."`
 
 	ShowVersion kong.VersionFlag `name:"version" env:"-" hidden:""`

@@ -18,14 +18,15 @@ type explainCmd struct {
 	adminFlags
 }
 
-// explainedTopic combines the responses of the two explain routes.
+// explainedTopic combines the responses of the explain routes.
 type explainedTopic struct {
 	adminapi.Explanation
 	Exists  bool                   `json:"exists"`
+	Erasure adminapi.TopicErasure  `json:"erasure"`
 	Storage *adminapi.TopicStorage `json:"storage,omitempty"` // absent if the object store failed
 }
 
-// Run prints what keeps each partition's oldest record, then where the dead bytes are.
+// Run prints what keeps each partition's oldest record, then where the dead bytes are and by when they go.
 func (cmd *explainCmd) Run(ctx context.Context, con *console) error {
 	if err := meta.CheckTopicName(cmd.Topic); err != nil {
 		return usageError{err}
@@ -41,6 +42,10 @@ func (cmd *explainCmd) Run(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
+	topic.Erasure, err = callAdmin[adminapi.TopicErasure](ctx, c, http.MethodGet, "/v1/explain/"+cmd.Topic+"/erasure", adminapi.Empty{})
+	if apiErr, ok := errors.AsType[*adminapi.Error](err); err != nil && (!ok || apiErr.Status != http.StatusNotFound) { // release 1 lacks the route
+		return err
+	}
 
 	// The partitions are worth printing even if the object store is down.
 	path := fmt.Sprintf("/v1/explain/%s/storage?%s=%d", cmd.Topic, adminapi.StorageParamSample, cmd.Sample)
@@ -49,7 +54,11 @@ func (cmd *explainCmd) Run(ctx context.Context, con *console) error {
 	case err != nil:
 		err = fmt.Errorf("measure the dead bytes: %w", err)
 	case !topic.Exists && storage.Seen == 0:
-		return fmt.Errorf("topic %q does not exist, and %s\nTo see the topics: %s topic list", cmd.Topic, describeAbsence(storage), con.program)
+		advice := fmt.Sprintf("To see the topics: %s topic list", con.program)
+		if !topic.Erasure.DeletedAt.IsZero() {
+			advice = describeErasure(topic.Erasure, con.program)
+		}
+		return fmt.Errorf("topic %q does not exist, and %s\n%s", cmd.Topic, describeAbsence(storage), advice)
 	default:
 		topic.Storage = &storage
 	}

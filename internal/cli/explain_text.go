@@ -18,7 +18,29 @@ func (t explainedTopic) print(con *console) error {
 	if t.Storage != nil {
 		rows = slices.Concat(rows, [][]string{nil}, deadByteRows(*t.Storage))
 	}
+	if text := describeErasure(t.Erasure, con.program); text != "" {
+		rows = append(rows, []string{text})
+	}
 	return con.table(rows)
+}
+
+func describeErasure(e adminapi.TopicErasure, program string) string {
+	when := fmt.Sprintf("%s (%s)", e.GoneBy.Format(time.RFC3339), describeWait(e.GoneBy.Sub(e.Now)))
+	switch e.State {
+	case adminapi.ErasureDone:
+		if !e.UnreadableAt.IsZero() {
+			return fmt.Sprintf("Its unreadable bytes are erased. `%s check --deep` proves that from the store.", program)
+		}
+	case adminapi.ErasurePending:
+		return "Its unreadable bytes will be gone by " + when + "."
+	case adminapi.ErasureOverdue:
+		return fmt.Sprintf("Its unreadable bytes were to be gone by %s, and erasure is overdue: see `%s status`.", when, program)
+	case adminapi.ErasureNoDeadline:
+		return "Its unreadable bytes have no deadline, as retention.erase.ms is -1."
+	case adminapi.ErasureNeedsUpgrade:
+		return fmt.Sprintf("Unreadable bytes have no deadline until `%s upgrade` has run.", program)
+	}
+	return ""
 }
 
 func (t explainedTopic) partitionRows() [][]string {

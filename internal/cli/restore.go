@@ -61,7 +61,7 @@ func (cmd *restoreCmd) Run(ctx context.Context, con *console) error {
 	reported := time.Now()
 	return cmd.restore(ctx, con, plane.Cluster.Kind(), restore.Config{
 		DB: plane.DB, Cluster: plane.Cluster, Topics: plane.Topics, Logs: plane.Logs, Delayed: plane.Delayed,
-		Store: objects, HoldsLock: at.Embedded(),
+		Rewrites: plane.Rewrites, Store: objects, Opaque: plane.Cluster.Kind() == metastore.Library, HoldsLock: at.Embedded(),
 		Progress: func(p adminapi.CheckProgress) {
 			if time.Since(reported) >= checkProgressInterval {
 				reported = time.Now()

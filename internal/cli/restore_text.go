@@ -18,6 +18,13 @@ func printRestoreReport(con *console, r restore.Report) error {
 	if err := con.printf("The database of cluster %s %s.", r.Cluster, relation); err != nil {
 		return err
 	}
+	if m := r.Moved; m.Objects > 0 {
+		err := con.printf("\nMoved: %s and %s have been merged since the backup, and are found in %s.",
+			plural(m.Records, "record"), plural(m.Delayed, "delayed record"), plural(m.Objects, "object"))
+		if err != nil {
+			return err
+		}
+	}
 	if err := printMissing(con, r.Missing); err != nil {
 		return err
 	}

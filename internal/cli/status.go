@@ -84,11 +84,14 @@ func (r statusReport) print(con *console) error {
 	if !r.ForcedShutdown.IsZero() {
 		verdict += ".\nThe last forced shutdown of a broker was at " + r.ForcedShutdown.Local().Format(time.RFC3339)
 	}
+	if f := r.Format; f != nil && len(f.Waiting) > 0 {
+		verdict += fmt.Sprintf(".\nThe format level is %d. Waiting for `%s upgrade`: %s", f.Level, con.program, strings.Join(f.Waiting, ", "))
+	}
 	if err := con.printf("%s.", verdict); err != nil {
 		return err
 	}
 	var rows [][]string
-	for _, table := range [][][]string{jobRows(r.Jobs), storageRows(r.Storage), r.topicRows(), r.groupRows(), r.brokerRows()} {
+	for _, table := range [][][]string{jobRows(r.Jobs), storageRows(r.Storage), r.mergingRows(), r.topicRows(), r.groupRows(), r.brokerRows()} {
 		if len(table) > 1 {
 			rows = slices.Concat(rows, [][]string{nil}, table)
 		}
@@ -103,6 +106,20 @@ func storageRows(s *adminapi.StoredBytes) [][]string {
 	return [][]string{
 		{"OBJECTS", "STORED", "LIVE", "PINNED", "AWAITING DELETION"},
 		{formatInt(s.Objects), units.FormatSize(s.Bytes), units.FormatSize(s.Live), units.FormatSize(s.Pinned), units.FormatSize(s.Dead)},
+	}
+}
+
+func (r statusReport) mergingRows() [][]string {
+	if r.Merging == nil || r.Format.Level < 2 {
+		return nil
+	}
+	deadline := absent
+	if at := r.Merging.NextDeadline; !at.IsZero() {
+		deadline = at.Local().Format(time.RFC3339)
+	}
+	return [][]string{
+		{"MERGE LAG", "NEXT ERASURE DEADLINE", "OVERDUE BY"},
+		{formatRoundedSeconds(r.Merging.Lag), deadline, formatRoundedSeconds(r.Merging.ErasureOverdue)},
 	}
 }
 

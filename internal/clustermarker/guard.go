@@ -5,12 +5,14 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/objectstore"
 )
 
@@ -18,6 +20,9 @@ const probeTimeout = 5 * time.Second
 
 // ErrReadOnly refuses a write on a broker that serves a copy.
 var ErrReadOnly = errors.New("the broker is read-only")
+
+// ErrNotOwner refuses a change of the marker by a broker that is still watching it.
+var ErrNotOwner = errors.New("the broker has yet to see that no other database uses the object store")
 
 var errStoreUnavailable = errors.New("the object store is unavailable")
 
@@ -81,7 +86,7 @@ func Open(ctx context.Context, config Config) (*Guard, error) {
 // create writes the marker before the first generation, so that a crash between the
 // two does not look like a lost store.
 func (g *Guard) create(ctx context.Context, db DatabaseState) error {
-	m := marker{Format: formatVersion, ClusterID: db.ClusterID, Latest: rand.Text()}
+	m := marker{Format: db.FormatLevel, ClusterID: db.ClusterID, Latest: rand.Text()}
 	if err := write(ctx, g.config.Store, m); err != nil {
 		return err
 	}
@@ -159,13 +164,19 @@ func (g *Guard) Ready() error {
 // Owns reports whether it is safe to delete objects. It reads the database, and the
 // marker too unless it was read recently.
 func (g *Guard) Owns(ctx context.Context) (bool, error) {
+	owns, _, err := g.OwnsAt(ctx)
+	return owns, err
+}
+
+// OwnsAt is Owns with the marker's generation: a database that lacks anything from before
+// that is refused. It is 0 while release 1 would restore such a database.
+func (g *Guard) OwnsAt(ctx context.Context) (owns bool, generation int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*probeTimeout) // it may wait for one probe, and it blocks the next
 	defer cancel()
 	if err := g.ownershipLock.Acquire(ctx, 1); err != nil {
-		return false, err
+		return false, 0, err
 	}
 	defer g.ownershipLock.Release(1)
-	var err error
 	switch {
 	case !g.ownership.owner:
 		err = g.Writable()
@@ -174,7 +185,27 @@ func (g *Guard) Owns(ctx context.Context) (bool, error) {
 	default:
 		err = g.refresh(ctx)
 	}
-	return err == nil && g.ownership.mayDelete(), err
+	if g.ownership.marker.Format > 1 {
+		generation = g.ownership.marker.Generation
+	}
+	return err == nil && g.ownership.mayDelete(), generation, err
+}
+
+// RaiseFormat writes the marker in the newest format, which older releases refuse.
+func (g *Guard) RaiseFormat(ctx context.Context) error {
+	if err := g.ownershipLock.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer g.ownershipLock.Release(1)
+	if err := g.refresh(ctx); err != nil {
+		return err
+	}
+	o := &g.ownership
+	if !o.mayDelete() {
+		return fmt.Errorf("%w, which takes up to %v", ErrNotOwner, o.requiredWatchTime())
+	}
+	o.db.FormatLevel = meta.FormatLevel
+	return g.writeNext(ctx, false)
 }
 
 // Admit fails if a database that the broker has yet to use is behind the store. If the

@@ -20,6 +20,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/objectstore"
 )
 
@@ -27,9 +28,8 @@ import (
 const Key = "ebb-cluster.json"
 
 const (
-	formatVersion = 1
-	maxBytes      = 4 << 10
-	storeTimeout  = 10 * time.Second
+	maxBytes     = 4 << 10
+	storeTimeout = 10 * time.Second
 
 	// writeInterval is the time between two writes of a running cluster.
 	writeInterval = 10 * time.Second
@@ -53,6 +53,7 @@ const (
 var ErrMismatch = errors.New("the object store does not match the control plane")
 
 type marker struct {
+	// Format is the cluster's format level, or the one that an upgrade is raising it to.
 	Format    int    `json:"format"`
 	ClusterID string `json:"cluster_id"`
 	// Generation is that of Token, if there is one.
@@ -128,8 +129,8 @@ func read(ctx context.Context, store objectstore.Store) (marker, error) {
 	if err := json.Unmarshal(data, &m); err != nil {
 		return marker{}, fmt.Errorf("%w: the marker object %s is damaged: %w", ErrMismatch, Key, err)
 	}
-	if m.Format != formatVersion {
-		return marker{}, fmt.Errorf("%w: the marker object %s has format %d, and this release knows %d", ErrMismatch, Key, m.Format, formatVersion)
+	if m.Format < 1 || m.Format > meta.FormatLevel {
+		return marker{}, fmt.Errorf("%w: the marker object %s has format %d, and this release knows up to %d", ErrMismatch, Key, m.Format, meta.FormatLevel)
 	}
 	return m, nil
 }

@@ -33,7 +33,7 @@ func TestAMismatchIsRefusedWithItsCause(t *testing.T) {
 		"never had":                 func(d *database) { clear(d.tokens) },
 		"has no marker object":      func(d *database) { d.store.data = nil },
 		"is damaged":                func(d *database) { d.store.data = []byte("{") },
-		"has format 2":              func(d *database) { d.store.data = []byte(`{"format":2}`) },
+		"has format 3":              func(d *database) { d.store.data = []byte(`{"format":3}`) },
 	} {
 		newCluster(t, func(t *testing.T, d *database) {
 			d.start().stop()

@@ -92,7 +92,7 @@ func newCluster(t *testing.T, test func(*testing.T, *database)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		test(t, &database{t: t, store: &bucket{}, rows: rows{
-			state: DatabaseState{ClusterID: "ours", Timeline: "1"}, tokens: map[int64]storedToken{},
+			state: DatabaseState{ClusterID: "ours", Timeline: "1", FormatLevel: 1}, tokens: map[int64]storedToken{},
 		}})
 	})
 }

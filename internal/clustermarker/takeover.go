@@ -22,6 +22,8 @@ type Takeover struct {
 	Closed bool
 	// Epoch is above those of the marker and the database.
 	Epoch int32
+	// FormatLevel is the one that the database must be raised to, if it is below.
+	FormatLevel int
 	// Token is what the database must adopt before brokers accept it after [Takeover.Fence].
 	Token Token
 
@@ -48,11 +50,12 @@ func PlanTakeover(ctx context.Context, tokens TokenStore, store objectstore.Stor
 		return nil, err
 	}
 	return &Takeover{
-		Behind: found.checkHistory(db) != nil,
-		Closed: found.Closed,
-		Epoch:  max(found.Epoch, db.LeaderEpoch) + 1,
-		Token:  Token{Generation: max(found.Generation, db.Generation) + 1, Value: rand.Text()},
-		store:  store, found: found, readAt: readAt,
+		Behind:      found.checkHistory(db) != nil,
+		Closed:      found.Closed,
+		FormatLevel: max(found.Format, db.FormatLevel),
+		Epoch:       max(found.Epoch, db.LeaderEpoch) + 1,
+		Token:       Token{Generation: max(found.Generation, db.Generation) + 1, Value: rand.Text()},
+		store:       store, found: found, readAt: readAt,
 	}, nil
 }
 
@@ -98,7 +101,7 @@ func (t *Takeover) Fence(ctx context.Context, epoch int32) error {
 		return err
 	}
 	return write(ctx, t.store, marker{
-		Format: formatVersion, ClusterID: t.found.ClusterID, Generation: t.Token.Generation, Epoch: epoch,
+		Format: t.FormatLevel, ClusterID: t.found.ClusterID, Generation: t.Token.Generation, Epoch: epoch,
 		Token: t.Token.Value, Latest: t.Token.Value, Closed: true,
 	})
 }

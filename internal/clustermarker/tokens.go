@@ -22,6 +22,7 @@ type DatabaseState struct {
 	ClusterID   string
 	Generation  int64
 	LeaderEpoch int32
+	FormatLevel int
 	Timeline    string
 
 	Tokens         map[string]int64 // the generation of each requested token that it has
@@ -51,12 +52,12 @@ func (s *Tokens) state(ctx context.Context, mode sqldb.Mode, tokens []string) (D
 	state := DatabaseState{Tokens: make(map[string]int64, len(tokens))}
 	err := s.db.Once(ctx, mode, func(tx *sqldb.Tx) {
 		tx.Queue(`
-			SELECT c.id, c.generation, c.leader_epoch, coalesce((SELECT name FROM timeline), ''),
+			SELECT c.id, c.generation, c.leader_epoch, c.format_level, coalesce((SELECT name FROM timeline), ''),
 			       coalesce((SELECT min(generation) FROM marker_tokens), 0),
 			       coalesce((SELECT closed FROM marker_tokens AS t WHERE t.generation = c.generation), false),
 			       (SELECT value = 1 FROM counters WHERE name = 'token_wanted')
 			FROM cluster AS c`).
-			Into(&state.ClusterID, &state.Generation, &state.LeaderEpoch, &state.Timeline, &state.Oldest, &state.Closed, &state.WriteRequested)
+			Into(&state.ClusterID, &state.Generation, &state.LeaderEpoch, &state.FormatLevel, &state.Timeline, &state.Oldest, &state.Closed, &state.WriteRequested)
 		var t Token
 		tx.Queue(`SELECT token, generation FROM marker_tokens WHERE token IN $1`, sqldb.Texts(tokens)).
 			Into(&t.Value, &t.Generation).Each(func() { state.Tokens[t.Value] = t.Generation })

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ebbstream/ebb/internal/clustermarker"
 	"github.com/ebbstream/ebb/internal/jobstore"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/metastore"
 	"github.com/ebbstream/ebb/jobs/cleaner"
 	"github.com/ebbstream/ebb/objectstore"
@@ -82,6 +83,26 @@ func (f *Fence) Close(ctx context.Context) {
 	f.follower.Close()
 }
 
+// Owns reports whether the database is known to own the store.
+func (f *Fence) Owns(ctx context.Context) (bool, error) { return f.guard.Owns(ctx) }
+
+// Upgrade raises the cluster's format level, and returns the one that it had. The marker
+// goes first: from then on release 1's restore, which would give up merged records, refuses the store.
+func (f *Fence) Upgrade(ctx context.Context, dryRun bool) (from int, err error) {
+	cluster := f.config.ControlPlane.Cluster
+	if from, err = cluster.CheckUpgrade(ctx); err != nil || dryRun || from >= meta.FormatLevel {
+		return from, err
+	}
+	if err := f.guard.RaiseFormat(ctx); err != nil {
+		return from, err
+	}
+	if err := cluster.Upgrade(ctx); err != nil {
+		return from, err
+	}
+	f.config.Logger.Info("raised the cluster's format level", "from", from, "to", meta.FormatLevel)
+	return from, nil
+}
+
 // DeleteQueue returns the cleaner's queue. It claims no object unless the database is
 // known to own the store.
 func (f *Fence) DeleteQueue() cleaner.Queue {
@@ -89,19 +110,19 @@ func (f *Fence) DeleteQueue() cleaner.Queue {
 }
 
 type guardedQueue struct {
-	cleaner.Queue
+	*metastore.Objects
 	guard *clustermarker.Guard
 }
 
 func (q guardedQueue) Claim(ctx context.Context, limit int, lease time.Duration) (cleaner.Claim, error) {
-	owns, err := q.guard.Owns(ctx)
+	owns, generation, err := q.guard.OwnsAt(ctx)
 	if err != nil {
 		return cleaner.Claim{}, err
 	}
 	if !owns {
 		limit = 0 // the claim still tells whether deletes are waiting
 	}
-	return q.Queue.Claim(ctx, limit, lease)
+	return q.ClaimAt(ctx, generation, limit, lease)
 }
 
 // Singletons returns the store of singletons. It gives no lease unless the fence is writable.

@@ -42,7 +42,7 @@ type Backoff struct {
 	Until time.Time
 }
 
-// Freed is what a job took out of logs, or out of the object store.
+// Freed is what a job took out of logs, or the objects that it deleted or wrote.
 type Freed struct{ Partitions, Objects, Bytes int64 }
 
 // Tally adds up what some cycles have freed. The zero value is ready for use, and a
@@ -81,8 +81,8 @@ func (t *Tally) Trimmed(log, bytes int64) {
 	t.freed.Bytes += bytes
 }
 
-// Deleted counts objects that have left the store.
-func (t *Tally) Deleted(objects, bytes int64) {
+// Objects counts objects that the job has deleted or written.
+func (t *Tally) Objects(objects, bytes int64) {
 	if t == nil {
 		return
 	}

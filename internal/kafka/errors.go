@@ -90,6 +90,7 @@ func knownCode(err error) *kerr.Error {
 		{clustermarker.ErrReadOnly, kerr.PolicyViolation},
 		{meta.ErrEpochEnded, kerr.NotLeaderForPartition},
 		{settings.ErrInvalid, kerr.InvalidConfig},
+		{meta.ErrFormatLevel, kerr.InvalidConfig},
 		{meta.ErrUnknownTopic, kerr.UnknownTopicOrPartition},
 		{meta.ErrUnknownLog, kerr.UnknownTopicOrPartition},
 		{meta.ErrTopicExists, kerr.TopicAlreadyExists},

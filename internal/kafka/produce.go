@@ -120,7 +120,7 @@ func newAppend(l lookup, in kmsg.ProduceRequestTopicPartition) (writer.Append, e
 	parsed, err := intake.Parse(in.Records, l.topic.Settings, time.Now())
 	return writer.Append{
 		Topic: l.topic.Name, TopicID: l.topic.UUID, Partition: in.Partition,
-		Log: log, LogAppendTime: l.topic.Settings.LogAppendTime, Batch: parsed,
+		Log: log, LogAppendTime: l.topic.Settings.LogAppendTime, EraseMs: l.topic.Settings.EraseMs, Batch: parsed,
 	}, err
 }
 

@@ -5,6 +5,10 @@ import "time"
 // ClusterID is the random name of a cluster. Its objects' keys begin with it.
 type ClusterID string
 
+// FormatLevel is the newest format level. Release 1's is 1. A cluster stores nothing that
+// a release which knows only its level would misread or fail to enforce.
+const FormatLevel = 2
+
 // AnyBrokerID asks for an id to be assigned when the broker joins.
 const AnyBrokerID = -1
 

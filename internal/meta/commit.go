@@ -15,6 +15,9 @@ type Batch struct {
 
 	Conditionals []ConditionalRecord // in the order of their records
 	DedupeMs     int64               // how long its ids are remembered, or settings.NoLimit
+	EraseMs      int64               // its topic's, for whatever of it is not appended
+	// Withdrawn says that its request has failed since the upload, so that it is only to be erased.
+	Withdrawn bool
 
 	// Stream names the batch's connection, and Request counts along that.
 	Stream, Request uint64

@@ -26,6 +26,9 @@ type Extent struct {
 	// one batch.
 	Dropped     batch.Subset
 	EndPosition int64 // in the log, in bytes
+	// Removed is the positions that it covers in the log, less its size: what rewrites
+	// have left out.
+	Removed int32
 }
 
 // Range is a part of a log that a fetch asks for.

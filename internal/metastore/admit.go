@@ -18,6 +18,7 @@ type commit struct {
 
 	delayed    []delayedRow
 	duplicates int
+	eraseBy    *int64 // nil unless the object has bytes that were not appended
 }
 
 // verdict says whether a batch is accepted, before its records are looked at.
@@ -35,7 +36,7 @@ func (c *commit) admit(batches []meta.Batch) []verdict {
 	for i, b := range batches {
 		log := c.logs[b.Log]
 		switch request, failed := mustRetry[b.Stream]; {
-		case failed && b.Request > request:
+		case b.Withdrawn || failed && b.Request > request:
 			verdicts[i].err = meta.ErrEarlierRequestFailed
 		case b.LeaderEpoch != c.leaderEpoch:
 			verdicts[i].err = meta.ErrEpochEnded
@@ -75,6 +76,7 @@ func (c *commit) apply(b meta.Batch, v verdict) meta.Outcome {
 		outcome.Offset = v.sent.offset
 	}
 	if !v.admitted() {
+		c.erase(log, b)
 		return outcome
 	}
 
@@ -92,6 +94,17 @@ func (c *commit) apply(b meta.Batch, v verdict) meta.Outcome {
 	return outcome
 }
 
+// erase notes that the object has bytes of a batch that nobody will read. Its log may be nil.
+func (c *commit) erase(log *logRow, b meta.Batch) {
+	if deadline := meta.Deadline(c.now, b.EraseMs); c.eraseBy == nil || deadline < *c.eraseBy {
+		c.eraseBy = &deadline
+	}
+	if log != nil {
+		log.unreadableAt = c.now
+		c.touch(log)
+	}
+}
+
 // withhold drops a batch's duplicates and sets its delayed records aside. It
 // returns what is left.
 func (c *commit) withhold(log *logRow, b meta.Batch) storedBatch {
@@ -103,6 +116,7 @@ func (c *commit) withhold(log *logRow, b meta.Batch) storedBatch {
 		case duplicate:
 			p.records--
 			c.duplicates++
+			c.erase(log, b)
 			if record.Delay == nil {
 				p.dropped = p.dropped.With(record.Record)
 			}
@@ -126,26 +140,40 @@ func (c *commit) delay(log *logRow, b meta.Batch, record meta.ConditionalRecord)
 	c.touch(log)
 }
 
-// write queues all that the commit changes. size is that of its object.
-func (c *commit) write(tx *sqldb.Tx, size int) {
+// write queues all that the commit changes. size is that of its object. It sends what is
+// queued if there are delayed records, to learn their ids.
+func (c *commit) write(tx *sqldb.Tx, size int, mergeDelay int64) error {
 	c.appender.write(tx)
 	c.producers.write(tx, c.now, c.producerExpiry)
-	insertDelayed(tx, c.delayed)
-
-	refs := len(c.extents) + len(c.delayed)
-	tx.Queue(`
-		UPDATE objects SET state = 'committed', size = $2, refs = $3, delete_after = CASE WHEN $3 = 0 THEN now_ms() END
-		WHERE id = $1`, c.object.ID, size, refs)
+	entries, err := insertDelayed(tx, c.delayed)
+	if err != nil {
+		return err
+	}
 
 	totals := meta.Totals{Objects: 1, StoredBytes: int64(size), Delayed: int64(len(c.delayed))}
-	if refs == 0 {
-		totals.DeadBytes = int64(size)
-	}
 	for _, e := range c.extents {
 		totals.LiveBytes += int64(e.Size)
+		entries = append(entries, entryOf(e))
+	}
+	var mergeAt *int64
+	if totals.LiveBytes < int64(len(c.extents))*meta.SmallExtentBytes {
+		mergeAt = new(c.now + mergeDelay)
 	}
 	for _, row := range c.delayed {
 		totals.LiveBytes += int64(row.size)
 	}
+	var eraseAt, reclaimAt *int64
+	if len(entries) == 0 {
+		totals.DeadBytes = int64(size)
+	} else if c.eraseBy != nil {
+		times := reclaimTimesFor(c.now, *c.eraseBy, mergeDelay)
+		eraseAt, reclaimAt = &times.eraseAt, &times.reclaimAt
+	}
+	tx.Queue(`
+		UPDATE objects SET state = 'committed', size = $2, refs = $3, delete_after = CASE WHEN $3 = 0 THEN now_ms() END,
+			merge_at = $4, reclaim_at = $5, erase_at = $6, erase_by = $7
+		WHERE id = $1`, c.object.ID, size, len(entries), mergeAt, reclaimAt, eraseAt, c.eraseBy)
+	manifests{c.object.ID: entries}.insert(tx)
 	addTotals(tx, totals)
+	return nil
 }

@@ -6,9 +6,6 @@ import (
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
 
-// maxExtentBytes ends a run of batches, since an extent is read whole.
-const maxExtentBytes = 1 << 20
-
 // appender gives offsets in some locked logs, in memory, and then writes the
 // difference.
 type appender struct {
@@ -67,7 +64,7 @@ func (a *appender) extend(log *logRow, p storedBatch) {
 // canJoin reports whether p can join the extent's run. A batch with duplicates
 // is an extent by itself.
 func (p storedBatch) canJoin(e *meta.Extent) bool {
-	return e.Object.ID == p.object.ID && e.Position+e.Size == p.position && e.Size+p.size <= maxExtentBytes &&
+	return e.Object.ID == p.object.ID && e.Position+e.Size == p.position && e.Size+p.size <= meta.MaxExtentBytes &&
 		e.LogAppendTime == p.logAppendTime && e.Dropped == nil && p.dropped == nil
 }
 
@@ -81,14 +78,14 @@ func (a *appender) touch(log *logRow) {
 
 // write queues the new extents and the changes to their logs.
 func (a *appender) write(tx *sqldb.Tx) {
-	logs := sqldb.NewTable("id, end_offset, end_position, appended_at, due_at, delayed")
+	logs := sqldb.NewTable("id, end_offset, end_position, appended_at, due_at, delayed, unreadable_at")
 	for id := range a.changed {
 		log := a.logs[id]
-		logs.Add(id, log.end, log.endPosition, log.appendedAt, log.dueAt, log.delayed)
+		logs.Add(id, log.end, log.endPosition, log.appendedAt, log.dueAt, log.delayed, log.unreadableAt)
 	}
 	tx.Queue(`
 		UPDATE logs SET end_offset = v.end_offset, end_position = v.end_position, appended_at = v.appended_at,
-			due_at = v.due_at, delayed = v.delayed
+			due_at = v.due_at, delayed = v.delayed, unreadable_at = v.unreadable_at
 		FROM $1 AS v WHERE logs.id == v.id`, logs)
 	insertExtents(tx, a.extents)
 }

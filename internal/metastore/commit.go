@@ -9,8 +9,8 @@ import (
 )
 
 // Commit appends the batches of an uploaded object to their logs, in the order
-// given. It takes two round trips, one to lock and read and one to write, and a
-// third between them if a record has an id.
+// given. It takes two round trips, one to lock and read and one to write, and another
+// for records with an id and for those with a delay.
 //
 // An object without an accepted batch is queued for deletion. So is one that the
 // cleaner has claimed as an orphan, and its commit fails. After any other error the
@@ -62,9 +62,8 @@ func (s *Objects) Commit(ctx context.Context, object meta.Object, size int, batc
 		for i, b := range batches {
 			outcomes[i] = c.apply(b, verdicts[i])
 		}
-		c.write(tx, size)
 		result = meta.Committed{Outcomes: outcomes, Extents: c.extents, Duplicates: c.duplicates}
-		return nil
+		return c.write(tx, size, s.config.MergeDelay.Milliseconds())
 	})
 	if err == nil && reserved.Rows() == 0 {
 		err = meta.ErrReservationLost

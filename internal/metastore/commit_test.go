@@ -36,7 +36,7 @@ func TestAdjacentAcceptedBatchesOfALogShareAnExtent(t *testing.T) {
 	onBothEngines(t, func(t *testing.T, r *rig) {
 		logs := r.topic("t", 2).Logs
 		large := plain(logs[1], 1)
-		large.Size = maxExtentBytes - 999
+		large.Size = meta.MaxExtentBytes - 999
 		committed := r.write(
 			plain(logs[0], 2), plain(logs[0], 3), sequenced(logs[0], r.producerID(), 7, 1), plain(logs[0], 4),
 			plain(logs[1], 1), large)

@@ -87,8 +87,8 @@ func lockReaders(tx *sqldb.Tx, topics map[meta.TopicID]bool) {
 // retention interval since its last trim has passed. So its row is locked about once in
 // each interval, not at each commit.
 const (
-	markLogsDue = `UPDATE logs SET due_at = greatest(now_ms(), rest_until) WHERE id IN `
-	notYetDue   = `l.consumed AND NOT l.deleted AND l.start_offset < l.end_offset AND l.due_at - now_ms() > greatest(l.rest_until - now_ms(), 0)`
+	markLogsDue = `UPDATE logs SET due_at = greatest(now_ms(), not_before) WHERE id IN `
+	notYetDue   = `l.consumed AND NOT l.deleted AND l.start_offset < l.end_offset AND l.due_at - now_ms() > greatest(l.not_before - now_ms(), 0)`
 )
 
 // markMovedDue makes the logs due on which a group is about to change its offset.

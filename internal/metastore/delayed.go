@@ -32,12 +32,21 @@ type delayedRow struct {
 
 const delayedColumns = `log_id, topic_id, due_at, produced_at, key_hash, object_id, object_position, size, record_time, log_append_time`
 
-func insertDelayed(tx *sqldb.Tx, delayed []delayedRow) {
+// insertDelayed returns the records' entries for their object's manifest. It sends what is
+// queued, unless there is no record.
+func insertDelayed(tx *sqldb.Tx, delayed []delayedRow) (entries []manifestEntry, err error) {
+	if len(delayed) == 0 {
+		return nil, nil
+	}
 	rows := sqldb.NewTable(delayedColumns + " boolean")
 	for _, r := range delayed {
 		rows.Add(r.log, r.topic, r.dueAt, r.producedAt, r.keyHash, r.object.ID, r.position, r.size, r.maxTime, r.logAppendTime)
 	}
-	tx.Queue(`INSERT INTO delayed (`+delayedColumns+`) SELECT * FROM $1 AS v`, rows)
+	var entry manifestEntry
+	tx.Queue(`INSERT INTO delayed (`+delayedColumns+`) SELECT * FROM $1 AS v RETURNING log_id, id`, rows).
+		Into(&entry.log, &entry.delayedID).Each(func() { entries = append(entries, entry) })
+	err = tx.Send()
+	return entries, err
 }
 
 const selectDelayed = `SELECT id, ` + delayedColumns + ` FROM delayed`
@@ -49,18 +58,4 @@ func scanDelayed(statement *sqldb.Statement) *[]delayedRow {
 	statement.Into(&r.id, &r.log, &r.topic, &r.dueAt, &r.producedAt, &r.keyHash,
 		&r.object.ID, &r.position, &r.size, &r.maxTime, &r.logAppendTime).Each(func() { rows = append(rows, r) })
 	return &rows
-}
-
-// refCounts counts references by object.
-type refCounts map[meta.ObjectID]int
-
-// queueRelease leaves references for the purger to take off their objects.
-func queueRelease(tx *sqldb.Tx, refs refCounts) {
-	rows := sqldb.NewTable("object_id, refs")
-	for object, count := range refs {
-		if count > 0 {
-			rows.Add(object, count)
-		}
-	}
-	tx.Queue(`INSERT INTO releases (object_id, refs) SELECT * FROM $1 AS v`, rows)
 }

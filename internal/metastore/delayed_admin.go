@@ -122,19 +122,20 @@ func (s *Delayed) Count(ctx context.Context, topic meta.TopicID) (map[meta.LogID
 // Cancel drops those of the records that still wait, and tells how many
 // that were. The others were delivered or cancelled first.
 func (s *Delayed) Cancel(ctx context.Context, records []meta.DelayedRecord) (int, error) {
-	n, err := s.changeDelayed(ctx, records, func(tx *sqldb.Tx, a *appender, rows []delayedRow, ids *sqldb.Table) {
+	n, err := s.changeDelayed(ctx, records, func(tx *sqldb.Tx, a *appender, rows []delayedRow, ids *sqldb.Table, policies logPolicies) {
 		var totals meta.Totals
-		released := refCounts{}
+		released, limits := releases{}, policies.limits()
 		for _, r := range rows {
-			a.logs[r.log].delayed--
-			a.touch(a.logs[r.log])
-			released[r.object.ID]++
+			log := a.logs[r.log]
+			log.delayed, log.unreadableAt = log.delayed-1, a.now
+			a.touch(log)
+			released.add(r.object.ID, unreadable(1, meta.Deadline(a.now, limits[r.topic].eraseMs)))
 			totals.Delayed--
 			totals.LiveBytes -= int64(r.size)
 		}
 		tx.Queue(`DELETE FROM delayed WHERE id IN $1`, ids)
 		a.write(tx)
-		queueRelease(tx, released)
+		released.insert(tx)
 		addTotals(tx, totals)
 	})
 	return n, sqldb.Wrap(err, "cancel delayed records")
@@ -145,7 +146,7 @@ func (s *Delayed) Cancel(ctx context.Context, records []meta.DelayedRecord) (int
 // keeps its place: so a record moves either to exactly the time asked for, or forward
 // in the queue.
 func (s *Delayed) Reschedule(ctx context.Context, records []meta.DelayedRecord, due meta.Due) (int, error) {
-	n, err := s.changeDelayed(ctx, records, func(tx *sqldb.Tx, a *appender, _ []delayedRow, ids *sqldb.Table) {
+	n, err := s.changeDelayed(ctx, records, func(tx *sqldb.Tx, a *appender, _ []delayedRow, ids *sqldb.Table, _ logPolicies) {
 		if at := dueAt(due, a.now); at > a.now {
 			tx.Queue(`UPDATE delayed SET due_at = $2 WHERE id IN $1`, ids, at)
 		} else {
@@ -158,7 +159,8 @@ func (s *Delayed) Reschedule(ctx context.Context, records []meta.DelayedRecord, 
 // changeDelayed calls change with the records that still wait once their logs
 // are locked, which decides any race with their delivery.
 func (s *Delayed) changeDelayed(
-	ctx context.Context, records []meta.DelayedRecord, change func(tx *sqldb.Tx, a *appender, rows []delayedRow, ids *sqldb.Table),
+	ctx context.Context, records []meta.DelayedRecord,
+	change func(tx *sqldb.Tx, a *appender, rows []delayedRow, ids *sqldb.Table, policies logPolicies),
 ) (changed int, err error) {
 	var (
 		logs []meta.LogID
@@ -168,6 +170,7 @@ func (s *Delayed) changeDelayed(
 		logs, ids = append(logs, r.Log), append(ids, r.ID)
 	}
 	err = s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
+		policies := readLogPolicies(tx, logs)
 		a := &appender{logs: lockLogs(tx, logs...)}
 		found := scanDelayed(tx.Queue(selectDelayed+` WHERE id IN $1`, sqldb.Ints(ids)))
 		readClock(tx, &a.now)
@@ -180,7 +183,7 @@ func (s *Delayed) changeDelayed(
 			ids = append(ids, r.id)
 		}
 		changed = len(rows)
-		change(tx, a, rows, sqldb.Ints(ids))
+		change(tx, a, rows, sqldb.Ints(ids), policies)
 		return nil
 	})
 	if err != nil {

@@ -80,21 +80,23 @@ func (d *deliverer) tryLock(tx *sqldb.Tx, limit int) error {
 func (d *deliverer) deliver(tx *sqldb.Tx, rows []delayedRow) {
 	slices.SortFunc(rows, func(a, b delayedRow) int { return cmp.Or(cmp.Compare(a.dueAt, b.dueAt), cmp.Compare(a.id, b.id)) })
 	var delivered []int64
-	spare := refCounts{}
+	spare, listed := releases{}, manifests{}
 	for _, row := range rows {
 		if log := d.logs[row.log]; log != nil && row.dueAt <= d.now {
 			log.delayed--
 			d.extend(log, row.storedBatch)
 			delivered = append(delivered, row.id)
-			spare[row.object.ID]++
+			spare.add(row.object.ID, release{refs: 1, delivered: true})
+			listed.add(row.object.ID, manifestEntry{log: log.id, lastOffset: log.end - 1, records: 1, delayedID: row.id})
 		}
 	}
 	for _, e := range d.extents {
-		spare[e.Object.ID]--
+		spare.add(e.Object.ID, release{refs: -1})
 	}
 	tx.Queue(`DELETE FROM delayed WHERE id IN $1`, sqldb.Ints(delivered))
 	d.write(tx)
-	queueRelease(tx, spare)
+	listed.insert(tx)
+	spare.insert(tx) // even of no reference, so that the merger hears of the new extents
 	addTotals(tx, meta.Totals{Delayed: -int64(len(delivered))})
 
 	d.result.Records = len(delivered)

@@ -26,7 +26,7 @@ func (s *Retention) Due(ctx context.Context, limit int, early time.Duration) (re
 		)
 		tx.Queue(`
 			SELECT id, due_at, now_ms() FROM logs
-			WHERE due_at <= now_ms() + $2 AND (due_at <= now_ms() OR due_at = rest_until)
+			WHERE due_at <= now_ms() + $2 AND (due_at <= now_ms() OR due_at = not_before)
 			ORDER BY due_at LIMIT $1`, limit+1, early.Milliseconds()).
 			Into(&log, &due, &now).
 			Each(func() {
@@ -110,7 +110,7 @@ func (r *rescan) advance(tx *sqldb.Tx, limit int) (done bool, err error) {
 	if err := tx.Send(); err != nil {
 		return false, err
 	}
-	tx.Queue(`UPDATE logs SET due_at = least(due_at, now_ms()), rest_until = 0 WHERE id IN $1`,
+	tx.Queue(`UPDATE logs SET due_at = least(due_at, now_ms()), not_before = 0 WHERE id IN $1`,
 		sqldb.Ints(slices.Collect(maps.Keys(locked))))
 
 	*r = ahead

@@ -49,3 +49,32 @@ func (s *Logs) EpochEnds(ctx context.Context, asked []meta.LogEpoch) (map[meta.L
 	})
 	return ends, sqldb.Wrap(err, "find where leader epochs end")
 }
+
+// logEpochs is a queued read of where the leader epochs began in some logs.
+type logEpochs struct {
+	all    []int32 // oldest first
+	starts map[meta.LogEpoch]int64
+}
+
+func readEpochs(tx *sqldb.Tx, logs []meta.LogID) *logEpochs {
+	var (
+		e      = &logEpochs{starts: map[meta.LogEpoch]int64{}}
+		key    meta.LogEpoch
+		offset int64
+	)
+	tx.Queue(`SELECT epoch FROM restores ORDER BY epoch`).Into(&key.Epoch).Each(func() { e.all = append(e.all, key.Epoch) })
+	tx.Queue(`SELECT log_id, epoch, start_offset FROM epoch_starts WHERE log_id IN $1`, sqldb.Ints(logs)).
+		Into(&key.Log, &key.Epoch, &offset).Each(func() { e.starts[key] = offset })
+	return e
+}
+
+func (e *logEpochs) of(log meta.LogID) meta.Epochs {
+	epochs := meta.Epochs{{}}
+	if len(e.all) >= keptEpochs {
+		epochs[0].Epoch = meta.UnknownEpoch
+	}
+	for _, epoch := range e.all {
+		epochs = append(epochs, meta.EpochStart{Epoch: epoch, Offset: e.starts[meta.LogEpoch{Log: log, Epoch: epoch}]})
+	}
+	return epochs
+}

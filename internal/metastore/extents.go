@@ -13,10 +13,10 @@ import (
 const maxSpanExtents = 128
 
 func insertExtents(tx *sqldb.Tx, extents []meta.Extent) {
-	const numbers = `log_id, last_offset, records, end_position, object_id, object_position, size, appended_at, max_time`
+	const numbers = `log_id, last_offset, records, end_position, object_id, object_position, size, removed, appended_at, max_time`
 	rows := sqldb.NewTable(numbers + ", log_append_time boolean, dropped bytea")
 	for _, e := range extents {
-		rows.Add(e.Log, e.LastOffset, e.LastOffset-e.FirstOffset+1, e.EndPosition, e.Object.ID, e.Position, e.Size,
+		rows.Add(e.Log, e.LastOffset, e.LastOffset-e.FirstOffset+1, e.EndPosition, e.Object.ID, e.Position, e.Size, e.Removed,
 			e.AppendTime, e.MaxTime, e.LogAppendTime, e.Dropped)
 	}
 	tx.Queue(`INSERT INTO extents (`+numbers+`, log_append_time, dropped) SELECT * FROM $1 AS v`, rows)
@@ -27,7 +27,7 @@ func insertExtents(tx *sqldb.Tx, extents []meta.Extent) {
 const extentColumns = `
 	log_id, last_offset - records + 1, last_offset, end_position, object_id,
 	coalesce((SELECT nonce FROM objects WHERE id = object_id), 0),
-	object_position, size, appended_at, max_time, log_append_time, dropped`
+	object_position, size, removed, appended_at, max_time, log_append_time, dropped`
 
 // selectExtents reads the extents of log $1 from the one that holds offset $2.
 const selectExtents = `SELECT ` + extentColumns + ` FROM extents WHERE log_id = $1 AND last_offset >= $2`
@@ -41,7 +41,7 @@ func (s *Logs) scanExtents(statement *sqldb.Statement, yield func(meta.Extent), 
 		dropped []byte
 	)
 	statement.Into(append([]any{&e.Log, &e.FirstOffset, &e.LastOffset, &e.EndPosition, &e.Object.ID, &nonce,
-		&e.Position, &e.Size, &e.AppendTime, &e.MaxTime, &e.LogAppendTime, &dropped}, more...)...).Each(func() {
+		&e.Position, &e.Size, &e.Removed, &e.AppendTime, &e.MaxTime, &e.LogAppendTime, &dropped}, more...)...).Each(func() {
 		e.Object, e.Dropped = s.object(e.Object.ID, nonce), append(batch.Subset(nil), dropped...)
 		yield(e)
 	})

@@ -5,15 +5,18 @@ import "github.com/ebbstream/ebb/internal/settings"
 // limits are a log's retention settings.
 type limits struct {
 	ms, bytes int64 // each can be [settings.NoLimit]
+	eraseMs   int64
 	consumed  settings.Consumed
 }
 
-func limitsOf(v settings.Values) limits { return limits{v.RetentionMs, v.RetentionBytes, v.Consumed} }
+func limitsOf(v settings.Values) limits {
+	return limits{v.RetentionMs, v.RetentionBytes, v.EraseMs, v.Consumed}
+}
 
 // extentInfo is the part of an extent that retention looks at.
 type extentInfo struct {
 	firstOffset, lastOffset int64
-	endPosition, size       int64
+	endPosition, size       int64 // size counts positions, whatever rewrites have left out
 	appendedAt              int64
 }
 

@@ -19,9 +19,10 @@ type logRow struct {
 	start, end                 int64
 	startPosition, endPosition int64
 	appendedAt                 int64
-	dueAt, notBefore           int64 // for a trim; the column of the second is rest_until
+	dueAt, notBefore           int64 // for a trim
 	duePosition                int64
 	delayed                    int64
+	unreadableAt               int64
 }
 
 func (l *logRow) empty() bool { return l.start == l.end }
@@ -38,7 +39,7 @@ func (l *logRow) markDue(now int64) { l.dueAt = min(l.dueAt, max(now, l.notBefor
 
 const selectLogs = `
 	SELECT id, topic_id, created_at, start_offset, end_offset, start_position, end_position,
-	       appended_at, due_at, rest_until, due_position, delayed
+	       appended_at, due_at, not_before, due_position, delayed, unreadable_at
 	FROM logs WHERE id IN $1 AND NOT deleted`
 
 // readLogs queues a read of the logs that are not deleted.
@@ -64,7 +65,7 @@ func scanLogs(statement *sqldb.Statement) map[meta.LogID]*logRow {
 	logs := make(map[meta.LogID]*logRow)
 	var l logRow
 	statement.Into(&l.id, &l.topic, &l.createdAt, &l.start, &l.end, &l.startPosition, &l.endPosition,
-		&l.appendedAt, &l.dueAt, &l.notBefore, &l.duePosition, &l.delayed).Each(func() { logs[l.id] = new(l) })
+		&l.appendedAt, &l.dueAt, &l.notBefore, &l.duePosition, &l.delayed, &l.unreadableAt).Each(func() { logs[l.id] = new(l) })
 	return logs
 }
 
@@ -85,10 +86,12 @@ func (s *Logs) Bounds(ctx context.Context, ids []meta.LogID) (map[meta.LogID]met
 // -1, and returns the start (KIP-107).
 func (s *Logs) DeleteRecords(ctx context.Context, id meta.LogID, before int64) (start int64, err error) {
 	err = s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
+		policies := readLogPolicies(tx, []meta.LogID{id})
 		logs := lockLogs(tx, id)
-		var position int64
+		var position, now int64
+		readClock(tx, &now)
 		tx.Queue(`
-			SELECT end_position - size FROM extents WHERE log_id = $1 AND last_offset >= $2
+			SELECT end_position - size - removed FROM extents WHERE log_id = $1 AND last_offset >= $2
 			ORDER BY last_offset LIMIT 1`, id, before).Into(&position)
 		if err := tx.Send(); err != nil {
 			return err
@@ -104,8 +107,9 @@ func (s *Logs) DeleteRecords(ctx context.Context, id meta.LogID, before int64) (
 			before, position = log.end, log.endPosition
 		}
 		if start = max(before, log.start); start > log.start {
-			tx.Queue(`INSERT INTO purges (log_id, from_offset, to_offset) VALUES ($1, $2, $3)`, id, log.start, start)
-			tx.Queue(`UPDATE logs SET start_offset = $2, start_position = $3 WHERE id = $1`, id, start, position)
+			tx.Queue(`INSERT INTO purges (log_id, from_offset, to_offset, erase_by) VALUES ($1, $2, $3, $4)`,
+				id, log.start, start, meta.Deadline(now, policies.limits()[log.topic].eraseMs))
+			tx.Queue(`UPDATE logs SET start_offset = $2, start_position = $3, unreadable_at = $4 WHERE id = $1`, id, start, position, now)
 		}
 		return nil
 	})

@@ -68,7 +68,6 @@ func newMachine(t *rapid.T, dsn string) *machine {
 	store, err := Open(t.Context(), Config{DSN: dsn})
 	noError(t, err)
 	m := &machine{store: store, stored: make(map[string]bool), claimed: make(map[string]bool)}
-	store.Cluster.localNow = func() time.Time { return time.Now().Add(time.Duration(m.now) * time.Minute) }
 	m.broker, err = membership.NewLeases(store.DB).Join(t.Context(), meta.Broker{}, 1000*time.Hour)
 	noError(t, err)
 	m.CreateTopic(t)
@@ -277,7 +276,7 @@ func (m *machine) Wait(t *rapid.T) {
 
 func (m *machine) wait() {
 	m.now += 60
-	m.store.DB.AdvanceClock(time.Hour)
+	m.store.AdvanceClock(time.Hour)
 }
 
 func (m *machine) Deliver(t *rapid.T) {
@@ -304,6 +303,57 @@ func (m *machine) Trim(t *rapid.T) {
 	}
 }
 
+// Merge finds a run of extents through the manifests, and swaps it for one copy. Another
+// action can come between the two, and void the swap.
+func (m *machine) Merge(t *rapid.T) {
+	log := oneOf(t, "log", m.logs()...)
+	if len(log.extents) == 0 {
+		t.Skip("the log is empty")
+	}
+	first := rapid.IntRange(0, len(log.extents)-1).Draw(t, "first")
+	run := slices.Clone(log.extents[first:min(first+oneOf(t, "extents", 1, 2, 4), len(log.extents))])
+	move, merged := m.planMove(t, log, run)
+
+	oneOf(t, "meanwhile", func(*rapid.T) {}, func(*rapid.T) {}, m.DeleteRecords, m.Trim, m.Write)(t)
+	m.Reserve(t)
+	object := m.reserved[len(m.reserved)-1]
+	m.reserved, move.To.Object, merged.key = m.reserved[:len(m.reserved)-1], object, object.Key
+	b, err := m.store.Rewrites.Backlog(t.Context())
+	noError(t, err)
+	made, err := m.store.Rewrites.Swap(t.Context(), meta.RewriteLease{Now: b.Now, Until: b.Now + time.Minute.Milliseconds(), ErasureFrom: b.ErasureFrom},
+		meta.Rewritten{Object: object, Size: int(merged.size), Moves: []meta.Move{move}, MergeAt: never})
+	noError(t, err)
+	if valid := log.start <= merged.first; valid != (len(made) == 1) {
+		t.Fatalf("%d moves were made of offsets from %d, and the log starts at %d", len(made), merged.first, log.start)
+	} else if valid {
+		at := slices.Index(log.extents, run[0])
+		log.extents = slices.Replace(log.extents, at, at+len(run), merged)
+	}
+}
+
+func (m *machine) planMove(t *rapid.T, log *modelLog, run []modelExtent) (move meta.Move, merged modelExtent) {
+	var objects []meta.Object
+	for _, e := range run {
+		id, nonce, err := m.store.Objects.parseKey(e.key)
+		noError(t, err)
+		objects, merged.size = append(objects, m.store.Objects.object(id, nonce)), merged.size+e.size
+	}
+	last := run[len(run)-1]
+	merged.first, merged.last, merged.appendedAt = max(run[0].first, log.start), last.last, last.appendedAt
+	contents, _, err := m.store.Rewrites.Contents(t.Context(), objects)
+	noError(t, err)
+	for i, p := range contents {
+		if p.Log == log.id && p.DelayedID == 0 && merged.first <= p.LastOffset && p.LastOffset <= merged.last {
+			move.From, move.To = append(move.From, &contents[i]), p
+		}
+	}
+	if len(move.From) != len(run) {
+		t.Fatalf("the manifests lead to %+v, which lacks some of %+v", contents, run)
+	}
+	move.To.FirstOffset, move.To.Position, move.To.Size, move.To.Dropped, move.To.Delivered = merged.first, 0, merged.size, nil, nil
+	return move, merged
+}
+
 func (m *machine) Purge(t *rapid.T) {
 	_, err := m.store.Retention.Purge(t.Context(), oneOf(t, "limit", 1, 3, 100))
 	noError(t, err)
@@ -317,7 +367,7 @@ func (m *machine) Sweep(t *rapid.T) {
 func (m *machine) Clean(t *rapid.T) { m.clean(t, oneOf(t, "end", "confirm", "release", "crash")) }
 
 func (m *machine) clean(t *rapid.T, end string) {
-	claim, err := m.store.Objects.Claim(t.Context(), 1000, 30*time.Minute)
+	claim, err := m.store.Objects.ClaimAt(t.Context(), never, 1000, 30*time.Minute)
 	noError(t, err)
 	var keys []string
 	for _, object := range claim.Objects {
@@ -391,7 +441,7 @@ func (m *machine) drain(t *rapid.T) {
 	if len(m.stored) > 0 {
 		t.Fatalf("objects were leaked: %v", m.stored)
 	}
-	for _, table := range []string{"logs", "extents", "objects", "producers", "purges", "rescans", "delayed", "releases", "offsets", "dedupe_ids", "dropped_topics"} {
+	for _, table := range []string{"logs", "extents", "objects", "producers", "purges", "rescans", "delayed", "releases", "offsets", "dedupe_ids", "dropped_topics", "manifests"} {
 		var rows int
 		noError(t, m.store.DB.Once(t.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(sqldb.SQL(`SELECT count(*) FROM ` + table)).Into(&rows) }))
 		if rows > 0 {

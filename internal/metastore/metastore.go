@@ -14,12 +14,13 @@
 //
 // A transaction takes its locks in this order, and within a table in key order:
 //
-//	try-locks (trim, purge, delivery, sweep), the catalog lock, cluster, rescans,
+//	try-locks (trim, purge, delivery, sweep), the catalog lock, cluster, backfill, rescans,
 //	topics, groups, a topic's offsets lock, logs, offsets, a reserved object,
-//	dedupe ids, producers, delayed records, other objects, totals
+//	dedupe ids, producers, delayed records, releases, other objects, totals
 //
 // The lock of the users and that of the membership are never held with these, but
-// for a failover, which takes the users' after the cluster's.
+// for a failover, which takes the users' after the cluster's, and for an upgrade, which takes
+// the membership's first.
 //
 // Whatever changes a log's extents above its start, its producers or its delayed
 // records holds the log's row. What lies below the start, and all of a deleted
@@ -31,7 +32,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"sync/atomic"
 	"time"
 
@@ -43,7 +43,7 @@ import (
 )
 
 // never is a time, an offset or a position that is not reached.
-const never int64 = math.MaxInt64
+const never = meta.Never
 
 // catalogLock is held exclusively to change topics or policies, and shared to act on
 // a policy: once a change is acknowledged, nobody acts on what it replaced.
@@ -60,6 +60,8 @@ type Config struct {
 	ProducerExpiry time.Duration
 	// CleanerGrace is how long an object outlives its last reference: 1 min.
 	CleanerGrace time.Duration
+	// MergeDelay is the age at which small extents are first merged: 5 min.
+	MergeDelay time.Duration
 	// OffsetsExpiry is how long an empty group's offsets are kept: 7 days.
 	OffsetsExpiry time.Duration
 	// Registerer receives the metrics of the transactions. If it is nil, they are not registered.
@@ -77,6 +79,8 @@ type Store struct {
 	Retention *Retention
 	Delayed   *Delayed
 	Expiry    *Expiry
+	Rewrites  *Rewrites
+	Erasure   *Erasure
 
 	// DB is for the packages that have their own SQL.
 	DB *sqldb.DB
@@ -92,7 +96,7 @@ type shared struct {
 	epoch        atomic.Int32  // see [Cluster.LeaderEpoch]
 	epochChanged chan struct{} // tells the [Follower] that the database has another epoch
 
-	localNow func() time.Time // this broker's clock
+	ahead atomic.Int64 // see [Store.AdvanceClock]
 	// testHook is called, by name, at the points inside a transaction where a test
 	// runs a concurrent one.
 	testHook func(point string)
@@ -102,6 +106,7 @@ type shared struct {
 func Open(ctx context.Context, config Config) (*Store, error) {
 	config.ProducerExpiry = cmp.Or(config.ProducerExpiry, 24*time.Hour)
 	config.CleanerGrace = cmp.Or(config.CleanerGrace, time.Minute)
+	config.MergeDelay = cmp.Or(config.MergeDelay, meta.DefaultMergeDelay)
 	config.OffsetsExpiry = cmp.Or(config.OffsetsExpiry, 7*24*time.Hour)
 	db, err := sqldb.Open(ctx, config.DSN)
 	if err != nil {
@@ -110,7 +115,7 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	if err := db.Measure(config.Registerer); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
-	s := &shared{db: db, config: config, epochChanged: make(chan struct{}, 1), localNow: time.Now, testHook: func(string) {}}
+	s := &shared{db: db, config: config, epochChanged: make(chan struct{}, 1), testHook: func(string) {}}
 	if err = schema.Migrate(ctx, db, config.Kind.checkBeforeMigration); err == nil {
 		err = s.initCluster(ctx)
 	}
@@ -119,8 +124,16 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	}
 	return &Store{
 		Cluster: &Cluster{s}, Topics: &Topics{s}, Logs: &Logs{s}, Objects: &Objects{s},
-		Groups: &Groups{s}, Retention: &Retention{s}, Delayed: &Delayed{s}, Expiry: &Expiry{s}, DB: db,
+		Groups: &Groups{s}, Retention: &Retention{s}, Delayed: &Delayed{s}, Expiry: &Expiry{s},
+		Rewrites: &Rewrites{s}, Erasure: &Erasure{s}, DB: db,
 	}, nil
+}
+
+// AdvanceClock moves the database's clock ahead for this store, and the broker's with it. It
+// lets tests skip a wait.
+func (s *Store) AdvanceClock(by time.Duration) {
+	s.DB.AdvanceClock(by)
+	s.Cluster.ahead.Add(int64(by))
 }
 
 // Close closes the connections.

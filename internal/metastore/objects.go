@@ -28,7 +28,7 @@ func (s *shared) object(id meta.ObjectID, nonce int64) meta.Object {
 }
 
 // parseKey is the inverse of object.
-func (s *Objects) parseKey(key string) (id meta.ObjectID, nonce int64, err error) {
+func (s *shared) parseKey(key string) (id meta.ObjectID, nonce int64, err error) {
 	name, ours := s.clusterID.NameOf(key)
 	if !ours {
 		return 0, 0, fmt.Errorf("%.200q is not a key of this cluster", key)
@@ -94,8 +94,15 @@ func (s *Objects) wasIssued(tx *sqldb.Tx, id meta.ObjectID) (bool, error) {
 	return err == nil && id <= last, err
 }
 
-// Claim implements [cleaner.Queue].
+// Claim implements [cleaner.Queue]. It leaves out the objects that a swap has moved records from.
 func (s *Objects) Claim(ctx context.Context, limit int, lease time.Duration) (cleaner.Claim, error) {
+	return s.ClaimAt(ctx, 0, limit, lease)
+}
+
+// ClaimAt is Claim for a caller that knows the cluster marker's generation. It also takes
+// the objects whose swaps came before that. No database that lacks those swaps can pass for
+// the store's owner any more, so none can be left with neither copy of a record.
+func (s *Objects) ClaimAt(ctx context.Context, markerGeneration int64, limit int, lease time.Duration) (cleaner.Claim, error) {
 	var claim cleaner.Claim
 	err := s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
 		var (
@@ -106,8 +113,8 @@ func (s *Objects) Claim(ctx context.Context, limit int, lease time.Duration) (cl
 		)
 		readClock(tx, &now)
 		tx.Queue(`
-			SELECT id, nonce, size, delete_after FROM objects WHERE delete_after <= now_ms()
-			ORDER BY delete_after LIMIT $1 FOR UPDATE SKIP LOCKED`, limit+1).
+			SELECT id, nonce, size, delete_after FROM objects WHERE delete_after <= now_ms() AND moved_at_generation < $2
+			ORDER BY delete_after LIMIT $1 FOR UPDATE SKIP LOCKED`, limit+1, markerGeneration).
 			Into(&id, &nonce, &size, &due).
 			Each(func() {
 				if claim.More = len(ids) == limit; claim.More {
@@ -143,20 +150,25 @@ func (s *Objects) Confirm(ctx context.Context, keys []string) error {
 	if err != nil {
 		return err
 	}
-	var committed, bytes int64
+	var bytes int64
 	err = s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
-		var size int64 // 0 for an orphan, which the totals leave out
-		tx.Queue(`DELETE FROM objects WHERE id IN `+lockClaimed+` RETURNING size`, rows).Into(&size).Each(func() {
+		var (
+			committed []meta.ObjectID
+			id        meta.ObjectID
+			size      int64 // 0 for an orphan, which the totals leave out
+		)
+		tx.Queue(`DELETE FROM objects WHERE id IN `+lockClaimed+` RETURNING id, size`, rows).Into(&id, &size).Each(func() {
 			if size > 0 {
-				committed, bytes = committed+1, bytes+size
+				committed, bytes = append(committed, id), bytes+size
 			}
 		})
 		err := tx.Send()
-		addTotals(tx, meta.Totals{Objects: -committed, StoredBytes: -bytes, DeadBytes: -bytes})
+		tx.Queue(`DELETE FROM manifests WHERE object_id IN $1`, sqldb.Ints(committed))
+		addTotals(tx, meta.Totals{Objects: -int64(len(committed)), StoredBytes: -bytes, DeadBytes: -bytes})
 		return err
 	})
 	if err == nil {
-		jobreport.FromContext(ctx).Deleted(int64(len(keys)), bytes)
+		jobreport.FromContext(ctx).Objects(int64(len(keys)), bytes)
 	}
 	return err
 }

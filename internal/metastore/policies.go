@@ -25,11 +25,11 @@ func (s *Topics) Configure(ctx context.Context, policy meta.Policy, update meta.
 			return err
 		}
 		stored, name := policySet{}, policy.Prefix
+		var level int
 		stored.read(tx.Queue(selectPolicies+` WHERE topic_id = $1 AND prefix = $2`, policy.Topic, policy.Prefix))
-		if slices.ContainsFunc(update.Changes, settings.Change.EditsList) {
-			stored.read(tx.Queue(selectPolicies + ` WHERE topic_id = 0`))
-			tx.Queue(`SELECT name FROM topics WHERE id = $1`, policy.Topic).Into(&name)
-		}
+		stored.read(tx.Queue(selectPolicies + ` WHERE topic_id = 0`))
+		tx.Queue(`SELECT name FROM topics WHERE id = $1`, policy.Topic).Into(&name)
+		tx.Queue(`SELECT format_level FROM cluster`).Into(&level)
 		if err := tx.Send(); err != nil {
 			return err
 		}
@@ -37,6 +37,9 @@ func (s *Topics) Configure(ctx context.Context, policy meta.Policy, update meta.
 		update.Changes = stored.layers(policy.Topic, name).StartFromInherited(update.Changes)
 		next, err := update.Apply(policy, stored[policy])
 		if err != nil || maps.Equal(next, stored[policy]) {
+			return err
+		}
+		if err := checkLevel(level, next); err != nil {
 			return err
 		}
 		if policy.Prefix != "" && stored[policy] == nil {
@@ -50,6 +53,9 @@ func (s *Topics) Configure(ctx context.Context, policy meta.Policy, update meta.
 		catalogChanged(tx, 0)
 		writePolicy(tx, policy, next)
 		queueRescan(tx, policy)
+		before := stored.layers(policy.Topic, name).Values().EraseMs
+		stored[policy] = next
+		shortenDeadlines(tx, before, stored.layers(policy.Topic, name).Values().EraseMs)
 		return nil
 	})
 }

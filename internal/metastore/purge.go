@@ -3,7 +3,6 @@ package metastore
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/ebbstream/ebb/internal/meta"
@@ -25,7 +24,7 @@ func (s *Retention) Purge(ctx context.Context, limit int) (retention.Purged, err
 	if !s.db.Postgres() {
 		limit = min(limit, sqlitePurgeRows)
 	}
-	p := purge{limit: limit, released: refCounts{}}
+	p := purge{limit: limit, released: releases{}}
 	err := s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
 		// A crash that undoes a purge puts its rows back in the queue. No object can
 		// be gone by then: the cleaner's claim is durable, and with it all before it.
@@ -44,9 +43,9 @@ func (s *Retention) Purge(ctx context.Context, limit int) (retention.Purged, err
 		}
 
 		finished := p.advance(tx)
-		p.lowerRefs(tx, s.config.CleanerGrace.Milliseconds())
-		tx.Queue(`SELECT EXISTS (SELECT 1 FROM purges) OR EXISTS (SELECT 1 FROM releases)`).Into(&p.result.More)
-		err := tx.Send()
+		tx.Queue(`SELECT EXISTS (SELECT 1 FROM purges) OR ` + anyRelease).Into(&p.result.More)
+		dead, err := p.released.apply(tx, s.config)
+		p.totals.DeadBytes += dead
 		if p.result.More { // ranges without extents, as of empty partitions, are progress too
 			p.result.Rows = cmp.Or(p.result.Rows, finished.Rows())
 		}
@@ -65,7 +64,7 @@ type purge struct {
 	ranges      []purgeRange
 	hasReleases bool
 
-	released refCounts
+	released releases
 	totals   meta.Totals
 	result   retention.Purged
 }
@@ -75,6 +74,8 @@ type purgeRange struct {
 	id                 int64
 	log                meta.LogID
 	from, chunkEnd, to int64
+	eraseBy            int64
+	partial            meta.ObjectID // that of the extent in which the range ends, or 0 if it ends between two
 }
 
 // overlaps holds for a deleted log's range and those that it had before. They can't
@@ -94,20 +95,28 @@ func (p *purge) tryLock(tx *sqldb.Tx) (work bool, err error) {
 	tx.TryLock(sqldb.Lock{Class: schema.PurgeLocks}, &claimed)
 	tx.Queue(`SELECT id FROM purges ORDER BY id LIMIT $1`, min(rangesPerPurge, p.limit)).
 		Into(&r.id).Each(func() { ids = append(ids, r.id) })
-	tx.Queue(`SELECT EXISTS (SELECT 1 FROM releases)`).Into(&p.hasReleases)
+	tx.Queue(`SELECT ` + anyRelease).Into(&p.hasReleases)
 	if err := tx.Send(); err != nil || !claimed {
 		return false, err
 	}
 
+	// The lock keeps a deadline from being shortened on its way to the objects.
 	tx.Queue(`
 		SELECT id, log_id, from_offset, to_offset, coalesce((
 			SELECT e.last_offset FROM extents AS e
 			WHERE e.log_id = p.log_id AND e.last_offset >= p.from_offset AND e.last_offset < p.to_offset
-			ORDER BY e.last_offset LIMIT 1 OFFSET $2), to_offset)
-		FROM purges AS p WHERE id IN $1 ORDER BY id`, sqldb.Ints(ids), p.limit/max(len(ids), 1)).
-		Into(&r.id, &r.log, &r.from, &r.to, &r.chunkEnd).Each(func() {
-		if !slices.ContainsFunc(p.ranges, r.overlaps) {
-			p.ranges = append(p.ranges, r)
+			ORDER BY e.last_offset LIMIT 1 OFFSET $2), to_offset),
+		       coalesce(erase_by, $3), coalesce((
+			SELECT CASE WHEN e.last_offset - e.records + 1 < p.to_offset THEN e.object_id END FROM extents AS e
+			WHERE e.log_id = p.log_id AND e.last_offset >= p.to_offset ORDER BY e.last_offset LIMIT 1), 0)
+		FROM purges AS p WHERE id IN $1 ORDER BY id FOR UPDATE OF p`, sqldb.Ints(ids), p.limit/max(len(ids), 1), never).
+		Into(&r.id, &r.log, &r.from, &r.to, &r.chunkEnd, &r.eraseBy, &r.partial).Each(func() {
+		if slices.ContainsFunc(p.ranges, r.overlaps) {
+			return
+		}
+		p.ranges = append(p.ranges, r)
+		if r.partial != 0 {
+			p.released.add(r.partial, unreadable(0, r.eraseBy))
 		}
 	})
 	return len(ids) > 0 || p.hasReleases, tx.Send()
@@ -120,37 +129,32 @@ func (p *purge) dropExtents(tx *sqldb.Tx, postgres bool) {
 		chunk = `
 			FROM $1 AS v CROSS JOIN extents AS e
 			WHERE e.log_id == v.log_id AND e.last_offset >= v.from_offset AND e.last_offset < v.chunk_end`
-		sums = `SELECT object_id, count(*), sum(size)`
+		sums = `SELECT object_id, count(*), sum(size), min(erase_by)`
 	)
-	ranges := sqldb.NewTable("log_id, from_offset, chunk_end")
+	ranges := sqldb.NewTable("log_id, from_offset, chunk_end, erase_by")
 	for _, r := range p.ranges {
-		ranges.Add(r.log, r.from, r.chunkEnd)
+		ranges.Add(r.log, r.from, r.chunkEnd, r.eraseBy)
 	}
 	var (
-		object meta.ObjectID
-		refs   int
-		bytes  int64
+		object         meta.ObjectID
+		refs           int
+		bytes, eraseBy int64
 	)
 	var summed *sqldb.Statement
 	if postgres { // it can find the rows once for both
 		summed = tx.Queue(`
-			WITH chunk AS MATERIALIZED (SELECT e.ctid AS place, object_id, size`+chunk+`),
+			WITH chunk AS MATERIALIZED (SELECT e.ctid AS place, object_id, size, erase_by`+chunk+`),
 			     dropped AS (DELETE FROM extents WHERE ctid IN (SELECT place FROM chunk))
 			`+sums+` FROM chunk GROUP BY object_id`, ranges)
 	} else { // only the purger changes these rows, so the two see the same
 		summed = tx.Queue(sums+chunk+` GROUP BY object_id`, ranges)
 		tx.Queue(`DELETE FROM extents WHERE (log_id, last_offset) IN (SELECT e.log_id, e.last_offset`+chunk+`)`, ranges)
 	}
-	summed.Into(&object, &refs, &bytes).Each(func() {
-		p.release(object, refs, bytes)
+	summed.Into(&object, &refs, &bytes, &eraseBy).Each(func() {
+		p.released.add(object, unreadable(refs, eraseBy))
+		p.totals.LiveBytes -= bytes
 		p.result.Rows += refs
 	})
-}
-
-// release gives up references to an object, and the live bytes that they stood for.
-func (p *purge) release(object meta.ObjectID, refs int, bytes int64) {
-	p.released[object] += refs
-	p.totals.LiveBytes -= bytes
 }
 
 // emptied lists the deleted logs whose last extents are in this chunk.
@@ -172,6 +176,12 @@ func (p *purge) dropLeftovers(tx *sqldb.Tx) []*sqldb.Statement {
 		object meta.ObjectID
 		size   int64
 	)
+	eraseBy := never
+	for _, r := range p.ranges {
+		if r.chunkEnd == never {
+			eraseBy = min(eraseBy, r.eraseBy)
+		}
+	}
 	return []*sqldb.Statement{
 		tx.Queue(`
 			DELETE FROM offsets WHERE row_key(group_id, log_id) IN (
@@ -183,7 +193,8 @@ func (p *purge) dropLeftovers(tx *sqldb.Tx) []*sqldb.Statement {
 			DELETE FROM delayed WHERE id IN (SELECT id FROM delayed WHERE `+ofTheirTopics+` LIMIT $2)
 			RETURNING object_id, size`, logs, p.limit).
 			Into(&object, &size).Each(func() {
-			p.release(object, 1, size)
+			p.released.add(object, unreadable(1, eraseBy))
+			p.totals.LiveBytes -= size
 			p.totals.Delayed--
 		}),
 	}
@@ -193,14 +204,7 @@ func (p *purge) takeReleases(tx *sqldb.Tx) []*sqldb.Statement {
 	if !p.hasReleases {
 		return nil
 	}
-	var (
-		object meta.ObjectID
-		refs   int
-	)
-	return []*sqldb.Statement{
-		tx.Queue(`DELETE FROM releases WHERE id IN (SELECT id FROM releases ORDER BY id LIMIT $1) RETURNING object_id, refs`, p.limit).
-			Into(&object, &refs).Each(func() { p.release(object, refs, 0) }),
-	}
+	return []*sqldb.Statement{p.released.take(tx, p.limit)}
 }
 
 // advance records how far each range has come. A deleted log's row goes last,
@@ -227,18 +231,4 @@ func (p *purge) advance(tx *sqldb.Tx) *sqldb.Statement {
 	return tx.Queue(`
 		DELETE FROM purges WHERE id IN $1 AND (to_offset < $2 OR NOT EXISTS (SELECT 1 FROM logs WHERE logs.id == log_id))`,
 		sqldb.Ints(finished), never)
-}
-
-// lowerRefs takes the released references off their objects, and queues those
-// that are left with none for the cleaner, after grace ms.
-func (p *purge) lowerRefs(tx *sqldb.Tx, grace int64) {
-	rows := sqldb.NewTable("id, released")
-	for _, id := range slices.Sorted(maps.Keys(p.released)) {
-		rows.Add(id, p.released[id])
-	}
-	var dead int64
-	tx.Queue(`
-		UPDATE objects SET refs = refs - v.released, delete_after = CASE WHEN refs = v.released THEN now_ms() + $2 END
-		FROM $1 AS v WHERE objects.id == v.id RETURNING CASE WHEN refs = 0 THEN size ELSE 0 END`, rows, grace).
-		Into(&dead).Each(func() { p.totals.DeadBytes += dead })
 }

@@ -30,9 +30,8 @@ const (
 type rig struct {
 	*Store
 	*shared
-	t     *testing.T
-	dsn   string
-	ahead *atomic.Int64 // how far the broker's clock was moved
+	t   *testing.T
+	dsn string
 }
 
 // onBothEngines is the contract suite: every test that it runs holds for both.
@@ -46,8 +45,7 @@ func openRig(t *testing.T, dsn string) *rig {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := &rig{Store: store, shared: store.Cluster.shared, t: t, dsn: dsn, ahead: new(atomic.Int64)}
-	r.localNow = func() time.Time { return time.Now().Add(time.Duration(r.ahead.Load())) }
+	r := &rig{Store: store, shared: store.Cluster.shared, t: t, dsn: dsn}
 	t.Cleanup(func() { r.ok(store.Close()) })
 	return r
 }
@@ -72,10 +70,7 @@ func (r *rig) restart() *rig {
 }
 
 // advance moves the clocks of the database and of the broker.
-func (r *rig) advance(by time.Duration) {
-	r.db.AdvanceClock(by)
-	r.ahead.Add(int64(by))
-}
+func (r *rig) advance(by time.Duration) { r.AdvanceClock(by) }
 
 // at runs hook the first time that a transaction reaches the named point.
 func (r *rig) at(point string, hook func()) {
@@ -292,7 +287,7 @@ func (r *rig) count(table string) (rows int) {
 func (r *rig) expectNoTopicLeft() {
 	r.t.Helper()
 	left := map[string]int{}
-	for _, table := range []string{"topics", "policies WHERE topic_id <> 0", "logs", "extents", "objects", "producers", "purges", "rescans", "delayed", "releases", "offsets"} {
+	for _, table := range []string{"topics", "policies WHERE topic_id <> 0", "logs", "extents", "objects", "producers", "purges", "rescans", "delayed", "releases", "offsets", "manifests"} {
 		left[table] = r.count(table)
 	}
 	maps.DeleteFunc(left, func(_ string, rows int) bool { return rows == 0 })

@@ -149,7 +149,7 @@ func probe(tx *sqldb.Tx, points ...point) map[point]extentInfo {
 		m     extentInfo
 	)
 	tx.Queue(`
-		SELECT p.log_id, p.at_offset, e.last_offset - e.records + 1, e.last_offset, e.end_position, e.size, e.appended_at
+		SELECT p.log_id, p.at_offset, e.last_offset - e.records + 1, e.last_offset, e.end_position, e.size + e.removed, e.appended_at
 		FROM $1 AS p CROSS JOIN extents AS e
 		WHERE e.log_id == p.log_id AND e.last_offset = (
 			SELECT last_offset FROM extents WHERE log_id = p.log_id AND last_offset >= p.at_offset ORDER BY last_offset LIMIT 1)`,

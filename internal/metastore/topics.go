@@ -34,9 +34,9 @@ func (s *Topics) Create(ctx context.Context, spec meta.NewTopic) (meta.Topic, er
 
 	topic := meta.Topic{Name: spec.Name, ReplicationFactor: max(spec.ReplicationFactor, 1)}
 	err = s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
-		var inCluster int
+		var inCluster, level int
 		tx.Lock(catalogLock)
-		tx.Queue(`SELECT partitions FROM cluster`).Into(&inCluster)
+		tx.Queue(`SELECT partitions, format_level FROM cluster`).Into(&inCluster, &level)
 		existing := tx.Queue(`SELECT id FROM topics WHERE name = $1`, spec.Name).Into(new(meta.TopicID))
 		policies := readPolicies(tx, nil)
 		if err := tx.Send(); err != nil {
@@ -44,6 +44,9 @@ func (s *Topics) Create(ctx context.Context, spec meta.NewTopic) (meta.Topic, er
 		}
 		if existing.Rows() > 0 {
 			return fmt.Errorf("%w: %s", meta.ErrTopicExists, spec.Name)
+		}
+		if err := checkLevel(level, own); err != nil {
+			return err
 		}
 
 		topic.Layers = policies.layers(0, spec.Name)
@@ -154,6 +157,10 @@ func (s *Topics) Delete(ctx context.Context, id meta.TopicID) error {
 		if err != nil {
 			return err
 		}
+		eraseBy, err := noteDeletion(tx, id)
+		if err != nil {
+			return err
+		}
 		catalogChanged(tx, -partitions)
 		tx.Queue(`DELETE FROM topics WHERE id = $1`, id)
 		tx.Queue(`DELETE FROM policies WHERE topic_id = $1`, id)
@@ -162,8 +169,8 @@ func (s *Topics) Delete(ctx context.Context, id meta.TopicID) error {
 		tx.Queue(`SELECT id FROM logs WHERE topic_id = $1 ORDER BY id FOR UPDATE`, id).Into(new(meta.LogID))
 		tx.Queue(`UPDATE logs SET deleted = true, due_at = $2 WHERE topic_id = $1`, id, never)
 		tx.Queue(`
-			INSERT INTO purges (log_id, from_offset, to_offset)
-			SELECT id, 0, CAST($2 AS bigint) FROM logs WHERE topic_id = $1`, id, never)
+			INSERT INTO purges (log_id, from_offset, to_offset, erase_by)
+			SELECT id, 0, CAST($2 AS bigint), CAST($3 AS bigint) FROM logs WHERE topic_id = $1`, id, never, eraseBy)
 		return nil
 	})
 }

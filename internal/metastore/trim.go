@@ -139,9 +139,10 @@ func (t *trim) apply(tx *sqldb.Tx) error {
 			t.move(log, s.cut(), changes)
 			log.dueAt, log.duePosition = never, never
 			if oldest, ok := firsts[cuts[i]]; ok {
+				log.startPosition = oldest.endPosition - oldest.size // a swap may have merged the extents on both sides of the cut
 				t.schedule(log, oldest, s, readers[i].next)
 			}
-			changes.logs.Add(log.id, log.start, log.startPosition, log.dueAt, log.duePosition, log.notBefore, l.consumed.Enable)
+			changes.logs.Add(log.id, log.start, log.startPosition, log.dueAt, log.duePosition, log.notBefore, log.unreadableAt, l.consumed.Enable)
 		}
 	}
 	changes.write(tx)
@@ -157,8 +158,8 @@ func (t *trim) move(log *logRow, c cut, changes logChanges) {
 		log.notBefore = t.now + t.interval
 	}
 	if moves {
-		changes.purges.Add(log.id, log.start, c.offset)
-		log.start, log.startPosition = c.offset, c.position
+		changes.purges.Add(log.id, log.start, c.offset, meta.Deadline(t.now, t.limits[log.topic].eraseMs))
+		log.start, log.startPosition, log.unreadableAt = c.offset, c.position, t.now
 		t.trimmed = append(t.trimmed, c.freed)
 	}
 }
@@ -182,16 +183,16 @@ type logChanges struct{ purges, logs *sqldb.Table }
 
 func newLogChanges() logChanges {
 	return logChanges{
-		purges: sqldb.NewTable("log_id, from_offset, to_offset"),
-		logs:   sqldb.NewTable("id, start_offset, start_position, due_at, due_position, rest_until, consumed boolean"),
+		purges: sqldb.NewTable("log_id, from_offset, to_offset, erase_by"),
+		logs:   sqldb.NewTable("id, start_offset, start_position, due_at, due_position, not_before, unreadable_at, consumed boolean"),
 	}
 }
 
 func (c logChanges) write(tx *sqldb.Tx) {
-	tx.Queue(`INSERT INTO purges (log_id, from_offset, to_offset) SELECT * FROM $1 AS v`, c.purges)
+	tx.Queue(`INSERT INTO purges (log_id, from_offset, to_offset, erase_by) SELECT * FROM $1 AS v`, c.purges)
 	tx.Queue(`
 		UPDATE logs SET start_offset = v.start_offset, start_position = v.start_position, due_at = v.due_at,
-			due_position = v.due_position, rest_until = v.rest_until, consumed = v.consumed
+			due_position = v.due_position, not_before = v.not_before, unreadable_at = v.unreadable_at, consumed = v.consumed
 		FROM $1 AS v WHERE logs.id == v.id`, c.logs)
 }
 

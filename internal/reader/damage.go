@@ -13,6 +13,12 @@ import (
 // ErrCorrupt is wrapped by the error of a read that needs a missing or damaged object.
 var ErrCorrupt = errors.New("stored records are missing or damaged")
 
+// errMoved says that a rewrite has moved the records since they were looked up.
+var errMoved = errors.New("the records have moved to another object")
+
+// maxLookups bounds how often one read follows records that move.
+const maxLookups = 4
+
 // maxCorruptionLines bounds how many damaged objects are logged in a minute.
 const maxCorruptionLines = 10
 
@@ -54,8 +60,8 @@ func verify(e meta.Extent, data []byte) ([]byte, error) {
 }
 
 // classify turns the error of a read from offset into the one for the client. An object may
-// have been deleted because its log was trimmed or deleted since the lookup, so it reads the
-// log's bounds again before it reports corruption. It returns them with
+// have been deleted because its log was trimmed, deleted or rewritten since the lookup, so it
+// looks the extent up again before it reports corruption. It returns the log's bounds with
 // [meta.ErrOffsetOutOfRange].
 func (r *Reader) classify(ctx context.Context, offset int64, err error) (meta.Bounds, error) {
 	damage, ok := errors.AsType[*damageError](err)
@@ -69,6 +75,13 @@ func (r *Reader) classify(ctx context.Context, offset int64, err error) (meta.Bo
 	}
 	if offset < bounds.Start {
 		return bounds, fmt.Errorf("%w: the log's start moved past %d to %d", meta.ErrOffsetOutOfRange, offset, bounds.Start)
+	}
+	spans, err := r.config.Logs.Locate(ctx, []meta.Range{{Log: e.Log, Offset: max(offset, e.FirstOffset)}})
+	if err != nil {
+		return bounds, fmt.Errorf("log %d: %w", e.Log, err)
+	}
+	if now := spans[0].Extents; len(now) == 0 || now[0].Object != e.Object {
+		return bounds, errMoved
 	}
 	r.corruptReads.Inc()
 	if _, ok := r.corruptionLog.Allow(e.Object.Key); ok {

@@ -37,6 +37,22 @@ func (r *Reader) Fetch(ctx context.Context, req Request) []Result {
 		return nil
 	}
 	req = req.limitedTo(r.config.MaxResponseBytes)
+	for lookups := 1; ; lookups++ {
+		results, moved, sent := r.fetchOnce(ctx, req), false, false
+		for i, result := range results {
+			if errors.Is(result.Err, errMoved) {
+				results[i].Err, moved = nil, true // at worst the client asks again
+			}
+			sent = sent || len(result.Records) > 0
+		}
+		if !moved || sent || lookups == maxLookups {
+			return results
+		}
+		req.MaxWait = 0
+	}
+}
+
+func (r *Reader) fetchOnce(ctx context.Context, req Request) []Result {
 	spans, err := r.await(ctx, req)
 	if err != nil {
 		return slices.Repeat([]Result{{Err: err}}, len(req.Ranges))

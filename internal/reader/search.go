@@ -64,18 +64,19 @@ func (r *Reader) Newest(ctx context.Context, log meta.LogID) (TimedOffset, error
 }
 
 // search runs find from the log's start, and again if a read failed because the
-// start moved meanwhile.
+// start or the records moved meanwhile.
 func (r *Reader) search(ctx context.Context, log meta.LogID, find func(start int64) (TimedOffset, error)) (TimedOffset, error) {
 	bounds, err := r.bounds(ctx, log)
 	if err != nil {
 		return notFound(), err
 	}
-	for {
+	for lookups := 1; ; lookups++ {
 		found, err := find(bounds.Start)
 		if err == nil {
 			return found, nil
 		}
-		if bounds, err = r.classify(ctx, bounds.Start, err); !errors.Is(err, meta.ErrOffsetOutOfRange) {
+		bounds, err = r.classify(ctx, bounds.Start, err)
+		if !errors.Is(err, meta.ErrOffsetOutOfRange) && (!errors.Is(err, errMoved) || lookups >= maxLookups) {
 			return notFound(), err
 		}
 	}

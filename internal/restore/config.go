@@ -14,6 +14,7 @@ import (
 type Cluster interface {
 	ID() meta.ClusterID
 	ClockEpoch(ctx context.Context) (int32, error)
+	Upgrade(ctx context.Context) error
 	BeginEpoch(ctx context.Context, r meta.Restart) error
 }
 
@@ -33,14 +34,25 @@ type Delayed interface {
 	Cancel(ctx context.Context, records []meta.DelayedRecord) (int, error)
 }
 
+// Rewrites is what a restore needs of [metastore.Rewrites].
+type Rewrites interface {
+	Logs(ctx context.Context, ids []meta.LogID) (map[meta.LogID]*meta.RewriteLog, error)
+	Summarize(ctx context.Context, ranges []meta.Placed) ([]*meta.Placed, error)
+	Waiting(ctx context.Context, ids []int64) (map[int64]meta.WaitingRecord, error)
+	Recover(ctx context.Context, object meta.Object, size int, copies []meta.Placed, eraseMs int64) error
+}
+
 // Config describes a restore. The fields up to Store are required.
 type Config struct {
-	DB      *sqldb.DB
-	Cluster Cluster
-	Topics  Topics
-	Logs    Logs
-	Delayed Delayed
-	Store   objectstore.Store
+	DB       *sqldb.DB
+	Cluster  Cluster
+	Topics   Topics
+	Logs     Logs
+	Delayed  Delayed
+	Rewrites Rewrites
+	Store    objectstore.Store
+	// Opaque says that the extents are not Kafka's batches.
+	Opaque bool
 	// HoldsLock says that the caller holds a lock that keeps brokers out.
 	HoldsLock bool
 	// Progress is called often during [NewPlan], on the caller's goroutine.

@@ -11,16 +11,13 @@ import (
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
-// findMissing plans to move each start past the last missing record. The cleaner deletes
-// an object only once the starts of all its logs have passed it, so the start had moved at
-// least that far after the backup. Earlier records are intact only where they share an
-// object with a log that has a longer retention.
+// findMissing notes the records whose objects are not in the store.
 func (p *Plan) findMissing(ctx context.Context, topics []meta.Topic) error {
 	logs := make(map[string][]meta.LogID, len(topics))
 	for _, topic := range topics {
 		logs[topic.Name] = topic.Logs
 	}
-	losses := map[meta.LogID]*Loss{}
+	losses := p.losses
 	summary, err := audit.Check(ctx, audit.Config{
 		Index: audit.NewIndex(p.config.DB, p.config.Cluster.ID()), Store: p.config.Store, Progress: p.config.Progress,
 		Report: func(f adminapi.Finding) error {
@@ -32,7 +29,7 @@ func (p *Plan) findMissing(ctx context.Context, topics []meta.Topic) error {
 			}
 			log := logs[f.Topic][*f.Partition]
 			if losses[log] == nil {
-				losses[log] = &Loss{Topic: f.Topic, Partition: *f.Partition, log: log}
+				losses[log] = &Loss{Topic: f.Topic, Partition: *f.Partition, log: log, delayedIDs: map[int64]bool{}}
 			}
 			losses[log].add(f)
 			return nil
@@ -44,32 +41,32 @@ func (p *Plan) findMissing(ctx context.Context, topics []meta.Topic) error {
 	p.Report.Other = summary.Findings
 	delete(p.Report.Other, audit.Missing)
 	delete(p.Report.Other, audit.Unknown)
-	return p.summarize(ctx, losses)
+	return nil
 }
 
 func (l *Loss) add(f adminapi.Finding) {
 	if f.Offsets == nil {
-		l.Delayed, l.delayedIDs = l.Delayed+1, append(l.delayedIDs, f.DelayedID)
-		return
+		l.delayedIDs[f.DelayedID] = true
+	} else {
+		l.missing.add(f.Offsets.First, f.Offsets.Last)
 	}
-	l.Records += f.Offsets.Last - f.Offsets.First + 1
-	l.NewStart = max(l.NewStart, f.Offsets.Last+1)
 }
 
-func (p *Plan) summarize(ctx context.Context, losses map[meta.LogID]*Loss) error {
-	var logs []meta.LogID
-	for log := range losses {
-		logs = append(logs, log)
-	}
-	bounds, err := p.config.Logs.Bounds(ctx, logs)
-	if err != nil {
-		return err
-	}
+// summarize plans to move each start past the last record that has no copy either. Such a
+// record went only once the start had passed it, so the start had moved at least that far
+// after the backup. Earlier records are intact only where they share an object with a log that
+// has a longer retention.
+func (p *Plan) summarize(bounds map[meta.LogID]meta.Bounds) {
 	all := &p.Report.Missing
-	all.Partitions = make([]*Loss, 0, len(losses))
-	for log, l := range losses {
-		l.Start, l.End = bounds[log].Start, bounds[log].End
-		l.NewStart = max(l.NewStart, l.Start)
+	all.Partitions = []*Loss{}
+	for log, l := range p.losses {
+		l.Start, l.NewStart, l.End, l.Delayed = bounds[log].Start, bounds[log].Start, bounds[log].End, int64(len(l.delayedIDs))
+		for _, r := range l.missing {
+			l.Records, l.NewStart = l.Records+r.Last-r.First+1, r.Last+1
+		}
+		if l.Records+l.Delayed == 0 {
+			continue
+		}
 		l.Intact = l.NewStart - l.Start - l.Records
 		all.Lost = Lost{all.Records + l.Records, all.Intact + l.Intact, all.Delayed + l.Delayed}
 		all.Partitions = append(all.Partitions, l)
@@ -77,5 +74,4 @@ func (p *Plan) summarize(ctx context.Context, losses map[meta.LogID]*Loss) error
 	slices.SortFunc(all.Partitions, func(a, b *Loss) int {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 	})
-	return nil
 }

@@ -31,3 +31,14 @@ func uploadedObjects(ctx context.Context, db *sqldb.DB, ids []meta.ObjectID) (ma
 	})
 	return uploaded, sqldb.Wrap(err, "look objects up")
 }
+
+// swappingObjects are the merged objects whose swaps were under way at the backup. They have
+// rows, and copies that the index does not know.
+func swappingObjects(ctx context.Context, db *sqldb.DB) (map[meta.ObjectID]bool, error) {
+	swapping := map[meta.ObjectID]bool{}
+	err := db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
+		var id meta.ObjectID
+		tx.Queue(`SELECT object_id FROM releases WHERE held_until > 0`).Into(&id).Each(func() { swapping[id] = true })
+	})
+	return swapping, sqldb.Wrap(err, "look for unfinished swaps")
+}

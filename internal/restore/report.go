@@ -11,6 +11,7 @@ type Report struct {
 	// Behind says that the cluster marker shows the database to be an old copy.
 	Behind      bool    `json:"behind"`
 	LeaderEpoch int32   `json:"leader_epoch"` // the one that the restore begins
+	Moved       Moved   `json:"moved"`
 	Missing     Missing `json:"missing"`
 	Unknown     Unknown `json:"unknown"`
 	// Other counts the findings that are no result of a backup's age, and that a
@@ -18,7 +19,14 @@ type Report struct {
 	Other map[adminapi.FindingKind]int64 `json:"other_findings"`
 }
 
-// Missing is what the database refers to and the store does not have.
+// Moved counts the records whose objects are gone, and that the restore finds in merged objects.
+type Moved struct {
+	Records int64 `json:"records"`
+	Delayed int64 `json:"delayed_records"`
+	Objects int64 `json:"objects"` // that hold them now
+}
+
+// Missing is what the database refers to and the store does not have anywhere.
 type Missing struct {
 	Lost
 	Partitions []*Loss `json:"partitions"` // by topic and partition
@@ -42,7 +50,8 @@ type Loss struct {
 	Lost
 
 	log        meta.LogID
-	delayedIDs []int64
+	missing    offsetSet
+	delayedIDs map[int64]bool
 }
 
 // Unknown is what the store has and the database does not know.
@@ -55,6 +64,7 @@ type Unknown struct {
 
 // UnknownPartition is one partition's part of the unknown objects. An object is written
 // before its commit, so some of the batches may be retries or may have been refused.
+// Of a merged object it counts the extents that go beyond the log's end, each as one batch.
 type UnknownPartition struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`

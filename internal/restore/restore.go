@@ -3,8 +3,9 @@
 //
 // The store differs from the backup in two ways. It lacks objects that the cleaner has
 // deleted since, and it has objects that were written since, which the database does not
-// know. [NewPlan] finds both and changes nothing. [Plan.Apply] discards the records of the
-// first kind and leaves the second alone. Neither deletes an object.
+// know. [NewPlan] finds both and changes nothing. [Plan.Apply] points the index to the copies
+// that merged objects have of records of the first kind, discards those without a copy, and
+// leaves the other unknown objects alone. Neither deletes an object.
 package restore
 
 import (
@@ -12,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -19,6 +21,7 @@ import (
 	"github.com/ebbstream/ebb/internal/builtin"
 	"github.com/ebbstream/ebb/internal/clustermarker"
 	"github.com/ebbstream/ebb/internal/jobstore"
+	"github.com/ebbstream/ebb/internal/membership"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
@@ -31,6 +34,7 @@ const (
 	maxLeaseWait = time.Minute
 
 	cancelsPerStep = 1000
+	logsPerStep    = 10_000
 )
 
 var errLiveBroker = errors.New("a broker is using this database: stop every broker first")
@@ -42,6 +46,10 @@ type Plan struct {
 	config   Config
 	takeover *clustermarker.Takeover
 	restart  meta.Restart
+
+	losses map[meta.LogID]*Loss            // of the logs with missing objects, even if nothing is lost
+	logs   map[meta.LogID]*meta.RewriteLog // the same logs
+	merged []*mergedObject
 }
 
 // NewPlan compares the two stores. It refuses while a broker uses either.
@@ -81,15 +89,40 @@ func NewPlan(ctx context.Context, config Config) (*Plan, error) {
 
 	p := &Plan{
 		Report: Report{Cluster: string(config.Cluster.ID()), Behind: takeover.Behind, LeaderEpoch: epoch},
-		config: config, takeover: takeover, restart: meta.Restart{Epoch: epoch},
+		config: config, takeover: takeover, restart: meta.Restart{Epoch: epoch}, losses: map[meta.LogID]*Loss{},
 	}
 	if err := p.findMissing(ctx, topics); err != nil {
 		return nil, err
 	}
-	if err := p.findUnknown(ctx, topics); err != nil {
+	bounds, err := readBounds(ctx, config.Logs, topics)
+	if err != nil {
 		return nil, err
 	}
+	if err := p.findUnknown(ctx, topics, bounds); err != nil {
+		return nil, err
+	}
+	if err := p.findMoved(ctx); err != nil {
+		return nil, err
+	}
+	p.summarize(bounds)
+	p.dropCopiesBelowStarts()
 	return p, nil
+}
+
+func readBounds(ctx context.Context, logs Logs, topics []meta.Topic) (map[meta.LogID]meta.Bounds, error) {
+	var ids []meta.LogID
+	for _, topic := range topics {
+		ids = append(ids, topic.Logs...)
+	}
+	all := make(map[meta.LogID]meta.Bounds, len(ids))
+	for some := range slices.Chunk(ids, logsPerStep) {
+		bounds, err := logs.Bounds(ctx, some)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(all, bounds)
+	}
+	return all, nil
 }
 
 // awaitNoBroker waits until the leases that came with the backup expire, and fails as
@@ -121,6 +154,9 @@ func (p *Plan) Apply(ctx context.Context) error {
 	if err := p.takeover.Fence(ctx, p.restart.Epoch); err != nil {
 		return err
 	}
+	if err := membership.NewLeases(p.config.DB).EvictAll(ctx); err != nil { // a SQLite backup's may not have run out
+		return err
+	}
 	// The backup may have a retention that was made longer since.
 	if err := jobstore.New(p.config.DB).Pause(ctx, pauseReason, builtin.Deleting()...); err != nil {
 		return err
@@ -130,6 +166,14 @@ func (p *Plan) Apply(ctx context.Context) error {
 			return fmt.Errorf("give up the missing records of topic %s, partition %d: %w", loss.Topic, loss.Partition, err)
 		}
 	}
+	if err := p.recoverMoved(ctx); err != nil { // after the starts have moved, so that no log has a gap in between
+		return err
+	}
+	if p.takeover.FormatLevel > 1 {
+		if err := p.config.Cluster.Upgrade(ctx); err != nil {
+			return err
+		}
+	}
 	if err := p.config.Cluster.BeginEpoch(ctx, p.restart); err != nil {
 		return err
 	}
@@ -137,7 +181,7 @@ func (p *Plan) Apply(ctx context.Context) error {
 }
 
 func (p *Plan) discard(ctx context.Context, loss *Loss) error {
-	for ids := range slices.Chunk(loss.delayedIDs, cancelsPerStep) {
+	for ids := range slices.Chunk(slices.Collect(maps.Keys(loss.delayedIDs)), cancelsPerStep) {
 		records := make([]meta.DelayedRecord, len(ids))
 		for i, id := range ids {
 			records[i] = meta.DelayedRecord{ID: id, Log: loss.log}

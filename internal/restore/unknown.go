@@ -36,19 +36,27 @@ type listedObject struct {
 type unknownCounter struct {
 	Config
 	Unknown
-	partitions  map[meta.UUID]int // of each topic in the database
+	plan        *Plan
+	swapping    map[meta.ObjectID]bool
+	logs        map[meta.UUID][]meta.LogID // of each topic in the database
+	bounds      map[meta.LogID]meta.Bounds
 	byPartition map[objectfile.Partition]*UnknownPartition
 }
 
 // findUnknown makes its own listing of the store: unlike an audit, it counts an object that
-// is only reserved as unknown, and needs the highest id of all.
-func (p *Plan) findUnknown(ctx context.Context, topics []meta.Topic) error {
+// is only reserved as unknown, and needs the highest id of all. It also notes the merged objects
+// that may hold missing records.
+func (p *Plan) findUnknown(ctx context.Context, topics []meta.Topic, bounds map[meta.LogID]meta.Bounds) error {
+	swapping, err := swappingObjects(ctx, p.config.DB)
+	if err != nil {
+		return err
+	}
 	c := unknownCounter{
 		Config: p.config, Unknown: Unknown{Partitions: []*UnknownPartition{}},
-		partitions: map[meta.UUID]int{}, byPartition: map[objectfile.Partition]*UnknownPartition{},
+		plan: p, swapping: swapping, bounds: bounds, logs: map[meta.UUID][]meta.LogID{}, byPartition: map[objectfile.Partition]*UnknownPartition{},
 	}
 	for _, topic := range topics {
-		c.partitions[topic.UUID] = len(topic.Logs)
+		c.logs[topic.UUID] = topic.Logs
 	}
 	var step []listedObject
 	for info, err := range c.Store.List(ctx, "") {
@@ -93,7 +101,7 @@ func (c *unknownCounter) count(ctx context.Context, objects []listedObject) erro
 	if err != nil {
 		return err
 	}
-	objects = slices.DeleteFunc(objects, func(o listedObject) bool { return uploaded[o.name] })
+	objects = slices.DeleteFunc(objects, func(o listedObject) bool { return uploaded[o.name] && !c.swapping[o.name.ID] })
 
 	footers := make([][]objectfile.Section, len(objects))
 	reads, ctx := errgroup.WithContext(ctx)
@@ -108,7 +116,10 @@ func (c *unknownCounter) count(ctx context.Context, objects []listedObject) erro
 		return err
 	}
 	for i, o := range objects {
-		c.add(o.Size, footers[i])
+		c.noteCopies(o, !uploaded[o.name], footers[i])
+		if !uploaded[o.name] {
+			c.add(o.Size, footers[i])
+		}
 	}
 	c.Progress(adminapi.CheckProgress{Stage: "reading the footers of unknown objects", Done: c.Objects})
 	return nil
@@ -121,16 +132,44 @@ func (c *unknownCounter) add(size int64, footer []objectfile.Section) {
 	}
 	for _, section := range footer {
 		of := section.Partition
+		log := c.logOf(of)
+		section.Extents = slices.DeleteFunc(section.Extents, func(e objectfile.Extent) bool { return e.LastOffset < c.bounds[log].End })
+		if len(section.Places()) == 0 {
+			continue
+		}
 		counts := c.byPartition[of]
 		if counts == nil {
-			counts = &UnknownPartition{Topic: of.Topic, Partition: of.Index, Absent: int(of.Index) >= c.partitions[of.TopicID]}
+			counts = &UnknownPartition{Topic: of.Topic, Partition: of.Index, Absent: log == 0}
 			c.byPartition[of], c.Partitions = counts, append(c.Partitions, counts)
 		}
 		counts.Objects++
-		counts.Batches += int64(len(section.Batches))
-		for _, place := range section.Batches {
-			counts.Bytes += int64(place.Size)
+		counts.Batches += int64(len(section.Places()))
+		counts.Bytes += section.Size()
+	}
+}
+
+// logOf returns 0 for a partition that the database lacks.
+func (c *unknownCounter) logOf(p objectfile.Partition) meta.LogID {
+	if logs := c.logs[p.TopicID]; 0 <= p.Index && int(p.Index) < len(logs) {
+		return logs[p.Index]
+	}
+	return 0
+}
+
+// noteCopies keeps the part of a footer that overlaps missing records.
+func (c *unknownCounter) noteCopies(o listedObject, unknown bool, footer []objectfile.Section) {
+	merged := &mergedObject{Object: meta.Object{ID: o.name.ID, Key: o.Key}, size: int(o.Size), unknown: unknown}
+	for _, section := range footer {
+		loss := c.plan.losses[c.logOf(section.Partition)]
+		for _, e := range section.Extents {
+			if loss != nil && (len(loss.missing.within(e.FirstOffset, e.LastOffset)) > 0 ||
+				slices.ContainsFunc(e.Delayed, func(d objectfile.DelayedRecord) bool { return loss.delayedIDs[d.ID] })) {
+				merged.extents = append(merged.extents, listedExtent{e, loss})
+			}
 		}
+	}
+	if len(merged.extents) > 0 {
+		c.plan.merged = append(c.plan.merged, merged)
 	}
 }
 

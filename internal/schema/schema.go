@@ -18,7 +18,11 @@ import (
 //go:embed migrations/*.sql
 var files embed.FS
 
-// minCompatibleVersion is the oldest schema version whose release can use today's schema.
+//go:embed fence.sql
+var fenceScript string
+
+// minCompatibleVersion is the oldest schema version whose release can use today's schema,
+// at format level 1.
 const minCompatibleVersion = 1
 
 // Classes of advisory locks. The high bytes spell "ebb", to stay clear of other
@@ -54,3 +58,12 @@ func Migrate(ctx context.Context, db *sqldb.DB, checks ...sqldb.SchemaCheck) err
 	}
 	return db.Migrate(ctx, sqldb.Lock{Class: migrationLocks}, migrations, checks...)
 }
+
+// RefuseRelease1 queues the change after which release 1 does not start on the database.
+func RefuseRelease1(tx *sqldb.Tx) {
+	tx.Queue(`UPDATE schema_versions SET oldest_user = 2 WHERE version = 2`)
+}
+
+// FenceRelease1 stops a release 1 broker that has started already. It is for PostgreSQL,
+// and sends what is queued.
+func FenceRelease1(tx *sqldb.Tx) error { return tx.RunScript(fenceScript) }

@@ -138,3 +138,16 @@ func (k key) edit(current string, change Change) (string, error) {
 	}
 	return value, nil
 }
+
+// Level returns the format level that a cluster needs for a policy, and the key that needs it.
+func Level(policy map[string]string) (level int, name string) {
+	level = 1
+	for _, k := range keys {
+		for _, candidate := range []string{k.topic, k.cluster} {
+			if _, set := policy[candidate]; set && k.level > level {
+				level, name = k.level, candidate
+			}
+		}
+	}
+	return level, name
+}

@@ -52,6 +52,14 @@ func longs(lowest int64) domain {
 	return d
 }
 
+func eraseTimes() domain {
+	d := longs(time.Second.Milliseconds())
+	inRange := d.valid
+	d.valid = func(s string) bool { return s == "-1" || inRange(s) }
+	d.want = "-1 or " + d.want
+	return d
+}
+
 func ratios() domain {
 	valid := func(s string) bool {
 		f, err := strconv.ParseFloat(s, 64)

@@ -2,6 +2,7 @@ package settings
 
 import (
 	"math"
+	"strconv"
 	"time"
 )
 
@@ -11,6 +12,7 @@ type key struct {
 	cluster      string // its name on the cluster; empty if Kafka has none
 	defaultValue string
 	accepts      domain
+	level        int // the format level that a cluster needs for it to be set, if above 1
 	doc          string
 	assign       func(into *Values, checked string) // nil if [Values] has no field for it
 	inert        bool                               // a Kafka setting that is checked, stored and read back, but has no effect
@@ -31,6 +33,11 @@ var keys = []key{
 		topic: "retention.bytes", cluster: "log.retention.bytes", defaultValue: "-1", accepts: longs(NoLimit),
 		doc:    "Size to which each partition is trimmed, and never below. -1 is no limit.",
 		assign: func(v *Values, s string) { v.RetentionBytes = parseChecked(s) },
+	},
+	{
+		topic: EraseMsKey, cluster: EraseMsKey, defaultValue: strconv.Itoa(DefaultEraseMs), accepts: eraseTimes(), level: 2,
+		doc:    "Milliseconds within which bytes that can't be read any more leave the object store. -1 is no deadline.",
+		assign: func(v *Values, s string) { v.EraseMs = parseChecked(s) },
 	},
 	{
 		topic: "cleanup.policy", cluster: "log.cleanup.policy", defaultValue: "delete", accepts: cleanupPolicies(),

@@ -16,10 +16,17 @@ const NoLimit = -1
 // MaxPartitions is the most partitions that one topic can have.
 const MaxPartitions = 100_000
 
+// EraseMsKey is the key of [Values.EraseMs], and DefaultEraseMs its default: a day.
+const (
+	EraseMsKey     = "retention.erase.ms"
+	DefaultEraseMs = 86_400_000
+)
+
 // Values are the effective settings of one topic, or of the cluster.
 type Values struct {
 	RetentionMs     int64 // from append time, or NoLimit
 	RetentionBytes  int64 // per partition, or NoLimit
+	EraseMs         int64 // from when bytes become unreadable, or NoLimit
 	MaxMessageBytes int   // per batch
 	LogAppendTime   bool
 	Consumed        Consumed

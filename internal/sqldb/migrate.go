@@ -55,18 +55,7 @@ type SchemaCheck func(tx *Tx, version int) error
 // Migrate brings the schema up to date in one transaction, under lock. It
 // leaves a newer schema as it is, and refuses one that is too new to use.
 func (db *DB) Migrate(ctx context.Context, lock Lock, migrations []Migration, checks ...SchemaCheck) error {
-	// Running brokers read tables in any order, so one that alters two can lose a deadlock.
-	const deadlockDetected, attempts = "40P01", 5
-	for attempt := 1; ; attempt++ {
-		err := db.migrate(ctx, lock, migrations, checks)
-		if pgErr, ok := errors.AsType[*pgconn.PgError](err); !ok || pgErr.Code != deadlockDetected || attempt == attempts {
-			return err
-		}
-	}
-}
-
-func (db *DB) migrate(ctx context.Context, lock Lock, migrations []Migration, checks []SchemaCheck) error {
-	return db.Do(ctx, Long, func(tx *Tx) error {
+	return db.Alter(ctx, func(tx *Tx) error {
 		tx.Lock(lock)
 		tx.Queue(`CREATE TABLE IF NOT EXISTS schema_versions (version integer PRIMARY KEY, oldest_user integer NOT NULL)`)
 		if err := tx.Send(); err != nil {
@@ -89,7 +78,7 @@ func (db *DB) migrate(ctx context.Context, lock Lock, migrations []Migration, ch
 
 		for version := current + 1; version <= len(migrations); version++ {
 			migration := migrations[version-1]
-			if err := runScript(tx, migration.Script); err != nil {
+			if err := tx.RunScript(migration.Script); err != nil {
 				return fmt.Errorf("migrate to schema version %d: %w", version, err)
 			}
 			tx.Queue(`INSERT INTO schema_versions VALUES ($1, $2)`, version, migration.MinCompatibleVersion)
@@ -98,7 +87,20 @@ func (db *DB) migrate(ctx context.Context, lock Lock, migrations []Migration, ch
 	})
 }
 
-func runScript(tx *Tx, script string) error {
+// Alter is [DB.Do] for a change of the schema. Running brokers read tables in any order,
+// so one that alters two can lose a deadlock, and is then tried again.
+func (db *DB) Alter(ctx context.Context, body func(tx *Tx) error) error {
+	const deadlockDetected, attempts = "40P01", 5
+	for attempt := 1; ; attempt++ {
+		err := db.Do(ctx, Long, body)
+		if pgErr, ok := errors.AsType[*pgconn.PgError](err); !ok || pgErr.Code != deadlockDetected || attempt == attempts {
+			return err
+		}
+	}
+}
+
+// RunScript sends what is queued, and then a script like that of a [Migration].
+func (tx *Tx) RunScript(script string) error {
 	translations, err := tx.dialect.translateMigration(script)
 	if err != nil {
 		return err

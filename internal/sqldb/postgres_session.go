@@ -34,6 +34,8 @@ const rollbackTimeout = 2 * time.Second
 //
 // Pages that a session evicts go to the disk as it works. Otherwise a long purge
 // leaves them all to the next checkpoint, whose sync then stalls every commit.
+//
+// The newest format level that this release knows lets it past the fence against older ones.
 const setUp = `SELECT ` + serverName + `, pg_is_in_recovery(), concat(
 	CASE WHEN ` + serverName + ` <> $3 THEN set_config('transaction_read_only', 'on', true) END,
 	CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END,
@@ -49,6 +51,7 @@ const setUp = `SELECT ` + serverName + `, pg_is_in_recovery(), concat(
 	set_config('enable_indexscan', 'on', true),
 	set_config('enable_nestloop', 'on', true),
 	set_config('jit', 'off', true),
+	set_config('ebb.format_level', '2', true),
 	set_config('backend_flush_after', '256kB', true))`
 
 var (

@@ -87,10 +87,14 @@ func (p *fakeSource) Totals(ctx context.Context) (meta.Totals, error) {
 	return meta.Totals{Objects: reads, StoredBytes: 100, LiveBytes: 70, DeadBytes: 10}, nil
 }
 
+func (*fakeSource) Status(context.Context) (meta.ErasureStatus, error) {
+	return meta.ErasureStatus{Level: 2, Now: 100_000, Earliest: 10_000, Grace: time.Minute}, nil
+}
+
 func TestTotalsCostAScrapeNoQueryAndAreAbsentInAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		source, registry := new(fakeSource), prometheus.NewRegistry()
-		totals, err := WatchTotals(t.Context(), source, registry)
+		totals, err := WatchTotals(t.Context(), source, source, registry)
 		ok(t, err)
 		defer totals.Close()
 		pass := func(d time.Duration) {
@@ -101,6 +105,8 @@ func TestTotalsCostAScrapeNoQueryAndAreAbsentInAnOutage(t *testing.T) {
 			metricstest.Expect(t, registry, `ebb_stored_bytes{state="`+state+`"}`, want)
 		}
 		metricstest.Expect(t, registry, "ebb_stored_objects", 1)
+		metricstest.Expect(t, registry, "ebb_erasure_overdue_seconds", 30)
+		metricstest.Expect(t, registry, "ebb_format_level", 2)
 
 		source.hung.Store(true)
 		pass(pollInterval + pollTimeout)

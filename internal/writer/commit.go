@@ -32,9 +32,13 @@ func (w *Writer) runCommitter(ctx context.Context) {
 // those that it has not answered.
 func (w *Writer) commit(ctx context.Context, b *buffer) error {
 	batches := make([]meta.Batch, 0, b.batches)
+	var withdrawn []meta.Batch
 	admitted := b.requests[:0]
 	for _, p := range b.requests {
 		if p.followsFailure() {
+			for _, failed := range p.batches {
+				withdrawn = append(withdrawn, meta.Batch{Log: failed.Log, EraseMs: failed.EraseMs, ProducerID: -1, Withdrawn: true})
+			}
 			p.fail(meta.ErrEarlierRequestFailed)
 			continue
 		}
@@ -46,7 +50,7 @@ func (w *Writer) commit(ctx context.Context, b *buffer) error {
 	// With no batch left the call is still made: it queues the object for deletion.
 	ctx, cancel := context.WithTimeout(ctx, controlPlaneTimeout)
 	defer cancel()
-	committed, err := w.config.Objects.Commit(ctx, b.object, len(b.data), batches)
+	committed, err := w.config.Objects.Commit(ctx, b.object, len(b.data), append(batches, withdrawn...))
 	if err != nil {
 		// The commit may have succeeded all the same, but it is not retried: a second call would
 		// find the object no longer reserved, and could not tell what became of the batches.

@@ -35,6 +35,7 @@ type Append struct {
 	Log           meta.LogID
 	LeaderEpoch   int32 // under which Log was looked up
 	LogAppendTime bool
+	EraseMs       int64
 	Batch         intake.Batch
 }
 
@@ -142,6 +143,7 @@ func (p *Pending) prepare(appends []Append) error {
 			LogAppendTime: a.LogAppendTime,
 			Conditionals:  parts.Conditionals,
 			DedupeMs:      parts.DedupeMs,
+			EraseMs:       a.EraseMs,
 			Stream:        p.stream.id,
 			Request:       p.number,
 		}

@@ -35,6 +35,9 @@ const (
 	lease         = time.Minute
 )
 
+// Lane is that of the cleaner, and of any other job that would hang with the object store.
+const Lane = "objectstore"
+
 // Config configures a [Cleaner]. The zero value works.
 type Config struct {
 	MaxObjects int                   // cap on the objects of one cycle; 20,000 by default
@@ -106,6 +109,7 @@ func (c *Cleaner) Spec() scheduler.Spec {
 		Interval: time.Second,
 		Budget:   800 * time.Millisecond,
 		Timeout:  cycleTimeout,
+		Lane:     Lane,
 	}
 }
 

@@ -93,10 +93,11 @@ func TestRelease1RunsBesideThisReleaseAndStartsAfterIt(t *testing.T) {
 func TestRelease1StartsAfterACleanStopAndAfterARestore(t *testing.T) {
 	program := release1(t)
 	harness.OnEachStack(t, func(t *testing.T, s *harness.Stack) {
+		startRelease(s, program).Stop() // a new cluster would be at the newest format level
 		b := s.Start()
 		b.Write("orders", "one")
 		b.Stop()
-		restoreCommand(s).Succeeds(t)
+		succeedsAfterTheWatch(t, restoreCommand(s))
 		s.Start().Stop()
 		old := startRelease(s, program)
 		old.Write("orders", "two")

@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
-	"net/http"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -104,17 +102,6 @@ func describeGroup(b *harness.Broker, name string) kmsg.DescribeGroupsResponseGr
 	return described.Groups[0]
 }
 
-func answerTo[T any](b *harness.Broker, path string) (answer T) {
-	b.T.Helper()
-	status, body, err := b.Get(path)
-	harness.Must(b.T, err)
-	if status != http.StatusOK {
-		b.T.Fatalf("GET %s: %s", path, body)
-	}
-	harness.Must(b.T, json.Unmarshal([]byte(body), &answer))
-	return answer
-}
-
 func adminContents(b *harness.Broker) []string {
 	type user struct{ Name, Role string }
 	type job struct {
@@ -122,10 +109,10 @@ func adminContents(b *harness.Broker) []string {
 		Pause *struct{ Since, Reason string }
 	}
 	lines := settingContents(b, "cluster")
-	for _, u := range answerTo[struct{ Users []user }](b, "/v1/users").Users {
+	for _, u := range harness.AnswerTo[struct{ Users []user }](b, "/v1/users").Users {
 		lines = append(lines, fmt.Sprintf("user %s is %s", u.Name, u.Role))
 	}
-	for _, j := range answerTo[struct{ Jobs []job }](b, "/v1/jobs").Jobs {
+	for _, j := range harness.AnswerTo[struct{ Jobs []job }](b, "/v1/jobs").Jobs {
 		if j.Pause != nil {
 			lines = append(lines, fmt.Sprintf("job %s is paused since %s: %s", j.Name, j.Pause.Since, j.Pause.Reason))
 		}
@@ -135,7 +122,7 @@ func adminContents(b *harness.Broker) []string {
 
 func settingContents(b *harness.Broker, scope string) (lines []string) {
 	type setting struct{ Key, Value, Source string }
-	for _, s := range answerTo[struct{ Settings []setting }](b, "/v1/config/"+scope).Settings {
+	for _, s := range harness.AnswerTo[struct{ Settings []setting }](b, "/v1/config/"+scope).Settings {
 		if s.Source != "default" {
 			lines = append(lines, fmt.Sprintf("setting of %s: %s=%s from the %s", scope, s.Key, s.Value, s.Source))
 		}
@@ -161,8 +148,8 @@ func (w waitingRecord) payload() string {
 }
 
 func waitingRecords(b *harness.Broker, topic, query string) (records []waitingRecord) {
-	for _, listed := range answerTo[struct{ Records []waitingRecord }](b, "/v1/delayed/"+topic+query).Records {
-		records = append(records, answerTo[waitingRecord](b, fmt.Sprintf("/v1/delayed/%s/%d", topic, listed.ID)))
+	for _, listed := range harness.AnswerTo[struct{ Records []waitingRecord }](b, "/v1/delayed/"+topic+query).Records {
+		records = append(records, harness.AnswerTo[waitingRecord](b, fmt.Sprintf("/v1/delayed/%s/%d", topic, listed.ID)))
 	}
 	return records
 }

@@ -144,6 +144,18 @@ func (b *Broker) Get(path string) (status int, body string, err error) {
 	return response.StatusCode, string(data), err
 }
 
+// AnswerTo decodes the answer of a route of the admin API, which must succeed.
+func AnswerTo[T any](b *Broker, path string) (answer T) {
+	b.T.Helper()
+	status, body, err := b.Get(path)
+	Must(b.T, err)
+	if status != http.StatusOK {
+		b.T.Fatalf("GET %s: %s", path, body)
+	}
+	Must(b.T, json.Unmarshal([]byte(body), &answer))
+	return answer
+}
+
 // Metric scrapes one series, named as /metrics prints it.
 func (b *Broker) Metric(series string) float64 {
 	b.T.Helper()

@@ -82,6 +82,7 @@ func (s *Stack) DataKeys() []string {
 
 // StoredMarker is a part of the marker object.
 type StoredMarker struct {
+	Format     int
 	Generation int
 	Latest     string `json:"latest_token"`
 	Closed     bool

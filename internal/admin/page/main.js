@@ -76,6 +76,14 @@ function showStorage(storage) {
   }
 }
 
+function showMerging({ format, merging }) {
+  const waiting = format.waiting.length > 0 && "needs ebb upgrade";
+  const overdue = merging.erasure_overdue_seconds > 0 && `overdue by ${duration(merging.erasure_overdue_seconds)}`;
+  fill(find("#merge-lag"), waiting || duration(merging.lag_seconds));
+  const left = Math.max(Date.parse(merging.next_erasure_deadline) - Date.now(), 0) / 1000;
+  fill(find("#erasure"), waiting || overdue || (merging.next_erasure_deadline ? `in ${duration(left)}` : "none"));
+}
+
 function brokerItem(broker, self) {
   const notes = [broker.address, broker.zone, broker.id === self && "this one"].filter(Boolean).join(" · ");
   return element("li", {}, element("b", {}, broker.id), " ", element("bdi", { className: "soft" }, visible(notes)));
@@ -89,6 +97,7 @@ function showStatus(status) {
   for (const section of ["#storage", "#brokers"]) find(section).classList.toggle("stale", !status.storage);
   if (status.storage) {
     showStorage(status.storage);
+    showMerging(status);
     fill(find("#brokers ul"), ...(status.brokers ?? []).map((broker) => brokerItem(broker, status.broker)));
   }
 }

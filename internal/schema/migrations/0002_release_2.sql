@@ -1,10 +1,20 @@
--- Schema version 2. Release 1 can run on it.
+-- Schema version 2. Release 1 can run on it until the format level is raised.
 
 -- Who writes the objects: Ebb's brokers, or a program that uses package controlplane.
 ALTER TABLE cluster ADD COLUMN kind text NOT NULL DEFAULT 'broker';
 
+-- At level 1 brokers store only what release 1 can use.
+ALTER TABLE cluster ADD COLUMN format_level integer NOT NULL DEFAULT 1;
+
 -- The newest schema that the broker's release knows.
 ALTER TABLE brokers ADD COLUMN schema_version integer NOT NULL DEFAULT 1;
+
+-- This takes the place of rest_until, so that an upgrade can drop a column without
+-- which release 1 can read no log.
+ALTER TABLE logs ADD COLUMN not_before bigint NOT NULL DEFAULT 0;
+
+-- When bytes of the log last became unreadable, or 0.
+ALTER TABLE logs ADD COLUMN unreadable_at bigint NOT NULL DEFAULT 0;
 
 -- The last offset that was beyond the log's end when it was committed. While
 -- next_offset equals it, the group counts as having read nothing.
@@ -57,3 +67,85 @@ CREATE TABLE singletons (
     name  text      PRIMARY KEY,
     state {{.Blob}} NOT NULL -- in the scheduler's own format
 ) {{.Churn 20}};
+
+-- Rewriting and erasure
+-- =====================
+
+-- The positions that the extent covers in its log, less its size: what rewrites
+-- have left out. It fits in the padding at the end of a row.
+ALTER TABLE extents ADD COLUMN removed integer NOT NULL DEFAULT 0;
+
+-- When the merger is to look at an object for its small extents.
+ALTER TABLE objects ADD COLUMN merge_tier integer NOT NULL DEFAULT 0;
+ALTER TABLE objects ADD COLUMN merge_at bigint;
+
+-- These are null unless the object has bytes that no record refers to. The merger
+-- looks at it at reclaim_at, and from erase_at on rewrites it whatever that costs.
+ALTER TABLE objects ADD COLUMN reclaim_at bigint;
+ALTER TABLE objects ADD COLUMN erase_at bigint;
+ALTER TABLE objects ADD COLUMN erase_by bigint;
+
+-- It is from before the upgrade, and only its footer can tell whether it has such bytes.
+ALTER TABLE objects ADD COLUMN unverified boolean NOT NULL DEFAULT false;
+
+-- The end of the last rewrite's lease.
+ALTER TABLE objects ADD COLUMN leased_until bigint NOT NULL DEFAULT 0;
+
+-- Records have moved out of it, so it stays until the marker's generation is above this.
+ALTER TABLE objects ADD COLUMN moved_at_generation bigint NOT NULL DEFAULT -1;
+
+CREATE INDEX objects_by_merge_at ON objects (merge_tier, merge_at, id) WHERE merge_at IS NOT NULL;
+
+CREATE INDEX objects_by_reclaim_at ON objects (reclaim_at) WHERE reclaim_at IS NOT NULL;
+
+CREATE INDEX objects_by_erase_by ON objects (erase_by) WHERE erase_by IS NOT NULL;
+
+-- The erasure deadline of the bytes that go. A release has none if it is a delivery's.
+ALTER TABLE purges ADD COLUMN erase_by bigint;
+ALTER TABLE releases ADD COLUMN erase_by bigint;
+
+-- The records have moved to another object.
+ALTER TABLE releases ADD COLUMN moved boolean NOT NULL DEFAULT false;
+
+-- Until then a swap can still turn these references into extents and delayed records.
+ALTER TABLE releases ADD COLUMN held_until bigint NOT NULL DEFAULT 0;
+
+-- The keys of the extents and delayed records that one transaction put in an
+-- object, packed. Some of them may have gone since.
+CREATE TABLE manifests (
+    object_id bigint    NOT NULL,
+    part      bigint    NOT NULL, -- random
+    entries   integer   NOT NULL,
+    packed    {{.Blob}} NOT NULL,
+    PRIMARY KEY (object_id, part)
+) {{.Churn 100}} {{.Clustered}};
+
+-- How far the objects from before the upgrade have got their manifests.
+CREATE TABLE backfill (
+    singleton    integer PRIMARY KEY CHECK (singleton = 1),
+    last_delayed bigint  NOT NULL,
+    last_object  bigint  NOT NULL,
+    end_object   bigint  NOT NULL,
+    erase_by     bigint  NOT NULL
+) {{.Churn 10}};
+
+CREATE TABLE backfill_logs (
+    log_id      integer PRIMARY KEY,
+    next_offset bigint  NOT NULL,
+    end_offset  bigint  NOT NULL,
+    appended_at bigint  NOT NULL -- of the last extent that was read
+) {{.Churn 70}};
+
+CREATE INDEX backfill_logs_by_appended_at ON backfill_logs (appended_at, log_id);
+
+-- erase_by is a deadline that the merger has yet to give all unreadable bytes, as a
+-- policy has shortened it. erasure_from is the time of that change, or of the upgrade.
+INSERT INTO counters VALUES ('erase_by', 9223372036854775807), ('erasure_from', 0);
+
+-- The latest deleted topics, to tell by when their bytes are gone.
+CREATE TABLE deleted_topics (
+    id         {{.Serial64}},
+    name       text   NOT NULL,
+    deleted_at bigint NOT NULL,
+    erase_ms   bigint NOT NULL
+);

@@ -1,0 +1,188 @@
+package meta
+
+import (
+	"math"
+	"time"
+
+	"github.com/ebbstream/ebb/internal/settings"
+)
+
+const (
+	// Never is a time, an offset or a position that is not reached.
+	Never int64 = math.MaxInt64
+
+	// DefaultMergeDelay is the age at which small extents are first merged.
+	DefaultMergeDelay = 5 * time.Minute
+
+	// MaxExtentBytes ends a run of batches, since an extent is read whole.
+	MaxExtentBytes = 1 << 20
+	// SmallExtentBytes is the mean size below which a new object's extents are merged.
+	SmallExtentBytes = 64 << 10
+
+	// MergeTiers is more than the tiers of any merge delay.
+	MergeTiers = 8
+	// ReclaimQueue stands in place of a tier for the objects that have bytes which no
+	// record refers to.
+	ReclaimQueue = -1
+)
+
+// Deadline is ms after from, or [Never] if that is [settings.NoLimit] or too far.
+func Deadline(from, ms int64) int64 {
+	if ms == settings.NoLimit || from > Never-ms {
+		return Never
+	}
+	return from + ms
+}
+
+// RewriteBacklog tells what the merger has to do.
+type RewriteBacklog struct {
+	Now   int64
+	Level int // the cluster's format level; below 2 there is nothing to do
+	// Backfilling says that objects from before the upgrade still lack their manifests, and
+	// Shortening that some deadlines are later than a changed policy allows.
+	Backfilling, Shortening bool
+	ErasureFrom             int64 // as in a lease
+
+	Due     bool  // whether any object is
+	Queue   int   // the most urgent: a tier or [ReclaimQueue]
+	EraseBy int64 // the earliest deadline among the due objects, or Never
+	Lag     time.Duration
+}
+
+// LeaseLimits bound a [RewriteLease]. It has at least one object, whatever its size.
+type LeaseLimits struct {
+	Objects  int
+	Entries  int // of their manifests, which are at least their references
+	Bytes    int64
+	Duration time.Duration
+}
+
+// RewriteLease is some objects that one broker is to look at. It only keeps others from
+// doing the same work: no swap depends on it.
+type RewriteLease struct {
+	Queue       int
+	Sources     []Source
+	Now, Until  int64
+	LeaderEpoch int32
+	// ErasureFrom is the time of the upgrade, or of the last policy that shortened a deadline.
+	// A later one voids every move, whose deadlines are by the old policy.
+	ErasureFrom int64
+}
+
+// Source is a leased object.
+type Source struct {
+	Object
+	Size, Refs int32
+	Tier       int
+	// Dirty says that it has bytes which no record refers to, or that it may if Unverified.
+	// They must be gone by EraseBy, and from EraseAt on that decides alone.
+	Dirty, Unverified bool
+	EraseAt, EraseBy  int64
+}
+
+// Placed is a live extent or delayed record, as a rewrite reads or writes it.
+type Placed struct {
+	Extent
+	// FirstAppendTime is that of its first record, as AppendTime is that of its last.
+	FirstAppendTime int64
+	// DelayedID and DueAt are set for a record that still waits, which has no offsets.
+	DelayedID, DueAt int64
+	// Delivered lists its records that were delayed, by offset.
+	Delivered []Delivered
+}
+
+// Delivered is the place that a delayed record got in its log.
+type Delivered struct{ Offset, DelayedID int64 }
+
+// RewriteLog is what a rewrite knows of a log.
+type RewriteLog struct {
+	ID        LogID
+	Topic     string
+	TopicUUID UUID
+	Partition int32
+
+	Start, EndPosition int64
+	NotBefore          int64 // for its next trim
+	Settings           settings.Values
+	Epochs             Epochs
+}
+
+// UnknownEpoch is that of records from before the oldest leader epoch that is remembered.
+const UnknownEpoch = -1
+
+// EpochStart is the end that a log had when a leader epoch began.
+type EpochStart struct {
+	Epoch  int32
+	Offset int64
+}
+
+// Epochs are the leader epochs of a log, oldest first. The first starts at offset 0.
+type Epochs []EpochStart
+
+// At returns the epoch in which the record at an offset was appended.
+func (e Epochs) At(offset int64) (epoch int32) {
+	for _, start := range e {
+		if start.Offset <= offset {
+			epoch = start.Epoch
+		}
+	}
+	return epoch
+}
+
+// Move replaces a run of one log's extents, or one delayed record, with its copy.
+type Move struct {
+	From []*Placed
+	To   Placed
+	// Start is that of the log as it was read. Only a copy that could not be cut begins below it.
+	Start int64
+	// EraseMs is the log's retention.erase.ms, for whichever copy the swap leaves unused.
+	EraseMs int64
+}
+
+// Rewritten is an uploaded object of copies.
+type Rewritten struct {
+	Object  Object
+	Size    int
+	Moves   []Move
+	Tier    int
+	MergeAt int64 // or Never
+}
+
+// Revisit says when a source is next due in the queue that it was leased from.
+type Revisit struct {
+	Source *Source
+	Tier   int
+	At     int64 // or Never
+	// Clean says that an unverified source has turned out not to be dirty.
+	Clean bool
+}
+
+// ErasureStatus tells how the cluster keeps its erasure deadlines.
+type ErasureStatus struct {
+	Now   int64
+	Level int // the cluster's format level; below 2 there are no deadlines
+	// Earliest is the first deadline of any byte that is still in the store, or Never.
+	Earliest int64
+	// Grace is how long after its deadline a byte must be gone.
+	Grace time.Duration
+	// Backfilling says that the objects from before the upgrade have yet to get their deadlines.
+	Backfilling bool
+}
+
+// Overdue is how far the oldest unreadable byte is past its deadline and the grace.
+func (s ErasureStatus) Overdue() time.Duration {
+	return Elapsed(Deadline(s.Earliest, s.Grace.Milliseconds()), s.Now)
+}
+
+// TopicErasure tells by when the unreadable bytes of the topics of one name are gone.
+type TopicErasure struct {
+	ErasureStatus
+	DeletedAt    int64 // of the last such topic that was deleted, or 0
+	UnreadableAt int64 // when the last of the bytes became unreadable, or 0 if none has
+	EraseBy      int64 // their deadline, without the grace, or Never
+}
+
+// Gone reports whether the index shows that the store has none of those bytes.
+func (e TopicErasure) Gone() bool {
+	return e.Level >= 2 && (e.UnreadableAt == 0 || e.EraseBy < e.Earliest && !e.Backfilling)
+}

@@ -1,0 +1,148 @@
+package metastore
+
+import (
+	"context"
+	"time"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/sqldb"
+)
+
+const (
+	// minErasureGrace leaves time for the cluster marker to show a swap.
+	minErasureGrace = 30 * time.Second
+
+	keptDeletedTopics = 10_000
+	// queueHead is how many rows of the purger's queues are searched for the first deadline.
+	queueHead = 10_000
+	// deadlinesPerStep bounds the rows of each table in one call of Shorten.
+	deadlinesPerStep = 2000
+)
+
+// erasureFrom selects [meta.RewriteLease.ErasureFrom].
+const erasureFrom = `(SELECT value FROM counters WHERE name = 'erasure_from')`
+
+// Erasure tells by when unreadable bytes leave the store.
+//
+// A deadline begins in the row of purges or releases that the bytes' death adds, and the
+// purger passes it on to their object. It ends with that object's row.
+type Erasure struct{ *shared }
+
+// noteDeletion remembers a topic that is about to be deleted, and returns the deadline of its
+// bytes. It sends what is queued.
+func noteDeletion(tx *sqldb.Tx, topic meta.TopicID) (eraseBy int64, err error) {
+	var (
+		name string
+		now  int64
+	)
+	tx.Queue(`SELECT name, now_ms() FROM topics WHERE id = $1`, topic).Into(&name, &now)
+	policies := readPolicies(tx, []meta.TopicID{topic})
+	if err := tx.Send(); err != nil {
+		return 0, err
+	}
+	eraseMs := policies.layers(topic, name).Values().EraseMs
+	tx.Queue(`INSERT INTO deleted_topics (name, deleted_at, erase_ms) VALUES ($1, $2, $3)`, name, now, eraseMs)
+	tx.Queue(`DELETE FROM deleted_topics WHERE id <= (SELECT max(id) FROM deleted_topics) - $1`, keptDeletedTopics)
+	return meta.Deadline(now, eraseMs), nil
+}
+
+// shortenDeadlines has a shorter retention.erase.ms apply to what is unreadable already. The
+// index does not know whose dead bytes an object has, so it applies to them all.
+func shortenDeadlines(tx *sqldb.Tx, beforeMs, afterMs int64) {
+	if meta.Deadline(0, afterMs) < meta.Deadline(0, beforeMs) {
+		tx.Queue(`UPDATE counters SET value = least(value, now_ms() + $1) WHERE name = 'erase_by'`, min(afterMs, never/2))
+		tx.Queue(`UPDATE counters SET value = greatest(value + 1, now_ms()) WHERE name = 'erasure_from'`)
+	}
+}
+
+// Shorten gives some unreadable bytes the deadline that a changed policy asks for, and
+// reports whether it has reached its limit. Call it only once the backfill has ended.
+func (s *Rewrites) Shorten(ctx context.Context) (more bool, err error) {
+	err = s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
+		var eraseBy, now int64
+		tx.Queue(`SELECT value, now_ms() FROM counters WHERE name = 'erase_by'`).Into(&eraseBy, &now)
+		if err := tx.Send(); err != nil || eraseBy == never {
+			return err
+		}
+		const later = ` WHERE erase_by > $1 LIMIT $2 FOR UPDATE SKIP LOCKED)`
+		updates := []*sqldb.Statement{
+			tx.Queue(`UPDATE purges SET erase_by = $1 WHERE id IN (SELECT id FROM purges`+later, eraseBy, deadlinesPerStep),
+			tx.Queue(`UPDATE releases SET erase_by = $1 WHERE id IN (SELECT id FROM releases`+later, eraseBy, deadlinesPerStep),
+			tx.Queue(`
+				UPDATE objects SET erase_by = $1, erase_at = least(coalesce(erase_at, $3), $3),
+					reclaim_at = CASE WHEN refs > 0 THEN least(coalesce(reclaim_at, $3), $3) END
+				WHERE id IN (SELECT id FROM objects`+later, eraseBy, deadlinesPerStep, now+(eraseBy-now)/2),
+		}
+		// One statement, so that it sees a deadline that the purger is passing on.
+		tx.Queue(`
+			UPDATE counters SET value = $2 WHERE name = 'erase_by' AND value = $1 AND coalesce(
+				(SELECT 1 FROM purges WHERE erase_by > $1 LIMIT 1),
+				(SELECT 1 FROM releases WHERE erase_by > $1 LIMIT 1),
+				(SELECT 1 FROM objects WHERE erase_by > $1 LIMIT 1)) IS NULL`, eraseBy, never)
+		err := tx.Send()
+		for _, update := range updates {
+			more = more || update.Rows() == deadlinesPerStep
+		}
+		return err
+	})
+	return more && err == nil, sqldb.Wrap(err, "shorten erasure deadlines")
+}
+
+// Status reads the cluster's first deadline. Its cost does not depend on the cluster's size.
+func (s *Erasure) Status(ctx context.Context) (status meta.ErasureStatus, err error) {
+	err = s.db.Do(ctx, sqldb.Read, func(tx *sqldb.Tx) error { return s.readStatus(tx, &status) })
+	return status, sqldb.Wrap(err, "read the erasure deadlines")
+}
+
+func (s *Erasure) readStatus(tx *sqldb.Tx, status *meta.ErasureStatus) error {
+	var (
+		backfill, shortened int64
+		earliest            *int64
+	)
+	tx.Queue(`
+		SELECT now_ms(), format_level, (SELECT value FROM counters WHERE name = 'erase_by') FROM cluster`).
+		Into(&status.Now, &status.Level, &shortened)
+	// The objects that a backfill has yet to reach have deadlines from before the upgrade.
+	tx.Queue(`SELECT least(erase_by, coalesce((SELECT min(erase_by) FROM objects WHERE id > end_object), $1)) FROM backfill`, never).
+		Into(&backfill).Each(func() { status.Backfilling = true })
+	tx.Queue(`
+		SELECT min(erase_by) FROM (
+			SELECT min(erase_by) AS erase_by FROM objects WHERE erase_by IS NOT NULL
+			UNION ALL SELECT min(erase_by) FROM (SELECT erase_by FROM purges ORDER BY id LIMIT $1) AS p
+			UNION ALL SELECT min(erase_by) FROM (SELECT erase_by FROM releases WHERE held_until <= now_ms() ORDER BY id LIMIT $1) AS r
+		) AS deadlines`, queueHead).Into(&earliest)
+	err := tx.Send()
+	status.Earliest, status.Grace = never, max(s.config.CleanerGrace, minErasureGrace)
+	switch {
+	case status.Level < 2:
+	case status.Backfilling:
+		status.Earliest = min(backfill, shortened)
+	case earliest != nil:
+		status.Earliest = min(*earliest, shortened)
+	}
+	return err
+}
+
+// Topic tells by when the unreadable bytes of a topic are gone, and those of the deleted
+// topics of its name. If there is no such topic now, its ID must be 0.
+func (s *Erasure) Topic(ctx context.Context, topic meta.Topic) (meta.TopicErasure, error) {
+	var e meta.TopicErasure
+	err := s.db.Do(ctx, sqldb.Read, func(tx *sqldb.Tx) error {
+		var from, at, eraseMs int64
+		add := func(eraseMs int64) {
+			if at != 0 {
+				e.UnreadableAt, e.EraseBy = max(e.UnreadableAt, at), max(e.EraseBy, meta.Deadline(max(at, from), eraseMs))
+			}
+		}
+		tx.Queue(`SELECT ` + erasureFrom).Into(&from)
+		tx.Queue(`SELECT deleted_at, erase_ms FROM deleted_topics WHERE name = $1 ORDER BY id`, topic.Name).
+			Into(&at, &eraseMs).Each(func() {
+			e.DeletedAt = at
+			add(eraseMs)
+		})
+		tx.Queue(`SELECT coalesce(max(unreadable_at), 0) FROM logs WHERE topic_id = $1`, topic.ID).
+			Into(&at).Each(func() { add(topic.Settings.EraseMs) })
+		return s.readStatus(tx, &e.ErasureStatus)
+	})
+	return e, sqldb.Wrap(err, "read the erasure deadline of "+topic.Name)
+}

@@ -1,0 +1,163 @@
+package metastore
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/sqldb"
+)
+
+// deleteMargin is how long before the end of a deadline's grace an object is due for the
+// cleaner, in ms.
+const deleteMargin = 2000
+
+// anyRelease is true if the purger has a release to take.
+const anyRelease = `EXISTS (SELECT 1 FROM releases WHERE held_until <= now_ms())`
+
+// A release is references that an object gives up, and what that means for it.
+type release struct {
+	refs      int
+	dirty     bool  // it is left with bytes that no record refers to
+	eraseBy   int64 // their deadline, if so
+	moved     bool  // some of those bytes have a copy that a swap has made live
+	delivered bool  // delayed records in it have become extents
+}
+
+// unreadable is the release of records that nobody can read any more.
+func unreadable(refs int, eraseBy int64) release {
+	return release{refs: refs, dirty: true, eraseBy: eraseBy}
+}
+
+func (r release) deadline() int64 {
+	if r.dirty {
+		return r.eraseBy
+	}
+	return never
+}
+
+// releases sums them up by object.
+type releases map[meta.ObjectID]release
+
+func (all releases) add(object meta.ObjectID, r release) {
+	sum := all[object]
+	all[object] = release{
+		refs: sum.refs + r.refs, dirty: sum.dirty || r.dirty, eraseBy: min(sum.deadline(), r.deadline()),
+		moved: sum.moved || r.moved, delivered: sum.delivered || r.delivered,
+	}
+}
+
+// insert leaves the releases to the purger. Each must be either dirty or a delivery's.
+func (all releases) insert(tx *sqldb.Tx) {
+	rows := sqldb.NewTable("object_id, refs, dirty boolean, erase_by, moved boolean")
+	for object, r := range all {
+		rows.Add(object, r.refs, r.dirty, r.eraseBy, r.moved)
+	}
+	tx.Queue(`
+		INSERT INTO releases (object_id, refs, erase_by, moved)
+		SELECT object_id, refs, CASE WHEN dirty THEN erase_by END, moved FROM $1 AS v`, rows)
+}
+
+// take is the purger's inverse of insert, for up to limit rows.
+func (all releases) take(tx *sqldb.Tx, limit int) *sqldb.Statement {
+	var (
+		object meta.ObjectID
+		r      release
+	)
+	return tx.Queue(`
+		DELETE FROM releases WHERE id IN (SELECT id FROM releases WHERE held_until <= now_ms() ORDER BY id LIMIT $1)
+		RETURNING object_id, refs, erase_by IS NOT NULL, coalesce(erase_by, 0), moved`, limit).
+		Into(&object, &r.refs, &r.dirty, &r.eraseBy, &r.moved).Each(func() {
+		r.delivered = !r.dirty
+		all.add(object, r)
+	})
+}
+
+// apply takes the references off their objects. It queues those that are left with none for
+// the cleaner, and returns their bytes, and queues the others for the merger. It sends what
+// is queued.
+//
+// The grace is for reads in flight, which can be repeated, so it gives way to a deadline.
+// The generation is read after the swap has committed, so any later one follows the swap.
+func (all releases) apply(tx *sqldb.Tx, config Config) (deadBytes int64, err error) {
+	rows := sqldb.NewTable("id, released, dirty boolean, deadline, moved boolean")
+	for _, id := range slices.Sorted(maps.Keys(all)) {
+		r := all[id]
+		rows.Add(id, r.refs, r.dirty, r.deadline(), r.moved)
+	}
+	var (
+		queues    = newMergerQueues(config)
+		o         queuedObject
+		refs      int
+		size, now int64
+	)
+	readClock(tx, &now)
+	tx.Queue(`
+		UPDATE objects SET refs = refs - v.released,
+			delete_after = CASE WHEN refs = v.released
+				THEN greatest(now_ms(), least(now_ms(), least(coalesce(erase_by, v.deadline), v.deadline) - $3) + $2) END,
+			merge_at = CASE WHEN refs > v.released THEN merge_at END,
+			reclaim_at = CASE WHEN refs > v.released THEN reclaim_at END,
+			erase_by = CASE WHEN v.dirty THEN least(coalesce(erase_by, v.deadline), v.deadline) ELSE erase_by END,
+			unverified = unverified AND NOT v.dirty,
+			moved_at_generation = CASE WHEN v.moved THEN (SELECT generation FROM cluster) ELSE moved_at_generation END
+		FROM $1 AS v WHERE objects.id == v.id AND (refs > 0 OR v.released > 0)
+		RETURNING objects.id, refs, size, coalesce(erase_at, $4), coalesce(reclaim_at, $4)`,
+		rows, config.CleanerGrace.Milliseconds(), deleteMargin, never).
+		Into(&o.id, &refs, &size, &o.eraseAt, &o.reclaimAt).Each(func() {
+		if refs == 0 {
+			deadBytes += size
+		} else {
+			queues.add(o, all[o.id], now)
+		}
+	})
+	err = tx.Send()
+	queues.write(tx)
+	return deadBytes, err
+}
+
+// reclaimTimes are an object's erase_at and reclaim_at.
+type reclaimTimes struct{ eraseAt, reclaimAt int64 }
+
+// reclaimTimesFor is for an object that has just got unreadable bytes. Half of the time to
+// their deadline is for the rest of it to expire, and half for the merger. Its first look is
+// at a multiple of the merge delay, so that objects share a rewrite.
+func reclaimTimesFor(now, eraseBy, mergeDelay int64) reclaimTimes {
+	t := reclaimTimes{eraseAt: never}
+	if eraseBy != never {
+		t.eraseAt = now + (eraseBy-now)/2
+	}
+	t.reclaimAt = min(t.eraseAt, (now+mergeDelay/2)/mergeDelay*mergeDelay+mergeDelay)
+	return t
+}
+
+type queuedObject struct {
+	id meta.ObjectID
+	reclaimTimes
+}
+
+// mergerQueues are the locked objects that are to be due sooner for the merger.
+type mergerQueues struct {
+	mergeDelay       int64
+	dirty, delivered *sqldb.Table
+}
+
+func newMergerQueues(config Config) mergerQueues {
+	return mergerQueues{config.MergeDelay.Milliseconds(), sqldb.NewTable("id, erase_at, reclaim_at"), sqldb.NewTable("id, merge_at")}
+}
+
+func (q mergerQueues) add(o queuedObject, r release, now int64) {
+	if t := reclaimTimesFor(now, r.eraseBy, q.mergeDelay); r.dirty && (t.eraseAt < o.eraseAt || t.reclaimAt < o.reclaimAt) {
+		q.dirty.Add(o.id, min(t.eraseAt, o.eraseAt), min(t.reclaimAt, o.reclaimAt))
+	}
+	if r.delivered {
+		q.delivered.Add(o.id, now+q.mergeDelay)
+	}
+}
+
+func (q mergerQueues) write(tx *sqldb.Tx) {
+	tx.Queue(`UPDATE objects SET erase_at = v.erase_at, reclaim_at = v.reclaim_at FROM $1 AS v WHERE objects.id == v.id`, q.dirty)
+	tx.Queue(`
+		UPDATE objects SET merge_tier = 0, merge_at = v.merge_at FROM $1 AS v
+		WHERE objects.id == v.id AND (merge_tier > 0 OR objects.merge_at IS NULL)`, q.delivered)
+}
