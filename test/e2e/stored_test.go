@@ -1,10 +1,13 @@
 package e2e
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -16,10 +19,12 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
+	"github.com/ebbstream/ebb/broker"
 	"github.com/ebbstream/ebb/internal/batch/batchtest"
 	"github.com/ebbstream/ebb/internal/sqldb"
 	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/internal/testenv/released"
+	"github.com/ebbstream/ebb/scheduler"
 	"github.com/ebbstream/ebb/test/harness"
 )
 
@@ -72,9 +77,13 @@ func TestEachStoredDataSetIsReadWhole(t *testing.T) {
 				harness.WantEqual(t, "delayed records found by key", len(waitingRecords(b, "delayed", "?key=second")), 1)
 				b.Stop()
 
-				b = s.Start(noExpiryFlags()...)
+				b = s.Start(append(noExpiryFlags(), mergeAtOnce)...)
+				runClientCommand(b, "jobs", "pause", "merger")
 				wantJobsToGoOn(b, waiting)
 				b.Stop()
+				if set.Name() != "v1" {
+					runSingleton(s, storedCursor)
+				}
 				wantLogins(s)
 			})
 		}
@@ -89,7 +98,8 @@ func loadDataSet(s *harness.Stack, dir string) {
 	}
 	dump, err := os.ReadFile(filepath.Join(dir, "dump.sql"))
 	harness.Must(s.T, err)
-	execSQL(s, string(dump))
+	// Without that row, this server does not count as a failover from the one that was dumped.
+	execSQL(s, regexp.MustCompile(`(?m)^INSERT INTO public\.timeline .*$`).ReplaceAllString(string(dump), ""))
 	objects, err := os.ReadDir(filepath.Join(dir, "objects"))
 	harness.Must(s.T, err)
 	store := s.OpenStore()
@@ -193,9 +203,7 @@ func wantJobsToGoOn(b *harness.Broker, waiting []waitingRecord) {
 	for _, job := range []string{"retention", "cleaner", "sweeper"} {
 		runClientCommand(b, "jobs", "resume", job)
 	}
-	// A broker watches a marker of release 1 for so long before it deletes.
-	const markerWatch = 90 * time.Second
-	testenv.EventuallyAfter(t, markerWatch, "the objects of the queued purges to go", func() bool { return len(b.Stack.DataKeys()) <= objects-2 })
+	testenv.EventuallyAfter(t, release1Watch, "the objects of the queued purges to go", func() bool { return len(b.Stack.DataKeys()) <= objects-2 })
 	runClientCommand(b, "jobs", "run", "sweeper")
 
 	delivered := b.Read("delayed", 1+len(waiting))[1:]
@@ -206,6 +214,7 @@ func wantJobsToGoOn(b *harness.Broker, waiting []waitingRecord) {
 		harness.WantEqual(t, "the offsets of three old ids and a new one", fmt.Sprint(writeIDs(b, topic, "a", "b", "c", "d")), "[-1 -1 -1 3]")
 	}
 	runClientCommand(b, "check", "--deep")
+	wantMergingToChangeNoRecord(b)
 
 	topics, err := b.Admin().ListTopics(harness.Context(t))
 	harness.Must(t, err)
@@ -213,6 +222,44 @@ func wantJobsToGoOn(b *harness.Broker, waiting []waitingRecord) {
 	harness.Must(t, err)
 	harness.Must(t, deleted.Error())
 	b.Stack.AwaitOnlyMarker()
+}
+
+func wantMergingToChangeNoRecord(b *harness.Broker) {
+	records := func() string {
+		return strings.Join(slices.DeleteFunc(clusterContents(b), func(line string) bool {
+			return !strings.HasPrefix(line, "record ") && !strings.HasPrefix(line, "log ")
+		}), "\n")
+	}
+	before := records()
+	runClientCommand(b, "upgrade")
+	runClientCommand(b, "jobs", "resume", "merger")
+	b.AwaitMetric(mergedBytes, 1)
+	awaitWholeCycle(b, "merger")
+	harness.WantEqual(b.T, "the records after a merge", records(), before)
+	runClientCommand(b, "check", "--deep")
+}
+
+const storedCursor = "halfway"
+
+// runSingleton gives a singleton one cycle, in which it must find a cursor. It leaves the run
+// unfinished, at [storedCursor].
+func runSingleton(s *harness.Stack, cursor string) {
+	saved := make(chan struct{})
+	job := func(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Result, error) {
+		harness.WantEqual(s.T, "the singleton's cursor", string(cycle.Cursor()), cursor)
+		err := cycle.SaveCursor(ctx, []byte(storedCursor))
+		close(saved)
+		<-cycle.Stopped()
+		return scheduler.Result{More: true}, err
+	}
+	running, err := broker.Start(s.T.Context(), broker.Config{
+		Listen: "127.0.0.1:0", HTTP: "127.0.0.1:0", DataDir: s.DataDir, ControlPlane: s.Database, ObjectStore: s.Store,
+		Jobs: []string{"none"}, Logger: slog.New(slog.DiscardHandler),
+		ExtraJobs: []scheduler.Spec{{Name: "stored.report", Job: scheduler.JobFunc(job), Interval: time.Hour, Singleton: true}},
+	})
+	harness.Must(s.T, err)
+	harness.Await(s.T, "the singleton", saved)
+	harness.Must(s.T, running.Shutdown())
 }
 
 func wantLogins(s *harness.Stack) {

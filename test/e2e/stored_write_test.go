@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/test/harness"
 )
@@ -48,6 +49,8 @@ func TestWriteADataSet(t *testing.T) {
 // reader whose clock is behind.
 func fillDataSet(s *harness.Stack) {
 	t := s.T
+	storeMergedObjects(s)
+	runSingleton(s, "")
 	b := s.Start(noExpiryFlags()...)
 	runClientCommand(b, "config", "set", "--cluster", "retention.ms=-1", "num.partitions=2")
 	runClientCommand(b, "config", "set", "--prefix", "acme.", "retention.bytes=1GiB", "retention.ms="+century)
@@ -105,6 +108,29 @@ func fillDataSet(s *harness.Stack) {
 	runClientCommand(b, "delayed", "cancel", "delayed", "--key=cancelled")
 
 	fillGroups(b)
+	b.Stop()
+}
+
+// storeMergedObjects leaves extents that were joined, stamped, cut and freed of a duplicate, and
+// delayed records that have moved before and after their delivery.
+func storeMergedObjects(s *harness.Stack) {
+	b := s.Start(append(noExpiryFlags(), "--merge-delay=1ms")...)
+	runClientCommand(b, "jobs", "pause", "merger")
+	b.CreateTopicWith("merged", 1, "retention.ms=-1", "retention.erase.ms=1000", "dedupe.enable=true", "delay.enable=true", "message.timestamp.type=LogAppendTime")
+	batcher := newBatcher(b, "merged")
+	sendTogether(b, batcher, harness.RecordWithHeaders("0, erased"), harness.RecordWithID("merged", "a"), harness.RecordWithID("merged", "a"),
+		harness.RecordWithHeaders("waits", "x-delay", fmt.Sprint((365*24*time.Hour).Milliseconds())))
+	b.Write("merged", "2")
+	sendTogether(b, batcher, harness.RecordWithHeaders("3, delivered", "x-delay", "1"))
+	b.Read("merged", 4)
+	b.Write("merged", "4", "5")
+	trimTo(b, "merged", 1)
+	sources := s.DataKeys()
+	runClientCommand(b, "jobs", "resume", "merger")
+	testenv.Eventually(s.T, "the sources to go", func() bool {
+		status := harness.AnswerTo[adminapi.Status](b, "/v1/status")
+		return noneStored(s, sources) && status.Merging.NextDeadline.IsZero()
+	})
 	b.Stop()
 }
 
