@@ -73,6 +73,7 @@ func (c *cluster) client(options ...kgo.Opt) *kgo.Client {
 
 func startTortureClients(brokers *cluster, seed uint64) *tortureClients {
 	c := &tortureClients{cluster: brokers, history: newHistory(), admin: kadm.NewClient(brokers.client())}
+	harness.Ebb("config", "set", "--cluster", "retention.erase.ms=2000", "--admin", c.nodes[0].admin).Succeeds(c.t)
 	for topic, configs := range tortureTopics() {
 		_, err := c.admin.CreateTopic(harness.Context(brokers.t), torturePartitions, -1, configs, topic)
 		harness.Must(brokers.t, err)
@@ -268,6 +269,7 @@ func (c *tortureClients) readAll() {
 }
 
 func (c *tortureClients) deleteTopics() {
+	harness.Ebb("config", "unset", "--cluster", "retention.erase.ms", "--admin", c.nodes[0].admin).Succeeds(c.t)
 	testenv.Eventually(c.t, "every topic to be deleted", func() bool {
 		topics, err := kadm.NewClient(c.client()).ListTopics(c.t.Context())
 		if err != nil || len(topics) == 0 {

@@ -120,7 +120,7 @@ func processFaults() []fault {
 		{"SIGSTOP", func(n *node, length time.Duration) bool {
 			n.process.Signal(syscall.SIGSTOP)
 			if n.database != nil { // a stopped process would hold SQLite's lock
-				n.endCleanerLeases()
+				n.endLeases()
 			}
 			time.Sleep(longerThanLeases + length/2)
 			n.process.Signal(syscall.SIGCONT)
@@ -147,6 +147,7 @@ func storageFaults() []fault {
 		}},
 		lostReply("write", "INSERT INTO extents"),
 		lostReply("housekeeping", "INSERT INTO totals"),
+		lostReply("swap", "UPDATE releases SET refs"),
 		{"commit held", holdCommit},
 		storeFault("slow store", func(_ *node, w http.ResponseWriter, r *http.Request, next http.Handler) {
 			time.Sleep(rand.N(700 * time.Millisecond))

@@ -57,7 +57,7 @@ const tortureTTL = 4 * time.Second
 
 // Short enough for a fault to outlast them.
 var tortureFlags = []string{
-	"--upload-ttl=" + tortureTTL.String(), "--cleaner-grace=500ms", "--flush-interval=20ms", "--shutdown-grace=3s",
+	"--upload-ttl=" + tortureTTL.String(), "--cleaner-grace=500ms", "--flush-interval=20ms", "--shutdown-grace=3s", "--merge-delay=300ms",
 }
 
 func newSharedCluster(t *testing.T) *cluster {
@@ -105,6 +105,7 @@ func (c *cluster) run(seed uint64) {
 		c.t.Error("no committed object was deleted during the faults")
 	}
 	clients.finish()
+	c.awaitMergedAndErased()
 
 	// What is read now comes from the store, and from no cache.
 	for _, n := range c.nodes {
@@ -131,10 +132,24 @@ func (c *cluster) run(seed uint64) {
 	}
 }
 
-// endCleanerLeases saves the minute for which a dead cleaner keeps its claim. A
-// requeued object still waits for half the upload TTL, in which its upload may finish.
-func (c *cluster) endCleanerLeases() {
+// awaitMergedAndErased waits until the merger's sources are gone, with every byte that has a deadline.
+func (c *cluster) awaitMergedAndErased() {
+	testenv.Eventually(c.t, "merged objects to replace the others", func() bool {
+		c.endLeases()
+		var left, joined int
+		harness.Must(c.t, c.tables.QueryRow(`
+			SELECT (SELECT count(*) FROM objects WHERE erase_by IS NOT NULL), (SELECT count(*) FROM objects WHERE merge_tier > 0)`).Scan(&left, &joined))
+		return left == 0 && joined > 0
+	})
+}
+
+// endLeases saves the minute for which a dead cleaner or merger keeps its lease, and takes
+// that of a live one from under it. A requeued object still waits for half the upload TTL,
+// in which its upload may finish.
+func (c *cluster) endLeases() {
 	// The database may be down.
+	_, _ = c.tables.Exec(`UPDATE objects SET leased_until = 0 WHERE leased_until > 0`)
+	_, _ = c.tables.Exec(`UPDATE releases SET held_until = 0`)
 	_, _ = c.tables.Exec(`UPDATE objects SET delete_after = 0 WHERE state = 'condemned'`)
 	_, _ = c.tables.Exec(`UPDATE objects SET delete_after = $1 WHERE state = 'requeued' AND delete_after > $1`,
 		time.Now().Add(tortureTTL/2).UnixMilli())
@@ -155,10 +170,10 @@ func (c *cluster) closeMarker() {
 }
 
 func (c *cluster) awaitNothingLeft() {
-	c.endCleanerLeases()
+	c.endLeases()
 	for _, table := range []string{
 		"topics", "policies", "logs", "extents", "delayed", "producers", "offsets", "dedupe_ids", "dropped_topics",
-		"purges", "releases", "rescans", "objects",
+		"purges", "releases", "rescans", "objects", "manifests",
 		"(SELECT sum(objects) + sum(stored_bytes) + sum(live_bytes) + sum(dead_bytes) + sum(delayed) AS n FROM totals) AS t WHERE n <> 0",
 	} {
 		testenv.Eventually(c.t, "no row to be left in "+table, func() bool {
