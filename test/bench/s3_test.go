@@ -52,6 +52,16 @@ func (k bareBucket) get(mib int) error {
 	})
 }
 
+func (k bareBucket) copy(mib int) error {
+	return k.eachKey(mib, barePuts, func(key string) error {
+		object, err := k.store.Get(k.b.Context(), key, 0, bareObjectMiB<<20)
+		if err != nil {
+			return err
+		}
+		return k.store.Put(k.b.Context(), key+"-copy", object)
+	})
+}
+
 func storeCalls(operation string) string {
 	return `ebb_objectstore_call_duration_seconds_count{operation="` + operation + `"}`
 }
