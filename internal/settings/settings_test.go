@@ -84,18 +84,19 @@ func TestClusterTakesTopicNames(t *testing.T) {
 
 func TestBadChangesAreRefusedWithTheCause(t *testing.T) {
 	for cause, change := range map[string]Change{
-		`unknown key "retention.mss"`:  {"retention.mss", Set, "1"},
-		`unknown key ""`:               {"", Set, "1"},
-		`got "-2", want a whole`:       {"retention.ms", Set, "-2"},
-		`got "7d"`:                     {"retention.ms", Set, "7d"},
-		`got "9223372036854775808"`:    {"retention.bytes", Set, "9223372036854775808"},
-		"does not support log compact": {"cleanup.policy", Append, "compact"},
-		"only on the cluster":          {"num.partitions", Set, "3"},
-		"name for retention.ms":        {"log.retention.ms", Set, "3"},
-		"only a list":                  {"retention.ms", Append, "3"},
-		"control characters":           {"message.format.version", Set, "a\x00b"},
-		"at most 8192":                 {"message.format.version", Set, strings.Repeat("x", 9000)},
-		"unknown operation 9":          {"retention.ms", 9, "3"},
+		`unknown key "retention.mss"`:   {"retention.mss", Set, "1"},
+		`unknown key ""`:                {"", Set, "1"},
+		`got "-2", want a whole`:        {"retention.ms", Set, "-2"},
+		`got "999", want -1 or a whole`: {"retention.erase.ms", Set, "999"},
+		`got "7d"`:                      {"retention.ms", Set, "7d"},
+		`got "9223372036854775808"`:     {"retention.bytes", Set, "9223372036854775808"},
+		"does not support log compact":  {"cleanup.policy", Append, "compact"},
+		"only on the cluster":           {"num.partitions", Set, "3"},
+		"name for retention.ms":         {"log.retention.ms", Set, "3"},
+		"only a list":                   {"retention.ms", Append, "3"},
+		"control characters":            {"message.format.version", Set, "a\x00b"},
+		"at most 8192":                  {"message.format.version", Set, strings.Repeat("x", 9000)},
+		"unknown operation 9":           {"retention.ms", 9, "3"},
 	} {
 		_, err := Apply(Topic, nil, []Change{change})
 		if !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), cause) {
