@@ -12,6 +12,10 @@ const (
 	// minErasureGrace leaves time for the cluster marker to show a swap.
 	minErasureGrace = 30 * time.Second
 
+	// oldPolicyMs is how long after a change a deadline by the old policy may still arrive, from a
+	// transaction under way or a broker's cache. It is within the least grace.
+	oldPolicyMs = 15_000
+
 	keptDeletedTopics = 10_000
 	// queueHead is how many rows of the purger's queues are searched for the first deadline.
 	queueHead = 10_000
@@ -75,10 +79,10 @@ func (s *Rewrites) Shorten(ctx context.Context) (more bool, err error) {
 		}
 		// One statement, so that it sees a deadline that the purger is passing on.
 		tx.Queue(`
-			UPDATE counters SET value = $2 WHERE name = 'erase_by' AND value = $1 AND coalesce(
+			UPDATE counters SET value = $2 WHERE name = 'erase_by' AND value = $1 AND `+erasureFrom+` < now_ms() - $3 AND coalesce(
 				(SELECT 1 FROM purges WHERE erase_by > $1 LIMIT 1),
 				(SELECT 1 FROM releases WHERE erase_by > $1 LIMIT 1),
-				(SELECT 1 FROM objects WHERE erase_by > $1 LIMIT 1)) IS NULL`, eraseBy, never)
+				(SELECT 1 FROM objects WHERE erase_by > $1 LIMIT 1)) IS NULL`, eraseBy, never, oldPolicyMs)
 		err := tx.Send()
 		for _, update := range updates {
 			more = more || update.Rows() == deadlinesPerStep

@@ -16,7 +16,7 @@
 //
 //	try-locks (trim, purge, delivery, sweep), the catalog lock, cluster, backfill, rescans,
 //	topics, groups, a topic's offsets lock, logs, offsets, a reserved object,
-//	dedupe ids, producers, delayed records, releases, other objects, totals
+//	purges, dedupe ids, producers, delayed records, releases, other objects, totals
 //
 // The lock of the users and that of the membership are never held with these, but
 // for a failover, which takes the users' after the cluster's, and for an upgrade, which takes

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/batch/batchtest"
 	"github.com/ebbstream/ebb/internal/sqldb"
 	"github.com/ebbstream/ebb/internal/testenv"
 )
@@ -68,4 +69,18 @@ func TestASwapBeforeThePurgeKeepsTheDeadlineOfAPartialTrim(t *testing.T) {
 	r.purge()
 	e := r.erasureOf(topic)
 	want(r, "gone", e.Gone(), false)
+}
+
+func TestAShortenedDeadlineReachesACommitThatWentByTheOldPolicy(t *testing.T) {
+	onBothEngines(t, func(r *rig) {
+		topic := r.topic("t", 1, "dedupe.enable=true")
+		buffered, ballast := r.batch(topic, 0, batchtest.Of(record("first", "x-dedupe-id=1"), record(secret, "x-dedupe-id=1"))), r.ballast()
+		r.set(topic, "retention.erase.ms", "1000")
+		r.merge()
+		r.flush(buffered, ballast)
+		want(r, "objects with the secret at first", len(r.holding(secret)), 1)
+		r.pass(2*grace, 10*time.Second)
+		want(r, "objects with the secret", len(r.holding(secret)), 0)
+		want(r, "gone", r.erasureOf(topic).Gone(), true)
+	})
 }
