@@ -86,6 +86,8 @@ type stableAddress struct {
 
 func (w *stableAddress) client(b *harness.Broker, options ...kgo.Opt) *kgo.Client {
 	w.to.Store(b)
+	// A broker that stops may close a connection before its first answer, which the client would take for missing TLS.
+	options = append(options, kgo.AlwaysRetryEOF())
 	return b.Client(append(options, kgo.MetadataMinAge(100*time.Millisecond), kgo.Dialer(func(ctx context.Context, network, _ string) (net.Conn, error) {
 		if b := w.to.Load(); b != nil {
 			return new(net.Dialer).DialContext(ctx, network, b.Kafka)
