@@ -50,7 +50,7 @@ func (c Config) check() error {
 		{"CleanerGrace", notNegative(c.CleanerGrace, time.Minute)},
 		{"CleanerMaxObjects", notNegative(c.CleanerMaxObjects, 20000)},
 		{"SweeperBatchSize", notNegative(c.SweeperBatchSize, 5000)},
-		{"MergeDelay", checkMergeDelay(c.MergeDelay)},
+		{"MergeDelay", meta.CheckMergeDelay(c.MergeDelay)},
 		{"MergeMemory", checkMergeMemory(c.MergeMemory)},
 	} {
 		if field.Err != nil {
@@ -63,13 +63,6 @@ func (c Config) check() error {
 func notNegative[T int | int32 | int64 | time.Duration](value, example T) error {
 	if value < 0 {
 		return fmt.Errorf("%v is negative; want a value such as %v", value, example)
-	}
-	return nil
-}
-
-func checkMergeDelay(d time.Duration) error {
-	if d != 0 && (d < time.Millisecond || d > 24*time.Hour) {
-		return fmt.Errorf("%v is out of range; want 1ms to 24h, such as 5m", d)
 	}
 	return nil
 }

@@ -57,6 +57,7 @@ type Config struct {
 }
 
 func (c Config) check() error {
+	badDelay := meta.CheckMergeDelay(c.MergeDelay)
 	switch {
 	case (c.URL == "") == (c.DataDir == ""):
 		return errors.New("give either a URL, for PostgreSQL, or a DataDir, for SQLite")
@@ -66,8 +67,8 @@ func (c Config) check() error {
 		return fmt.Errorf("the UploadTTL of %v must be 1ms or more", c.UploadTTL)
 	case c.CleanerGrace < 0:
 		return fmt.Errorf("the CleanerGrace of %v must be positive", c.CleanerGrace)
-	case c.MergeDelay < time.Millisecond || c.MergeDelay > 24*time.Hour:
-		return fmt.Errorf("the MergeDelay of %v must be from 1ms to 24h", c.MergeDelay)
+	case badDelay != nil:
+		return fmt.Errorf("the MergeDelay of %w", badDelay)
 	case c.URL != "":
 		return sqldb.CheckURL(c.URL)
 	}
@@ -93,7 +94,6 @@ type ControlPlane struct {
 // that. The caller must call [ControlPlane.Close].
 func Open(ctx context.Context, config Config) (*ControlPlane, error) {
 	config.UploadTTL = cmp.Or(config.UploadTTL, meta.DefaultUploadTTL)
-	config.MergeDelay = cmp.Or(config.MergeDelay, meta.DefaultMergeDelay)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	if err := config.check(); err != nil {
 		return nil, fmt.Errorf("controlplane: %w", err)

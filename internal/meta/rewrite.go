@@ -1,6 +1,7 @@
 package meta
 
 import (
+	"fmt"
 	"math"
 	"time"
 
@@ -25,6 +26,14 @@ const (
 	// record refers to.
 	ReclaimQueue = -1
 )
+
+// CheckMergeDelay accepts 0, which stands for the default.
+func CheckMergeDelay(d time.Duration) error {
+	if d != 0 && (d < time.Millisecond || d > 24*time.Hour) {
+		return fmt.Errorf("%v is out of range; want 1ms to 24h, such as 5m", d)
+	}
+	return nil
+}
 
 // Deadline is ms after from, or [Never] if that is [settings.NoLimit] or too far.
 func Deadline(from, ms int64) int64 {

@@ -2,7 +2,6 @@ package metastore
 
 import (
 	"errors"
-	"flag"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -25,15 +24,7 @@ const delayedSize = 100
 
 // For a long run: go test ./internal/metastore -run Model -rapid.checks 1000
 func TestTheControlPlaneAgreesWithItsModel(t *testing.T) {
-	given := make(map[string]bool)
-	flag.Visit(func(f *flag.Flag) { given[f.Name] = true })
-	for name, value := range map[string]string{"rapid.checks": "8", "rapid.steps": "60", "rapid.nofailfile": "true"} {
-		if !given[name] {
-			if err := flag.Set(name, value); err != nil {
-				t.Fatal(err)
-			}
-		}
-	}
+	testenv.DefaultFlags(t, map[string]string{"rapid.checks": "8", "rapid.steps": "60", "rapid.nofailfile": "true"})
 	t.Parallel()
 	for engine, newDatabase := range map[string]func(testing.TB) string{
 		"sqlite":   func(t testing.TB) string { return filepath.Join(t.TempDir(), "ebb.db") },

@@ -2,7 +2,6 @@ package rewrite
 
 import (
 	"errors"
-	"flag"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -23,15 +22,7 @@ import (
 
 // For a long run: go test ./internal/rewrite -run Whatever -rapid.checks 1000
 func TestWhateverHappensAroundARewriteARecordReadsTheSameAndADeadOneGoes(t *testing.T) {
-	given := map[string]bool{}
-	flag.Visit(func(f *flag.Flag) { given[f.Name] = true })
-	for name, value := range map[string]string{"rapid.checks": "4", "rapid.steps": "40", "rapid.nofailfile": "true", "rapid.seed": "1"} {
-		if !given[name] {
-			if err := flag.Set(name, value); err != nil {
-				t.Fatal(err)
-			}
-		}
-	}
+	testenv.DefaultFlags(t, map[string]string{"rapid.checks": "4", "rapid.steps": "40", "rapid.nofailfile": "true", "rapid.seed": "1"})
 	t.Parallel()
 	for engine, newDatabase := range map[string]func(testing.TB) string{
 		"sqlite":   func(t testing.TB) string { return filepath.Join(t.TempDir(), "ebb.db") },

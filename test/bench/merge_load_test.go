@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/ebbstream/ebb/internal/batch/batchtest"
 	"github.com/ebbstream/ebb/internal/testenv"
@@ -42,8 +41,7 @@ type flusher struct {
 
 // newFlusher creates the topics.
 func newFlusher(b *harness.Broker, loads ...topicLoad) *flusher {
-	client := b.Client(kgo.MaxVersions(kversion.V2_8_0())) // which has topic names, not ids
-	f := &flusher{broker: b, seed: client.SeedBrokers()[0], request: kmsg.NewPtrProduceRequest()}
+	f := &flusher{broker: b, seed: b.Direct(), request: kmsg.NewPtrProduceRequest()}
 	f.request.Acks = -1
 	for _, load := range loads {
 		b.CreateTopicWith(load.topic, int32(load.partitions), "retention.ms="+load.retention)

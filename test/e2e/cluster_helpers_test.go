@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/ebbstream/ebb/internal/batch/batchtest"
 	"github.com/ebbstream/ebb/internal/testenv"
@@ -105,9 +104,7 @@ type directClient struct {
 }
 
 func newDirectClient(b *harness.Broker) directClient {
-	// These versions have topic names, not ids.
-	client := b.Client(kgo.MaxVersions(kversion.V2_8_0()), kgo.RequestTimeoutOverhead(harness.WaitTimeout))
-	return directClient{b.T, client.SeedBrokers()[0]}
+	return directClient{b.T, b.Direct(kgo.RequestTimeoutOverhead(harness.WaitTimeout))}
 }
 
 // produceRequestFor has one record for each of a topic's first partitions.

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/ebbstream/ebb/internal/testenv"
 )
@@ -179,6 +180,11 @@ func (b *Broker) ResidentMB() float64 { return b.Metric("process_resident_memory
 func (b *Broker) AwaitMetric(series string, least float64) {
 	b.T.Helper()
 	testenv.Eventually(b.T, series+" to rise", func() bool { return b.Metric(series) >= least })
+}
+
+// Direct returns a client of this broker alone, whose versions have topic names and not ids.
+func (b *Broker) Direct(options ...kgo.Opt) *kgo.Broker {
+	return b.Client(append(options, kgo.MaxVersions(kversion.V2_8_0()))...).SeedBrokers()[0]
 }
 
 // Client returns a franz-go client that lives until the test ends.

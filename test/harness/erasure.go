@@ -10,9 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/ebbstream/ebb/internal/batch/batchtest"
 	"github.com/ebbstream/ebb/internal/testenv"
@@ -113,14 +111,12 @@ func (b *Broker) waysToLoseARecord() map[string]func(topic, secret string) {
 
 // produceWithBallast returns the error of the topic's batch.
 func (b *Broker) produceWithBallast(topic string, batch kmsg.RecordBatch) error {
-	client := b.Client(kgo.MaxVersions(kversion.V2_8_0())) // which has topic names, not ids
-	defer client.Close()
 	request := kmsg.NewPtrProduceRequest()
 	request.Acks, request.Topics = -1, []kmsg.ProduceRequestTopic{
 		{Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batchtest.Encode(batch)}}},
 		{Topic: BallastTopic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batchtest.Encode(batchtest.Values(strings.Repeat("b", 300_000)))}}},
 	}
-	response, err := request.RequestWith(Context(b.T), client.SeedBrokers()[0])
+	response, err := request.RequestWith(Context(b.T), b.Direct())
 	Must(b.T, err)
 	Must(b.T, kerr.ErrorForCode(response.Topics[1].Partitions[0].ErrorCode))
 	return kerr.ErrorForCode(response.Topics[0].Partitions[0].ErrorCode)
