@@ -1,24 +1,23 @@
 #!/bin/sh
-# Installs confluent-kafka, kafkajs and the Java client into .tools/compat, and
-# runs the compatibility tests. A client that can't be had fails its tests.
+# Installs Apache Kafka, confluent-kafka and kafkajs into .tools/compat, and runs
+# the compatibility tests. What can't be had fails its tests.
 #
 # Usage: scripts/compat.sh [flags of go test]
 #
 # To try a client of your own instead, and install nothing for it:
 #   EBB_COMPAT_PYTHON   a Python that can import confluent_kafka
 #   EBB_COMPAT_MODULES  a node_modules directory that holds kafkajs
-#   EBB_COMPAT_JARS     a directory of kafka-clients and its dependencies,
+#   EBB_COMPAT_JARS     a directory of Kafka's broker, client and tools,
 #                       such as libs in a Kafka release
 set -eu
 
 confluent_version=2.14.0
 kafkajs_version=2.2.4
-trino_version=434 # its Kafka plugin has kafka-clients 3.6.0
 
 cd "$(dirname "$0")/.."
 home=$PWD/.tools/compat
 mkdir -p "$home"
-PATH=$PATH:$home/nodejs/bin:$home/openjdk/bin
+PATH=$PATH:$home/nodejs/bin:$home/openjdk/bin:$home/maven/bin
 
 # from_conda DIR [FLAG] PACKAGE
 from_conda() {
@@ -47,18 +46,11 @@ get_kafkajs() {
 	npm install --prefix "$1" --no-save --ignore-scripts --no-audit --no-fund --loglevel error "kafkajs@$kafkajs_version"
 }
 
-# Neither Debian nor conda-forge packages the Java client by itself. This is a
-# download of 748 MB, of which only the client's jars are kept.
-get_jars() (
-	mkdir -p "$1/scratch" || exit
-	trap 'rm -rf "$1/scratch"' EXIT
-	export CONDA_PKGS_DIRS="$1/scratch/cache"
-	from_conda "$1/scratch/trino" --no-deps "trino-server=$trino_version" || exit
-	plugin=$(find "$1/scratch/trino" -type d -path '*/plugin/kafka')
-	for jar in kafka-clients lz4-java snappy-java zstd-jni slf4j-api slf4j-jdk14; do
-		cp "$plugin/$jar"-[0-9]*.jar "$1" || exit
-	done
-)
+get_maven() { from_conda "$1" maven; }
+
+get_jars() {
+	mvn --batch-mode --quiet --file test/compat/pom.xml dependency:copy-dependencies -DoutputDirectory="$1"
+}
 
 missing() { printf '\n*** MISSING: %s. Its tests will fail.\n*** To get it, %s.\n\n' "$1" "$2" >&2; }
 
@@ -71,8 +63,10 @@ javac -version >/dev/null 2>&1 || install openjdk || missing "a JDK" "put java a
 	missing confluent-kafka "install micromamba, or set EBB_COMPAT_PYTHON to a Python that has it"
 [ -n "${EBB_COMPAT_MODULES:-}" ] || install "kafkajs-$kafkajs_version" ||
 	missing kafkajs "mend what stops npm, or set EBB_COMPAT_MODULES to a node_modules that has it"
-[ -n "${EBB_COMPAT_JARS:-}" ] || install "jars-$trino_version" ||
-	missing "the Java client" "install micromamba, or set EBB_COMPAT_JARS to the libs directory of a Kafka release"
+if [ -z "${EBB_COMPAT_JARS:-}" ]; then
+	{ command -v mvn >/dev/null || install maven; } && install "jars-$(cksum <test/compat/pom.xml | cut -d ' ' -f 1)" ||
+		missing "Apache Kafka" "put mvn on PATH, or set EBB_COMPAT_JARS to the libs directory of a Kafka release"
+fi
 
 export EBB_COMPAT_PYTHON="${EBB_COMPAT_PYTHON:-$home/confluent/bin/python}"
 export EBB_COMPAT_MODULES="${EBB_COMPAT_MODULES:-$home/kafkajs/node_modules}"
