@@ -15,6 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ebbstream/ebb/internal/units"
+
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 const (
@@ -147,8 +149,10 @@ func (c *client) topicError(topic string, code error, message string) error {
 	switch {
 	case errors.Is(code, kerr.UnknownTopicOrPartition), errors.Is(code, kerr.UnknownTopicID):
 		message = fmt.Sprintf("topic %q does not exist\nTo see those that do: %s", topic, c.suggest("topic", "list"))
-	case errors.Is(code, kerr.TopicAlreadyExists):
+	case errors.Is(code, kerr.TopicAlreadyExists) && !strings.Contains(message, meta.ErrInternalTopic.Error()):
 		message = fmt.Sprintf("topic %q already exists", topic)
+	case errors.Is(code, kerr.InvalidTopicException) && message == "" && meta.CheckTopicName(topic) == nil:
+		message = meta.InternalTopicError(topic).Error()
 	case errors.Is(code, kerr.InvalidTopicException) && message == "":
 		message = fmt.Sprintf("%q is not a topic name: use up to 249 ASCII letters, digits, '.', '_' and '-'", topic)
 	case errors.Is(code, kerr.TopicAuthorizationFailed) && message == "":

@@ -83,7 +83,7 @@ func (s *Server) alter(ctx context.Context, alterations []alteration) []alterati
 		resources[i] = a.resource
 	}
 	for i, l := range s.findResources(ctx, resources) {
-		a := &alterations[i]
+		a, l := &alterations[i], l.forChange()
 		switch keys := countByKey(a.update.Changes, func(c settings.Change) string { return c.Key }); {
 		case a.err != nil:
 		case named[a.resource] > 1:

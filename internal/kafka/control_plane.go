@@ -17,6 +17,7 @@ type ControlPlane struct {
 		Grow(ctx context.Context, id meta.TopicID, partitions int, dryRun bool) error
 		Delete(ctx context.Context, id meta.TopicID) error
 		SetReplicationFactor(ctx context.Context, id meta.TopicID, factor int16) error
+		InternalInUse(ctx context.Context) ([]string, error)
 		Configure(ctx context.Context, policy meta.Policy, update meta.Update) error
 	}
 	Logs interface {

@@ -21,7 +21,7 @@ func (s *Server) createPartitions(ctx context.Context, _ session, req *kmsg.Crea
 		refs[i].Name = t.Topic
 	}
 	for i, l := range s.findLatest(ctx, refs) {
-		err := l.err
+		err := l.forChange().err
 		if named[topics[i].Topic] > 1 {
 			err = errNamedTwice("topic")
 		} else if err == nil {

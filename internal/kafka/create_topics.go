@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
 )
@@ -34,6 +35,8 @@ func (s *Server) createTopics(ctx context.Context, _ session, req *kmsg.CreateTo
 			err = refuse(kerr.PolicyViolation, "one request can create at most %d topics", maxNewTopics)
 		case named[in.Topic] > 1:
 			err = errNamedTwice("topic")
+		case s.internal.find(catalog.Ref{Name: in.Topic}) != nil:
+			err = s.refuseInternalName(ctx, in.Topic)
 		case err == nil:
 			spec.DryRun = req.ValidateOnly
 			topic, err = s.cfg.ControlPlane.Topics.Create(ctx, spec)
@@ -53,6 +56,18 @@ func (s *Server) createTopics(ctx context.Context, _ session, req *kmsg.CreateTo
 		resp.Topics = append(resp.Topics, out)
 	}
 	return nil
+}
+
+// refuseInternalName gives the code of a Kafka that has created its internal topic.
+func (s *Server) refuseInternalName(ctx context.Context, name string) error {
+	switch l := s.findLatest(ctx, []catalog.Ref{{Name: name}})[0]; {
+	case l.err != nil:
+		return l.err
+	case l.topic.Internal:
+		return refuse(kerr.TopicAlreadyExists, "%v", meta.InternalTopicError(name))
+	default:
+		return fmt.Errorf("%w: %s", meta.ErrTopicExists, name)
+	}
 }
 
 // newTopic checks what is specific to Kafka's protocol, where -1 selects a default

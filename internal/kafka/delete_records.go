@@ -22,7 +22,7 @@ func (s *Server) deleteRecords(ctx context.Context, _ session, req *kmsg.DeleteR
 		out := kmsg.DeleteRecordsResponseTopic{Topic: req.Topics[i].Topic}
 		for _, in := range req.Topics[i].Partitions {
 			var start int64
-			log, err := l.log(in.Partition)
+			log, err := l.forChange().log(in.Partition)
 			if err == nil {
 				start, err = s.cfg.ControlPlane.Logs.DeleteRecords(ctx, log, in.Offset)
 			}

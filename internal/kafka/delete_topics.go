@@ -31,7 +31,7 @@ func (s *Server) deleteTopics(ctx context.Context, _ session, req *kmsg.DeleteTo
 		if !byID {
 			out.Topic = new(ref.Name)
 		}
-		topic, err := found[i].topic, found[i].err
+		topic, err := found[i].topic, found[i].forChange().err
 		switch {
 		case byID && ref.Name != "":
 			err = refuse(kerr.InvalidRequest, "give a topic's name or its id, not both")

@@ -33,17 +33,17 @@ func (s *Server) describeLogDirs(ctx context.Context, client session, req *kmsg.
 
 // logDirTopics returns those of the requested topics that exist.
 func (s *Server) logDirTopics(ctx context.Context, req *kmsg.DescribeLogDirsRequest) ([]*meta.Topic, error) {
-	if err := s.cfg.Catalog.Refresh(ctx); err != nil {
+	if err := s.refreshTopics(ctx); err != nil {
 		return nil, err
 	}
 	if req.Topics == nil {
-		return s.cfg.Catalog.All(ctx)
+		return s.allTopics(ctx)
 	}
 	var refs []catalog.Ref
 	for _, t := range firstOfEach(req.Topics, func(t kmsg.DescribeLogDirsRequestTopic) string { return t.Topic }) {
 		refs = append(refs, catalog.Ref{Name: t.Topic})
 	}
-	topics, err := s.cfg.Catalog.Find(ctx, refs)
+	topics, err := s.findTopics(ctx, refs)
 	return slices.DeleteFunc(topics, func(t *meta.Topic) bool { return t == nil }), err
 }
 
@@ -60,7 +60,7 @@ func (s *Server) logDirFilter(ctx context.Context, client session, req *kmsg.Des
 	self, near := s.cfg.Cluster.Self().ID, membership.InClientZone(s.latestBrokers(ctx), client.clientID)
 	return func(topic *meta.Topic, partition int32) bool {
 		return (req.Topics == nil || asked[topicPartition{topic.Name, partition}]) &&
-			membership.Leader(near, topic.UUID, partition) == self
+			s.leader(near, topic, partition) == self
 	}
 }
 

@@ -95,6 +95,7 @@ func knownCode(err error) *kerr.Error {
 		{meta.ErrUnknownLog, kerr.UnknownTopicOrPartition},
 		{meta.ErrTopicExists, kerr.TopicAlreadyExists},
 		{meta.ErrInvalidTopicName, kerr.InvalidTopicException},
+		{meta.ErrInternalTopic, kerr.InvalidTopicException},
 		{meta.ErrInvalidPartitions, kerr.InvalidPartitions},
 		{meta.ErrOffsetOutOfRange, kerr.OffsetOutOfRange},
 		{meta.ErrOutOfOrderSequence, kerr.OutOfOrderSequenceNumber},

@@ -26,7 +26,11 @@ func metadataAPI() api { return handle(versions{0, 13}, query, (*Server).metadat
 // metadata answers from memory while the control plane is unavailable, so that
 // clients keep their routes and go on retrying.
 func (s *Server) metadata(ctx context.Context, client session, req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) error {
-	if err := s.cfg.Catalog.Refresh(ctx); err != nil {
+	refresh := s.cfg.Catalog.Refresh
+	if asksForAllTopics(req) {
+		refresh = s.refreshTopics
+	}
+	if err := refresh(ctx); err != nil {
 		s.logOutage(err)
 	}
 	brokers := s.latestBrokers(ctx)
@@ -49,7 +53,7 @@ func (s *Server) metadata(ctx context.Context, client session, req *kmsg.Metadat
 		out.ErrorCode = s.code(req, l.err)
 		switch {
 		case l.err == nil:
-			out.Topic, out.TopicID = &l.topic.Name, l.topic.UUID
+			out.Topic, out.TopicID, out.IsInternal = &l.topic.Name, l.topic.UUID, l.topic.Internal
 			out.Partitions = s.describePartitions(client, l.topic, brokers)
 			if req.IncludeTopicAuthorizedOperations {
 				out.AuthorizedOperations = topicOperations(client.level)
@@ -64,10 +68,14 @@ func (s *Server) metadata(ctx context.Context, client session, req *kmsg.Metadat
 	return nil
 }
 
+func asksForAllTopics(req *kmsg.MetadataRequest) bool {
+	return req.Topics == nil || req.Version == 0 && len(req.Topics) == 0
+}
+
 // metadataTopics returns the topics that req asks for. A request for all has no refs.
 func (s *Server) metadataTopics(ctx context.Context, client session, req *kmsg.MetadataRequest) ([]catalog.Ref, []lookup, error) {
-	if req.Topics == nil || req.Version == 0 && len(req.Topics) == 0 {
-		topics, err := s.cfg.Catalog.All(ctx)
+	if asksForAllTopics(req) {
+		topics, err := s.allTopics(ctx)
 		found := make([]lookup, len(topics))
 		for i, topic := range topics {
 			found[i].topic = topic
@@ -127,7 +135,7 @@ func (s *Server) describePartitions(client session, topic *meta.Topic, brokers [
 	byLeader, near := map[int32][]int32{}, membership.InClientZone(brokers, client.clientID)
 	epoch := s.leaderEpoch()
 	for i := range partitions {
-		leader := membership.Leader(near, topic.UUID, int32(i))
+		leader := s.leader(near, topic, int32(i))
 		if byLeader[leader] == nil {
 			byLeader[leader] = replicas(leader, brokers, topic.ReplicationFactor)
 		}

@@ -97,7 +97,7 @@ func (p *pendingProduce) validate(req *kmsg.ProduceRequest, found []lookup) []wr
 			out := &outs[j]
 			out.Default()
 			out.Partition, out.BaseOffset = in.Partition, -1
-			next, err := newAppend(found[i], in)
+			next, err := newAppend(found[i].forChange(), in)
 			if err != nil {
 				p.fail(next.Topic, out, err)
 				continue

@@ -74,6 +74,8 @@ type Server struct {
 	access map[kmsg.Key]rule
 	log    *throttledLog
 
+	internal internalTopics
+
 	// Produces have a budget of their own because other requests can keep their
 	// memory for as long as a fetch waits.
 	produceMemory, requestMemory *membudget.Budget
@@ -109,6 +111,7 @@ func New(cfg Config) *Server {
 		cfg:            cfg,
 		apis:           apiTable(),
 		access:         accessTable(),
+		internal:       newInternalTopics(),
 		log:            &throttledLog{logger: cmp.Or(cfg.Logger, slog.Default())},
 		ignoredDelays:  newIgnoredDelays(cmp.Or(cfg.Logger, slog.Default()), cfg.Registerer),
 		produceMemory:  membudget.New(produceMemory),

@@ -25,7 +25,7 @@ type lookup struct {
 // find looks up all of a request's topics at once, by name or by id (KIP-516). It reports
 // one as unknown only after the control plane has confirmed that.
 func (s *Server) find(ctx context.Context, refs []catalog.Ref) []lookup {
-	topics, err := s.cfg.Catalog.Find(ctx, refs)
+	topics, err := s.findTopics(ctx, refs)
 	found := make([]lookup, len(refs))
 	for i, ref := range refs {
 		switch {

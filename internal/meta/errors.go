@@ -17,6 +17,7 @@ var (
 	ErrEpochEnded           = errors.New("the database has failed over since the partition was looked up")
 	ErrReservationLost      = errors.New("the object is no longer reserved")
 	ErrAlreadyCommitted     = errors.New("the object was committed before")
+	ErrInternalTopic        = errors.New("is internal: it stays empty, and can't be created, written, changed or deleted")
 	ErrFormatLevel          = errors.New("the cluster's format level is too low")
 	ErrOlderBroker          = errors.New("a broker of an older release is live")
 	ErrClockSkew            = errors.New("nothing is deleted or delivered by time while the clocks differ")

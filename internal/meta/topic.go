@@ -22,6 +22,7 @@ type Topic struct {
 	ReplicationFactor int16
 	Layers            settings.Layers
 	Settings          settings.Values // resolved from Layers
+	Internal          bool            // one of [InternalTopics]
 }
 
 // NewTopic describes a topic to create.

@@ -33,10 +33,13 @@ const epochEnd = `coalesce((
 // A deleted log is left out. Consumers ask this to detect a truncation (KIP-101, KIP-320).
 func (s *Logs) EpochEnds(ctx context.Context, asked []meta.LogEpoch) (map[meta.LogEpoch]int64, error) {
 	rows := sqldb.NewTable("log_id, leader_epoch")
+	ends := make(map[meta.LogEpoch]int64, len(asked))
 	for _, a := range asked {
 		rows.Add(a.Log, a.Epoch)
+		if meta.IsInternalLog(a.Log) {
+			ends[a] = 0
+		}
 	}
-	ends := make(map[meta.LogEpoch]int64, len(asked))
 	err := s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
 		var (
 			key meta.LogEpoch

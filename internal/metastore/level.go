@@ -27,14 +27,15 @@ func (s *Cluster) CheckUpgrade(ctx context.Context) (level int, err error) {
 	return level, sqldb.Wrap(err, "raise the format level")
 }
 
+const selectRelease1Brokers = `SELECT id FROM brokers WHERE schema_version = 1 AND expires_at > now_ms() ORDER BY id`
+
 func checkUpgrade(tx *sqldb.Tx) (level int, err error) {
 	var (
 		older []int32
 		id    int32
 	)
 	tx.Queue(`SELECT format_level FROM cluster`).Into(&level)
-	tx.Queue(`SELECT id FROM brokers WHERE schema_version = 1 AND expires_at > now_ms() ORDER BY id`).
-		Into(&id).Each(func() { older = append(older, id) })
+	tx.Queue(selectRelease1Brokers).Into(&id).Each(func() { older = append(older, id) })
 	if err := tx.Send(); err != nil || len(older) == 0 {
 		return level, err
 	}

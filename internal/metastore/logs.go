@@ -42,12 +42,19 @@ const selectLogs = `
 	       appended_at, due_at, not_before, due_position, delayed, unreadable_at
 	FROM logs WHERE id IN $1 AND NOT deleted`
 
-// readLogs queues a read of the logs that are not deleted.
+// readLogs queues a read of the logs that are not deleted. One of an internal topic has no
+// row, and reads as empty.
 func readLogs(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
-	return scanLogs(tx.Queue(selectLogs, sqldb.Ints(ids)))
+	logs := scanLogs(tx.Queue(selectLogs, sqldb.Ints(ids)))
+	for _, id := range ids {
+		if meta.IsInternalLog(id) {
+			logs[id] = &logRow{id: id}
+		}
+	}
+	return logs
 }
 
-// lockLogs is readLogs with a lock on each. The rows are the latest; what else
+// lockLogs reads and locks the stored logs that are not deleted. The rows are the latest; what else
 // depends on them must be read by a later statement.
 func lockLogs(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
 	return scanLogs(tx.Queue(selectLogs+` ORDER BY id FOR UPDATE`, sqldb.Ints(ids)))

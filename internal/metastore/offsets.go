@@ -15,7 +15,8 @@ import (
 const staleEpochTime = time.Hour
 
 // CommitOffsets stores offsets durably, but for those of deleted logs, which it
-// returns. A commit to an empty group restarts its idle time.
+// returns, and those of internal topics, which have nothing to read.
+// A commit to an empty group restarts its idle time.
 func (s *Groups) CommitOffsets(ctx context.Context, claim meta.GroupClaim, offsets map[meta.LogID]meta.Offset) (deleted map[meta.LogID]bool, err error) {
 	err = s.db.Do(ctx, sqldb.Urgent, func(tx *sqldb.Tx) error {
 		logs := readLogs(tx, slices.Collect(maps.Keys(offsets))...)

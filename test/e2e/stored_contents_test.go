@@ -21,6 +21,7 @@ func clusterContents(b *harness.Broker) []string {
 	metadata, err := admin.Metadata(harness.Context(b.T))
 	harness.Must(b.T, err)
 	lines := slices.Concat([]string{"cluster " + metadata.Cluster}, groupContents(b, admin), adminContents(b))
+	metadata.Topics.FilterInternal() // which store nothing
 	for name, topic := range metadata.Topics {
 		harness.Must(b.T, topic.Err)
 		lines = append(lines, fmt.Sprintf("topic %s has id %s", name, topic.ID))
