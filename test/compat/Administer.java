@@ -116,11 +116,11 @@ final class Administer {
         read += consumer.poll(Duration.ofMillis(100)).count();
       }
       var described = admin.describeConsumerGroups(List.of(group)).all().get().get(group);
-      show("group", described.state());
+      show("group", described.groupState());
       described.members().forEach(member -> show("member's partitions", member.assignment().topicPartitions().size()));
       show("group deleted in use", refusal(admin.deleteConsumerGroups(List.of(group)).all()));
     }
-    show("groups", admin.listConsumerGroups().all().get().stream().map(listed -> listed.groupId()).toList());
+    show("groups", admin.listGroups().all().get().stream().map(listed -> listed.groupId()).toList());
     show("committed", committed());
     admin.alterConsumerGroupOffsets(group, Map.of(first, new OffsetAndMetadata(4))).all().get();
     show("committed after a reset", committed());
@@ -143,7 +143,7 @@ final class Administer {
 
   private void delete() throws Exception {
     admin.deleteConsumerGroups(List.of(group)).all().get();
-    show("groups after a delete", admin.listConsumerGroups().all().get());
+    show("groups after a delete", admin.listGroups().all().get());
     admin.deleteTopics(List.of(topic)).all().get();
     show("topic after a delete", refusal(admin.describeTopics(List.of(topic)).allTopicNames()));
   }
