@@ -90,6 +90,7 @@ type reply struct {
 type session struct {
 	clientID       string // the client's own text, from the latest request
 	remote         string
+	user           string      // empty on a server without users
 	level          accessLevel // of the user, when the latest request arrived
 	stream         *writer.Stream
 	responseMemory *membudget.Grant // for the response that is being built or sent

@@ -119,7 +119,7 @@ func (c *conn) readAll(frames frameReader) (err error) {
 		if err != nil {
 			return err
 		}
-		c.session.clientID = request.clientID
+		c.session.clientID, c.session.user = request.clientID, c.user.Name
 		if err := c.authorize(&request); err != nil {
 			request.release()
 			return err

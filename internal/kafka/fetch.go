@@ -1,14 +1,12 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ebbstream/ebb/internal/batch"
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/reader"
@@ -27,25 +25,27 @@ func fetchAPI() api {
 	return api{key: kmsg.Fetch, versions: versions{4, 18}, mode: longPoll, begin: begin}
 }
 
+// The session epochs of a full fetch (KIP-227). Any other makes a fetch incremental.
+const (
+	newSessionEpoch = 0
+	noSessionEpoch  = -1
+)
+
 func (s *Server) fetch(ctx context.Context, client session, req *kmsg.FetchRequest) *fetchResponse {
-	resp := &fetchResponse{req.ResponseKind().(*kmsg.FetchResponse), map[*kmsg.FetchResponseTopicPartition]batch.Run{}}
-	// Session id 0 in each response declines a fetch session (KIP-227), so every fetch is a full
-	// one.
-	if req.SessionID != 0 && req.SessionEpoch > 0 {
-		resp.ErrorCode = kerr.FetchSessionIDNotFound.Code
-		return resp
-	}
-	read := reader.Request{
-		MinBytes: int(req.MinBytes),
-		MaxBytes: int(req.MaxBytes), // the reader caps it
-		MaxWait:  min(max(time.Duration(req.MaxWaitMillis)*time.Millisecond, 0), maxFetchWait),
-		Reserve:  client.reserveRecords,
-
-		LeaderEpoch: s.leaderEpoch(),
-	}
-	ctx, cancel := context.WithTimeout(ctx, read.MaxWait+requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, fetchWait(req)+requestTimeout)
 	defer cancel()
+	if req.SessionEpoch != newSessionEpoch && req.SessionEpoch != noSessionEpoch {
+		return s.fetchIncremental(ctx, client, req)
+	}
+	if req.SessionID != 0 {
+		s.fetchSessions.close(client.user, req.SessionID)
+	}
+	return s.fetchFull(ctx, client, req)
+}
 
+// fetchFull answers for each partition that the request names.
+func (s *Server) fetchFull(ctx context.Context, client session, req *kmsg.FetchRequest) *fetchResponse {
+	resp, read := newFetchResponse(req), s.readRequest(client, req)
 	var slots []*kmsg.FetchResponseTopicPartition // one for each range
 	asked := map[meta.LogID]bool{}
 	found := s.find(ctx, fetchRefs(req))
@@ -53,39 +53,64 @@ func (s *Server) fetch(ctx context.Context, client session, req *kmsg.FetchReque
 		outs := make([]kmsg.FetchResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.FetchResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: outs})
 		for j, in := range t.Partitions {
-			out := &outs[j]
-			out.Default()
-			out.Partition, out.HighWatermark = in.Partition, -1
 			log, err := s.logAtEpoch(found[i], in.Partition, in.CurrentLeaderEpoch)
 			if err == nil && asked[log] { // each mention would be looked up and answered
 				err = errNamedTwice("partition")
 			}
 			if s.leaving.Load() {
-				err = refuse(kerr.NotLeaderForPartition, "the broker has left the cluster")
+				err = errLeftCluster()
 			}
+			outs[j] = s.fetchedPartition(req, in.Partition, reader.Result{Err: err})
 			if err != nil {
-				out.ErrorCode, read.MaxWait = s.code(req, err), 0 // an error is worth sending at once
+				read.MaxWait = 0 // an error is worth sending at once
 				continue
 			}
-			slots, asked[log] = append(slots, out), true
+			slots, asked[log] = append(slots, &outs[j]), true
 			read.Ranges = append(read.Ranges, meta.Range{Log: log, Offset: in.FetchOffset, MaxBytes: int(in.PartitionMaxBytes)})
 		}
-	}
-	if len(slots) == 0 {
-		return resp
 	}
 	results := s.cfg.Reader.Fetch(ctx, read)
 	ended := s.checkEpochUnchanged(read.LeaderEpoch)
 	for i, result := range results {
-		out, err := slots[i], cmp.Or(ended, result.Err)
-		if out.ErrorCode = s.code(req, err); err != nil {
-			continue
+		if ended != nil {
+			result = reader.Result{Err: ended}
 		}
-		// Without transactions, everything that is committed is stable.
-		out.HighWatermark, out.LastStableOffset, out.LogStartOffset = result.Bounds.End, result.Bounds.End, result.Bounds.Start
-		resp.records[out] = result.Records
+		*slots[i], resp.records[slots[i]] = s.fetchedPartition(req, slots[i].Partition, result), result.Records
+	}
+	if req.SessionEpoch == newSessionEpoch {
+		resp.SessionID = s.openFetchSession(client, req, resp.FetchResponse, found)
 	}
 	return resp
+}
+
+func fetchWait(req *kmsg.FetchRequest) time.Duration {
+	return min(max(time.Duration(req.MaxWaitMillis)*time.Millisecond, 0), maxFetchWait)
+}
+
+// readRequest has the limits of a fetch, and no ranges.
+func (s *Server) readRequest(client session, req *kmsg.FetchRequest) reader.Request {
+	return reader.Request{
+		MinBytes:    int(req.MinBytes),
+		MaxBytes:    int(req.MaxBytes), // the reader caps it
+		MaxWait:     fetchWait(req),
+		Reserve:     client.reserveRecords,
+		LeaderEpoch: s.leaderEpoch(),
+	}
+}
+
+// fetchedPartition is the answer for one partition, without its records.
+func (s *Server) fetchedPartition(req *kmsg.FetchRequest, partition int32, result reader.Result) kmsg.FetchResponseTopicPartition {
+	out := kmsg.NewFetchResponseTopicPartition()
+	out.Partition, out.HighWatermark, out.ErrorCode = partition, -1, s.code(req, result.Err)
+	if result.Err == nil {
+		// Without transactions, everything that is committed is stable.
+		out.HighWatermark, out.LastStableOffset, out.LogStartOffset = result.Bounds.End, result.Bounds.End, result.Bounds.Start
+	}
+	return out
+}
+
+func errLeftCluster() error {
+	return refuse(kerr.NotLeaderForPartition, "the broker has left the cluster")
 }
 
 func fetchRefs(req *kmsg.FetchRequest) []catalog.Ref {

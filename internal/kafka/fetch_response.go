@@ -14,6 +14,10 @@ type fetchResponse struct {
 	records             map[*kmsg.FetchResponseTopicPartition]batch.Run
 }
 
+func newFetchResponse(req *kmsg.FetchRequest) *fetchResponse {
+	return &fetchResponse{req.ResponseKind().(*kmsg.FetchResponse), map[*kmsg.FetchResponseTopicPartition]batch.Run{}}
+}
+
 func (a *fetchResponse) recordBytes() (size int) {
 	for _, run := range a.records {
 		size += run.Size()

@@ -75,17 +75,6 @@ func TestFetchNeverSendsNullRecords(t *testing.T) {
 	}
 }
 
-func TestFetchDeclinesSessions(t *testing.T) {
-	b := start(t)
-	c, req := b.dial(), fetchRequest(12, b.topic("t", 1), 0)
-	req.SessionEpoch = 0
-	resp := call[*kmsg.FetchResponse](c, req)
-	wantCode(t, resp.ErrorCode, nil)
-	equal(t, "session id", resp.SessionID, 0)
-	req.SessionID, req.SessionEpoch = 5, 1
-	wantCode(t, call[*kmsg.FetchResponse](c, req).ErrorCode, kerr.FetchSessionIDNotFound)
-}
-
 func TestWaitingFetchIsWokenByAProduce(t *testing.T) {
 	b := start(t)
 	topic, c := b.topic("t", 1), b.dial()

@@ -86,6 +86,7 @@ type Server struct {
 
 	metrics       *metrics
 	ignoredDelays *ignoredDelays
+	fetchSessions *fetchSessionCache
 
 	handlers       context.Context // ends when Shutdown runs out of time
 	cancelHandlers context.CancelFunc
@@ -114,6 +115,7 @@ func New(cfg Config) *Server {
 		internal:       newInternalTopics(),
 		log:            &throttledLog{logger: cmp.Or(cfg.Logger, slog.Default())},
 		ignoredDelays:  newIgnoredDelays(cmp.Or(cfg.Logger, slog.Default()), cfg.Registerer),
+		fetchSessions:  newFetchSessionCache(cfg.Registerer),
 		produceMemory:  membudget.New(produceMemory),
 		requestMemory:  membudget.New(requestMemory),
 		responseMemory: membudget.New(responseMemory),

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"slices"
 	"time"
 
 	"github.com/ebbstream/ebb/internal/batch"
@@ -24,6 +23,7 @@ type Request struct {
 
 // Result is the outcome for one range. It has records or an error, never both.
 type Result struct {
+	Log     meta.LogID
 	Bounds  meta.Bounds
 	Records batch.Run // refers to the cache, and pins whole objects while it is kept
 	// Err wraps [ErrCorrupt], [meta.ErrUnknownLog] or
@@ -31,14 +31,29 @@ type Result struct {
 	Err error
 }
 
-// Fetch returns one result per range.
+// Fetch returns one result per range. No two ranges may be of one log.
 func (r *Reader) Fetch(ctx context.Context, req Request) []Result {
 	if len(req.Ranges) == 0 {
 		return nil
 	}
-	req = req.limitedTo(r.config.MaxResponseBytes)
+	s := r.Subscribe()
+	defer s.Close()
+	for i, rng := range req.Ranges {
+		s.Set(rng, int64(i))
+	}
+	return s.fetch(ctx, req)
+}
+
+func (s *Subscription) fetch(ctx context.Context, req Request) []Result {
+	req.MaxBytes = max(min(req.MaxBytes, s.reader.config.MaxResponseBytes), 0)
+	req.MinBytes = min(req.MinBytes, max(req.MaxBytes, 1))
+	found := make(located, len(req.Ranges))
+	s.begin(req.LeaderEpoch)
+	s.await(ctx, req, found)
 	for lookups := 1; ; lookups++ {
-		results, moved, sent := r.fetchOnce(ctx, req), false, false
+		cursors, spans := found.inOrder()
+		req.Ranges = req.rangesOf(cursors)
+		results, moved, sent := s.reader.read(ctx, req, spans), false, false
 		for i, result := range results {
 			if errors.Is(result.Err, errMoved) {
 				results[i].Err, moved = nil, true // at worst the client asks again
@@ -46,18 +61,15 @@ func (r *Reader) Fetch(ctx context.Context, req Request) []Result {
 			sent = sent || len(result.Records) > 0
 		}
 		if !moved || sent || lookups == maxLookups {
+			s.end(cursors, results)
 			return results
 		}
-		req.MaxWait = 0
+		s.locate(ctx, req, cursors, found)
 	}
 }
 
-func (r *Reader) fetchOnce(ctx context.Context, req Request) []Result {
-	spans, err := r.await(ctx, req)
-	if err != nil {
-		return slices.Repeat([]Result{{Err: err}}, len(req.Ranges))
-	}
-
+// read returns the result for each of the request's ranges, which lie in spans.
+func (r *Reader) read(ctx context.Context, req Request, spans []meta.Span) []Result {
 	loads, counts := r.startLoads(ctx, &req, spans)
 	results := make([]Result, len(spans))
 	sent := 0
@@ -71,67 +83,23 @@ func (r *Reader) fetchOnce(ctx context.Context, req Request) []Result {
 		for j := range result.Records {
 			result.Records[j].Stamp.LeaderEpoch = req.LeaderEpoch
 		}
+		result.Log = req.Ranges[i].Log
 		results[i], loads = result, loads[counts[i]:]
 		sent += result.Records.Size()
 	}
 	return results
 }
 
-func (req Request) limitedTo(maxBytes int) Request {
-	req.MaxBytes = max(min(req.MaxBytes, maxBytes), 0)
-	req.MinBytes = min(req.MinBytes, max(req.MaxBytes, 1))
-	req.Ranges = slices.Clone(req.Ranges)
-	for i := range req.Ranges {
-		req.Ranges[i].MaxBytes = max(min(req.Ranges[i].MaxBytes, req.MaxBytes), 0)
-		req.Ranges[i].AheadBytes = min(aheadFetches*req.Ranges[i].MaxBytes, maxAheadBytes/len(req.Ranges))
+// rangesOf returns the ranges of the cursors, within the request's limit.
+func (req Request) rangesOf(cursors []*cursor) []meta.Range {
+	ranges := make([]meta.Range, len(cursors))
+	for i, c := range cursors {
+		rng := c.rng
+		rng.MaxBytes = max(min(rng.MaxBytes, req.MaxBytes), 0)
+		rng.AheadBytes = min(aheadFetches*rng.MaxBytes, maxAheadBytes/len(cursors))
+		ranges[i] = rng
 	}
-	return req
-}
-
-// await locates the ranges, and again after each change to one of their logs,
-// until the fetch should be answered.
-func (r *Reader) await(ctx context.Context, req Request) ([]meta.Span, error) {
-	// Watch before the first lookup, so that no commit falls between the two.
-	w := r.watcher.watch(req.Ranges)
-	defer r.watcher.forget(w)
-	timeout := time.NewTimer(req.MaxWait)
-	defer timeout.Stop()
-	for deadline := time.Now().Add(req.MaxWait); ; {
-		spans, err := r.config.Logs.Locate(ctx, req.Ranges)
-		if err != nil {
-			return nil, err
-		}
-		if isReady(req, spans) || !time.Now().Before(deadline) {
-			return spans, nil
-		}
-		r.watcher.park(w, spans)
-		select {
-		case <-w.woken:
-		case <-timeout.C:
-			return spans, nil
-		case <-r.drained:
-			return spans, nil
-		case <-ctx.Done():
-			return spans, nil
-		}
-	}
-}
-
-// isReady reports whether a fetch has nothing to gain by waiting.
-func isReady(req Request, spans []meta.Span) bool {
-	available := 0
-	for i, span := range spans {
-		if span.Err != nil {
-			return true
-		}
-		if n := len(span.Extents); n > 0 && span.Extents[n-1].LastOffset+1 < span.Bounds.End {
-			return true // the log already holds more than one response can
-		}
-		for _, e := range span.Extents {
-			available += bytesFrom(e, req.Ranges[i].Offset)
-		}
-	}
-	return available >= req.MinBytes
+	return ranges
 }
 
 // serve builds the result for one range. If a read fails after some batches were

@@ -19,6 +19,7 @@ import (
 // Logs is what the reader needs of [metastore.Logs].
 type Logs interface {
 	Bounds(ctx context.Context, logs []meta.LogID) (map[meta.LogID]meta.Bounds, error)
+	BoundsSums(ctx context.Context, logs []meta.LogID) (map[meta.LogBlock]meta.BoundsSum, error)
 	Locate(ctx context.Context, ranges []meta.Range) ([]meta.Span, error)
 	ExtentAtTime(ctx context.Context, log meta.LogID, from, t int64) (meta.Extent, bool, error)
 	NewestExtent(ctx context.Context, log meta.LogID, from int64) (meta.Extent, bool, error)
@@ -89,9 +90,17 @@ func New(config Config) *Reader {
 func (r *Reader) Committed(object []byte, extents []meta.Extent) {
 	if len(extents) > 0 {
 		r.cache.addWritten(extents[0].Object, object)
-		r.watcher.notify(extents)
+		logs := make([]meta.LogID, len(extents))
+		for i, e := range extents {
+			logs[i] = e.Log
+		}
+		r.watcher.notify(logs...)
 	}
 }
+
+// Trimmed tells the reader that this broker has moved a log's start, so that the next fetch
+// need not wait for the poll to learn of it.
+func (r *Reader) Trimmed(log meta.LogID) { r.watcher.notify(log) }
 
 // Drain answers the waiting fetches now, and lets no later one wait.
 func (r *Reader) Drain() { r.drain() }

@@ -2,6 +2,8 @@ package reader
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,103 +13,92 @@ import (
 const (
 	pollInterval = 100 * time.Millisecond
 	pollTimeout  = 5 * time.Second
+	// watchTimeout is how long a subscription stays watched without a fetch, so that nothing
+	// is polled for a consumer that has gone.
+	watchTimeout = 5 * time.Second
 )
 
-// A waiter is a fetch that may have to wait.
-type waiter struct {
-	ranges []meta.Range
-	woken  chan struct{} // holds a wake-up that comes while the fetch is not waiting
-	seen   []meta.Span   // the result of its last lookup; guarded by the watcher's lock
-}
-
-func (w *waiter) wake() {
-	select {
-	case w.woken <- struct{}{}:
-	default:
-	}
-}
-
-// isBehind reports whether a poll found a change that the waiter has not seen. The poll may
-// be older than the waiter's own lookup, so only higher bounds count.
-func (w *waiter) isBehind(asked map[meta.LogID]bool, found map[meta.LogID]meta.Bounds) bool {
-	for i, rng := range w.ranges {
-		bounds, exists := found[rng.Log]
-		if asked[rng.Log] && (!exists || bounds.End > w.seen[i].Bounds.End || bounds.Start > rng.Offset) {
-			return true
-		}
-	}
-	return false
-}
-
-// A watcher wakes fetches when their logs change. It is told of this broker's
+// A watcher makes cursors due when their logs change. It is told of this broker's
 // commits, and learns of everything else by one poll for all of them.
 type watcher struct {
 	store  Logs
 	needed chan struct{} // starts the polling
+	// sums are of the bounds that the cursors were last compared with. Only the poll uses them.
+	sums map[meta.LogBlock]meta.BoundsSum
 
-	mu     sync.Mutex
-	byLog  map[meta.LogID]map[*waiter]bool
-	parked map[*waiter]bool // those that found too few bytes and are waiting
+	mu         sync.Mutex
+	watched    map[*Subscription]bool
+	byLog      map[meta.LogID][]*cursor // of the watched subscriptions
+	uncompared map[meta.LogBlock]bool   // those with a cursor that no poll has compared
 }
 
 func newWatcher(store Logs) *watcher {
 	return &watcher{
-		store:  store,
-		needed: make(chan struct{}, 1),
-		byLog:  make(map[meta.LogID]map[*waiter]bool),
-		parked: make(map[*waiter]bool),
+		store:      store,
+		needed:     make(chan struct{}, 1),
+		watched:    make(map[*Subscription]bool),
+		byLog:      make(map[meta.LogID][]*cursor),
+		uncompared: make(map[meta.LogBlock]bool),
 	}
 }
 
-// watch returns a waiter that local commits wake, until it is forgotten.
-func (wr *watcher) watch(ranges []meta.Range) *waiter {
-	w := &waiter{ranges: ranges, woken: make(chan struct{}, 1)}
-	wr.mu.Lock()
-	defer wr.mu.Unlock()
-	for _, rng := range ranges {
-		if wr.byLog[rng.Log] == nil {
-			wr.byLog[rng.Log] = make(map[*waiter]bool)
+// watch, unwatch and unlink need the lock.
+func (wr *watcher) watch(s *Subscription) {
+	if !wr.watched[s] {
+		wr.watched[s] = true
+		for log, c := range s.cursors {
+			wr.byLog[log] = append(wr.byLog[log], c)
 		}
-		wr.byLog[rng.Log][w] = true
 	}
-	return w
 }
 
-// park has the poll wake w once its logs differ from what it has seen.
-func (wr *watcher) park(w *waiter, seen []meta.Span) {
+func (wr *watcher) unwatch(s *Subscription) {
+	if wr.watched[s] {
+		delete(wr.watched, s)
+		for _, c := range s.cursors {
+			wr.unlink(c)
+		}
+	}
+}
+
+func (wr *watcher) unlink(c *cursor) {
+	log := c.rng.Log
+	if wr.byLog[log] = slices.DeleteFunc(wr.byLog[log], func(other *cursor) bool { return other == c }); len(wr.byLog[log]) == 0 {
+		delete(wr.byLog, log)
+	}
+}
+
+// located notes what a lookup has found, for the poll to compare with.
+func (wr *watcher) located(cursors []*cursor, spans []meta.Span) {
 	wr.mu.Lock()
 	defer wr.mu.Unlock()
-	w.seen = seen
-	wr.parked[w] = true
+	for i, c := range cursors {
+		if !c.known {
+			wr.uncompared[meta.BlockOf(c.rng.Log)] = true
+		}
+		c.seen, c.known = spans[i].Bounds, spans[i].Err == nil
+	}
+}
+
+// notify takes the logs of one change together, so that a fetch that it wakes finds them all.
+func (wr *watcher) notify(logs ...meta.LogID) {
+	wr.mu.Lock()
+	defer wr.mu.Unlock()
+	for _, log := range logs {
+		for _, c := range wr.byLog[log] {
+			c.markDue()
+		}
+	}
+}
+
+func (wr *watcher) startPolling() {
 	select {
 	case wr.needed <- struct{}{}:
 	default:
 	}
 }
 
-func (wr *watcher) forget(w *waiter) {
-	wr.mu.Lock()
-	defer wr.mu.Unlock()
-	delete(wr.parked, w)
-	for _, rng := range w.ranges {
-		delete(wr.byLog[rng.Log], w)
-		if len(wr.byLog[rng.Log]) == 0 {
-			delete(wr.byLog, rng.Log)
-		}
-	}
-}
-
-func (wr *watcher) notify(extents []meta.Extent) {
-	wr.mu.Lock()
-	defer wr.mu.Unlock()
-	for _, e := range extents {
-		for w := range wr.byLog[e.Log] {
-			w.wake()
-		}
-	}
-}
-
-// run polls while any fetch is parked, until ctx ends.
+// run polls while any log is watched, until ctx ends.
 func (wr *watcher) run(ctx context.Context) {
 	for {
 		select {
@@ -125,41 +116,79 @@ func (wr *watcher) run(ctx context.Context) {
 	}
 }
 
-// poll reports whether any fetch was parked.
+// poll reports whether any log was watched.
 func (wr *watcher) poll(ctx context.Context) bool {
-	logs, asked := wr.parkedLogs()
+	logs := wr.logsToPoll()
 	if len(logs) == 0 {
+		wr.sums = nil
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
-	found, err := wr.store.Bounds(ctx, logs)
-	if err != nil {
+	if err := wr.findChanges(ctx, logs); err != nil {
 		// The fetches wait until their timeout. If the fault lasts, the next ones report it.
-		return true
-	}
-	wr.mu.Lock()
-	defer wr.mu.Unlock()
-	for w := range wr.parked {
-		if w.isBehind(asked, found) {
-			w.wake()
+		wr.sums = nil
+		wr.mu.Lock()
+		defer wr.mu.Unlock()
+		for s := range wr.watched {
+			s.outdated = true
 		}
 	}
 	return true
 }
 
-// parkedLogs returns the logs that parked fetches wait for, as a list and a set.
-func (wr *watcher) parkedLogs() (logs []meta.LogID, set map[meta.LogID]bool) {
+// logsToPoll drops the subscriptions that are no longer fetched, and the sums that don't
+// speak for all of their cursors.
+func (wr *watcher) logsToPoll() []meta.LogID {
 	wr.mu.Lock()
 	defer wr.mu.Unlock()
-	set = make(map[meta.LogID]bool)
-	for w := range wr.parked {
-		for _, rng := range w.ranges {
-			if !set[rng.Log] {
-				set[rng.Log] = true
-				logs = append(logs, rng.Log)
+	for s := range wr.watched {
+		if !s.idleSince.IsZero() && time.Since(s.idleSince) >= watchTimeout {
+			wr.unwatch(s)
+		}
+	}
+	for block := range wr.uncompared {
+		delete(wr.sums, block)
+	}
+	clear(wr.uncompared)
+	return slices.AppendSeq(make([]meta.LogID, 0, len(wr.byLog)), maps.Keys(wr.byLog))
+}
+
+// findChanges reads the bounds of the logs in the blocks whose sums have changed.
+func (wr *watcher) findChanges(ctx context.Context, logs []meta.LogID) (err error) {
+	sums := make(map[meta.LogBlock]meta.BoundsSum)
+	if len(wr.sums) > 0 && len(logs) > meta.LogsPerBlock { // for fewer, the sums would save nothing
+		if sums, err = wr.store.BoundsSums(ctx, logs); err != nil {
+			return err
+		}
+		maps.DeleteFunc(sums, func(block meta.LogBlock, sum meta.BoundsSum) bool { return sum != wr.sums[block] })
+		logs = slices.DeleteFunc(logs, func(log meta.LogID) bool { return sums[meta.BlockOf(log)].Logs > 0 })
+	}
+	if wr.sums = sums; len(logs) == 0 {
+		return nil
+	}
+	found, err := wr.store.Bounds(ctx, logs)
+	if err != nil {
+		return err
+	}
+	for log, bounds := range found {
+		sums[meta.BlockOf(log)] = sums[meta.BlockOf(log)].Plus(bounds)
+	}
+	wr.compare(logs, found)
+	return nil
+}
+
+// compare makes due the cursors that have not seen what the poll found. The poll may be older
+// than a cursor's own lookup, so only higher bounds count.
+func (wr *watcher) compare(asked []meta.LogID, found map[meta.LogID]meta.Bounds) {
+	wr.mu.Lock()
+	defer wr.mu.Unlock()
+	for _, log := range asked {
+		bounds, exists := found[log]
+		for _, c := range wr.byLog[log] {
+			if c.known && (!exists || bounds.End > c.seen.End || bounds.Start > c.seen.Start) {
+				c.markDue()
 			}
 		}
 	}
-	return logs, set
 }
