@@ -122,7 +122,8 @@ func TestFetchSessionThatOutgrowsTheMemoryIsEvicted(t *testing.T) {
 }
 
 func TestFetchSessionsHoldNoMoreMemoryThanIsCounted(t *testing.T) {
-	heap := func() int {
+	heap := func(c *client) int {
+		c.resume(0, noSessionEpoch) // so that the request before it has been released
 		var stats runtime.MemStats
 		runtime.GC()
 		runtime.GC() // which empties the pools
@@ -138,13 +139,12 @@ func TestFetchSessionsHoldNoMoreMemoryThanIsCounted(t *testing.T) {
 		req.Rack = strings.Repeat("r", 30_000) // a session that kept its request would keep this
 		call[*kmsg.FetchResponse](c, req)      // fills the catalog
 		b.withSessions(func(cache *fetchSessionCache) { cache.bytes = 0 })
-		before := heap()
+		before := heap(c)
 		for range shape.sessions {
 			wantCode(t, c.resume(call[*kmsg.FetchResponse](c, req).SessionID, 1).ErrorCode, nil)
 		}
-		held := heap() - before
+		held := heap(c) - before
 		b.withSessions(func(cache *fetchSessionCache) {
-			t.Log(shape, held, cache.bytes)
 			if held > cache.bytes {
 				t.Errorf("%+v: %d bytes are held, and %d counted", shape, held, cache.bytes)
 			}
