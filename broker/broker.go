@@ -124,7 +124,8 @@ func (b *Broker) start(ctx context.Context) error {
 
 	controlPlane := b.stores.controlPlane
 	b.groups = groups.New(groups.Config{
-		Store: controlPlane.Groups, Member: b.member, InitialDelay: b.config.GroupInitialDelay, Logger: b.config.Logger,
+		Store: controlPlane.Groups, Catalog: b.stores.catalog, Member: b.member, Logger: b.config.Logger,
+		InitialDelay: b.config.GroupInitialDelay, SessionTimeout: b.config.GroupSessionTimeout, HeartbeatInterval: b.config.GroupHeartbeatInterval,
 	})
 	b.reader = reader.New(reader.Config{
 		Logs: controlPlane.Logs, Store: b.stores.objects,

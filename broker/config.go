@@ -77,9 +77,15 @@ type Config struct {
 	// h.
 	ProducerExpiry time.Duration
 
-	// GroupInitialDelay is how long an empty consumer group waits for more members
+	// GroupInitialDelay is how long an empty classic group waits for more members
 	// before its first rebalance, or NoWait. Default: 500 ms.
 	GroupInitialDelay time.Duration
+	// GroupSessionTimeout is how long a member with group.protocol=consumer keeps its
+	// partitions without a heartbeat. Default: 45 s.
+	GroupSessionTimeout time.Duration
+	// GroupHeartbeatInterval is how often such a member sends one, at most half of
+	// GroupSessionTimeout. Default: 5 s.
+	GroupHeartbeatInterval time.Duration
 	// OffsetsExpiry is how long an empty group's offsets are kept. Default: 7 days.
 	OffsetsExpiry time.Duration
 

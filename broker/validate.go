@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/builtin"
+	"github.com/ebbstream/ebb/internal/groups"
 	"github.com/ebbstream/ebb/internal/jobstore"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/rewrite"
@@ -42,6 +43,8 @@ func (c Config) check() error {
 		{"CacheBytes", notNegative(c.CacheBytes, 256<<20)},
 		{"ProducerExpiry", notNegative(c.ProducerExpiry, 24*time.Hour)},
 		{"GroupInitialDelay", notNegative(c.GroupInitialDelay, 3*time.Second)},
+		{"GroupSessionTimeout", checkSessionTimeout(c.GroupSessionTimeout)},
+		{"GroupHeartbeatInterval", checkHeartbeatInterval(c.GroupHeartbeatInterval, c.GroupSessionTimeout)},
 		{"OffsetsExpiry", notNegative(c.OffsetsExpiry, 168*time.Hour)},
 		{"JobWorkers", notNegative(c.JobWorkers, 2)},
 		{"ShutdownGrace", notNegative(c.ShutdownGrace, 10*time.Second)},
@@ -63,6 +66,25 @@ func (c Config) check() error {
 func notNegative[T int | int32 | int64 | time.Duration](value, example T) error {
 	if value < 0 {
 		return fmt.Errorf("%v is negative; want a value such as %v", value, example)
+	}
+	return nil
+}
+
+func checkSessionTimeout(timeout time.Duration) error {
+	if timeout != 0 && (timeout < groups.MinSessionTimeout || timeout > groups.MaxSessionTimeout) {
+		return fmt.Errorf("%s is not between %s and %s; want a value such as 45s",
+			units.FormatDuration(timeout), units.FormatDuration(groups.MinSessionTimeout), units.FormatDuration(groups.MaxSessionTimeout))
+	}
+	return nil
+}
+
+// checkHeartbeatInterval leaves a member time for a second heartbeat, if one fails.
+func checkHeartbeatInterval(interval, sessionTimeout time.Duration) error {
+	const shortest = 10 * time.Millisecond
+	interval, longest := cmp.Or(interval, groups.DefaultHeartbeatInterval), cmp.Or(sessionTimeout, groups.DefaultSessionTimeout)/2
+	if interval < shortest || interval > longest {
+		return fmt.Errorf("%s is not between %s and %s, which is half of the session timeout; want a value such as 2s",
+			units.FormatDuration(interval), units.FormatDuration(shortest), units.FormatDuration(longest))
 	}
 	return nil
 }

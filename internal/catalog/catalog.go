@@ -39,13 +39,14 @@ type Catalog struct {
 	capacity int           // of a view, in bytes as topicSize estimates them
 	checking chan struct{} // a lock, held during a version check
 
-	mu        sync.Mutex // guards the rest
-	view      *view
-	version   int64
-	nextCheck time.Time
-	started   uint64 // checks so far
-	finished  uint64 // the number of the last check that completed
-	checkErr  error  // its result
+	mu         sync.Mutex // guards the rest
+	view       *view
+	generation uint64 // counts the views
+	version    int64
+	nextCheck  time.Time
+	started    uint64 // checks so far
+	finished   uint64 // the number of the last check that completed
+	checkErr   error  // its result
 }
 
 // New returns an empty catalog.
@@ -150,7 +151,22 @@ func (c *Catalog) Cluster(ctx context.Context) (settings.Layers, error) {
 func (c *Catalog) Invalidate() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.dropView()
+}
+
+// dropView needs mu.
+func (c *Catalog) dropView() {
 	c.view = newView(c.capacity)
+	c.generation++
+}
+
+// Generation returns a number that rises whenever a topic may have changed. What the catalog
+// returns after the call is at least as new.
+func (c *Catalog) Generation(ctx context.Context) uint64 {
+	c.current(ctx)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.generation
 }
 
 // Refresh makes later calls see every change that was acknowledged, by any
@@ -212,7 +228,8 @@ func (c *Catalog) check(ctx context.Context, atLeast uint64) error {
 	}
 	c.checkErr, c.nextCheck = nil, began.Add(maxAge)
 	if version != c.version {
-		c.version, c.view = version, newView(c.capacity)
+		c.version = version
+		c.dropView()
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ type groupSummary struct {
 type groupDescription struct {
 	Name        string          `json:"name"`
 	State       string          `json:"state"`
-	Protocol    string          `json:"protocol"`    // the assignor, while the group is stable
+	Protocol    string          `json:"protocol"`    // the assignor; of a classic group only while it is stable
 	Coordinator int32           `json:"coordinator"` // a broker id
 	Lag         int64           `json:"lag"`
 	Members     []memberSummary `json:"members"`
@@ -123,12 +123,12 @@ func (*groupListCmd) Run(ctx context.Context, con *console, parent *groupCmd) er
 
 func (c *client) summarizeGroups(ctx context.Context) ([]groupSummary, error) {
 	groups := []groupSummary{}
-	// Given no groups, Lag would list them itself, and ignore a broker that fails.
+	// Given no groups, kadm would list them itself, and ignore a broker that fails.
 	listed, err := c.admin.ListGroups(ctx)
 	if err != nil || len(listed) == 0 {
 		return groups, err
 	}
-	lags, err := c.admin.Lag(ctx, listed.Groups()...)
+	lags, err := c.groupLags(ctx, listed.Groups()...)
 	if err != nil {
 		return nil, err
 	}
@@ -151,7 +151,7 @@ type groupDescribeCmd struct {
 // Run prints the group, then its members, then its partitions.
 func (cmd *groupDescribeCmd) Run(ctx context.Context, con *console, parent *groupCmd) error {
 	return parent.do(ctx, con, func(ctx context.Context, c *client) error {
-		lags, err := c.admin.Lag(ctx, cmd.Group)
+		lags, err := c.groupLags(ctx, cmd.Group)
 		if err != nil {
 			return c.groupError(cmd.Group, err)
 		}

@@ -94,6 +94,15 @@ func (cmd *groupResetCmd) checkIdle(ctx context.Context, c *client) error {
 	described, err := c.admin.DescribeGroups(ctx, cmd.Group)
 	group := described[cmd.Group]
 	err = cmp.Or(err, group.Err)
+	if isMissing(group.State, err) {
+		others, err := c.describeConsumerGroups(ctx, cmd.Group)
+		if len(others[cmd.Group].Members) > 0 {
+			return kerr.NonEmptyGroup
+		}
+		if err != nil || len(others) > 0 {
+			return err
+		}
+	}
 	switch {
 	case len(group.Members) > 0:
 		return kerr.NonEmptyGroup

@@ -40,8 +40,10 @@ type serveCmd struct {
 	UploadTTL      duration        `group:"Storage" config:"UploadTTL" default:"15m" help:"Age at which an uncommitted object is an orphan."`
 	ProducerExpiry duration        `group:"Storage" config:"ProducerExpiry" default:"24h" help:"Idle time after which a producer's state goes."`
 
-	GroupInitialDelay durationOrZero `group:"Consumer groups" config:"GroupInitialDelay" default:"500ms" help:"How long an empty group waits for more members before its first rebalance; 0 for not at all."`
-	OffsetsExpiry     duration       `group:"Consumer groups" config:"OffsetsExpiry" default:"7d" help:"How long the offsets of an empty group are kept."`
+	GroupInitialDelay      durationOrZero `group:"Consumer groups" config:"GroupInitialDelay" default:"500ms" help:"How long an empty classic group waits for more members before its first rebalance; 0 for not at all."`
+	GroupSessionTimeout    duration       `group:"Consumer groups" config:"GroupSessionTimeout" default:"45s" help:"How long a member with group.protocol=consumer keeps its partitions without a heartbeat."`
+	GroupHeartbeatInterval duration       `group:"Consumer groups" config:"GroupHeartbeatInterval" default:"5s" help:"How often such a member sends a heartbeat. A partition takes up to two to move."`
+	OffsetsExpiry          duration       `group:"Consumer groups" config:"OffsetsExpiry" default:"7d" help:"How long the offsets of an empty group are kept."`
 
 	Jobs                   []string       `group:"Jobs" config:"Jobs" placeholder:"NAME" help:"Jobs that this broker runs, or none (default: all)."`
 	JobInterval            []jobDuration  `group:"Jobs" config:"JobIntervals" placeholder:"[JOB=]DURATION" help:"Time between a job's ticks (default: ${job_intervals})."`
@@ -106,6 +108,8 @@ func (s *serveCmd) config() broker.Config {
 		AdminToken:             strings.TrimSpace(s.AdminToken), // a mounted secret often ends with a newline
 		AllowAnonymous:         s.AllowAnonymous,
 		GroupInitialDelay:      s.GroupInitialDelay.explicit(),
+		GroupSessionTimeout:    time.Duration(s.GroupSessionTimeout),
+		GroupHeartbeatInterval: time.Duration(s.GroupHeartbeatInterval),
 		DataDir:                s.DataDir,
 		ControlPlane:           s.ControlPlane,
 		ObjectStore:            s.ObjectStore,

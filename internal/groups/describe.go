@@ -13,7 +13,7 @@ const listPage = 5000
 // Find returns the coordinator of each group, whether or not the group exists.
 // It is the zero Broker while no broker is live.
 func (c *Coordinator) Find(ctx context.Context, names []string) ([]meta.Broker, error) {
-	if self, _ := c.lease(); len(names) == 1 && c.ifLoaded(names[0], func(*group) {}) {
+	if self, _ := c.lease(); len(names) == 1 && c.ifLoaded(names[0], func(group) {}) {
 		return []meta.Broker{self}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
@@ -34,6 +34,8 @@ type Summary struct {
 	Name         string
 	Phase        Phase
 	ProtocolType string
+	// ConsumerProtocol says that it uses that protocol, and not the classic one.
+	ConsumerProtocol bool
 }
 
 // List returns the groups for which [Coordinator.Find] names this broker.
@@ -47,7 +49,7 @@ func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
 		}
 		for _, g := range page {
 			if g.Coordinator.Incarnation == self.Incarnation {
-				owned = append(owned, Summary{g.Name, phaseOf(g.Phase), g.ProtocolType})
+				owned = append(owned, Summary{g.Name, phaseOf(g.Phase), g.ProtocolType, g.ConsumerProtocol})
 			}
 			next.After = g.ID
 		}
@@ -57,7 +59,7 @@ func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
 	}
 }
 
-// Description is a group with its members. Unless it is stable, it has no
+// Description is a classic group with its members. Unless it is stable, it has no
 // protocol, and its members have no metadata and no assignment.
 type Description struct {
 	Phase                  Phase
@@ -73,38 +75,63 @@ type Member struct {
 	Assignment           []byte
 }
 
-// Describe returns the present state of a group.
+// Describe returns the present state of a classic group.
 func (c *Coordinator) Describe(ctx context.Context, name string) (d Description, err error) {
-	if c.ifLoaded(name, func(g *group) { d = g.describe() }) {
-		return d, nil
-	}
-	// Monitoring tools poll every group, so an empty one is described without claiming it,
-	// which is a write.
-	if err := meta.CheckGroupName(name); err != nil {
-		return d, err
-	}
-	bounded, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	found, err := c.config.Store.Find(bounded, []string{name}, membership.Coordinator)
-	self, _ := c.lease()
-	switch {
-	case err != nil:
-		return d, err
-	case found[0].Coordinator.Incarnation != self.Incarnation:
-		return d, meta.ErrNotCoordinator
-	case found[0].ID == 0:
-		return d, meta.ErrUnknownGroup
-	case !found[0].HasMembers:
-		return Description{Phase: Empty, ProtocolType: found[0].ProtocolType}, nil
-	}
-	err = c.withGroup(ctx, name, meta.ErrUnknownGroup, func(e *entry) error {
-		e.locked(func() { d = e.group.describe() })
+	err = inspect(ctx, c, name, func(g *classicGroup) error {
+		d = g.describe()
 		return nil
 	})
 	return d, err
 }
 
-func (g *group) describe() Description {
+// inspect runs look on a group that is expected to be of one kind.
+func inspect[G group](ctx context.Context, c *Coordinator, name string, look func(G) error) (err error) {
+	lookIfOfKind := func(g group) {
+		err = errOtherProtocol
+		if g, ok := g.(G); ok {
+			err = look(g)
+		}
+	}
+	if c.ifLoaded(name, lookIfOfKind) {
+		return err
+	}
+	stored, err := c.summaryOf(ctx, name)
+	self, _ := c.lease()
+	switch {
+	case err != nil:
+		return err
+	case stored.Coordinator.Incarnation != self.Incarnation:
+		return meta.ErrNotCoordinator
+	case stored.ID == 0:
+		return meta.ErrUnknownGroup
+	case !stored.HasMembers:
+		// Monitoring tools poll every group, so an empty one is not claimed, which is a write.
+		empty, _ := restoreGroup(groupConfig{}, meta.GroupState{ // it has no members to decode
+			Generation: stored.Generation, ProtocolType: stored.ProtocolType, ConsumerProtocol: stored.ConsumerProtocol,
+		})
+		lookIfOfKind(empty)
+		return err
+	}
+	return c.withGroup(ctx, name, meta.ErrUnknownGroup, func(e *entry) error {
+		e.locked(func() { lookIfOfKind(e.group) })
+		return err
+	})
+}
+
+func (c *Coordinator) summaryOf(ctx context.Context, name string) (meta.GroupSummary, error) {
+	if err := meta.CheckGroupName(name); err != nil {
+		return meta.GroupSummary{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	found, err := c.config.Store.Find(ctx, []string{name}, membership.Coordinator)
+	if err != nil {
+		return meta.GroupSummary{}, err
+	}
+	return found[0], nil
+}
+
+func (g *classicGroup) describe() Description {
 	d := Description{Phase: g.phase, ProtocolType: g.protocolType, Protocol: g.protocol, Members: g.describeMembers()}
 	if g.phase != Stable {
 		d.Protocol = ""
@@ -115,7 +142,7 @@ func (g *group) describe() Description {
 	return d
 }
 
-func (g *group) describeMembers() []Member {
+func (g *classicGroup) describeMembers() []Member {
 	members := make([]Member, len(g.members))
 	for i, m := range g.members {
 		metadata, _ := m.metadata(g.protocol)

@@ -25,10 +25,11 @@ type entry struct {
 	opLock chan struct{}
 	size   int // the group's share of the coordinator's bytes; guarded by opLock
 
-	// mu is the only lock that a heartbeat takes, and is never held while waiting. Setting
-	// group and claim needs both mu and opLock; reading them needs either.
+	// mu is the only lock that a heartbeat takes unless it changes something, and is never held
+	// while waiting. Changing group or claim needs both mu and opLock, and reading them needs
+	// either. Only the members' sessions and deadlines change under mu alone.
 	mu    sync.Mutex
-	group *group // nil unless loaded; mu guards what it points to
+	group group // nil unless loaded
 	claim meta.GroupClaim
 	timer *time.Timer
 }
@@ -73,20 +74,18 @@ func (c *Coordinator) withEntry(ctx context.Context, name string, use func(*entr
 		e.unload(meta.ErrNotCoordinator)
 	}
 	err = use(e)
-	if e.group != nil && e.group.hasNoMembers() {
+	if e.group != nil && e.group.isAllStored() {
 		e.unload(meta.ErrNotCoordinator)
 	}
 	return err
 }
 
 // await makes a request whose response may depend on the group's other members, and waits
-// for it.
-func await[T any](ctx context.Context, c *Coordinator, name string, ifMissing error, ask func(*group, chan<- response[T]) error) (T, error) {
+// for it. ask runs with the opLock held, and responds now or later unless it returns an error.
+func await[T any](ctx context.Context, c *Coordinator, name string, ifMissing error, ask func(*entry, chan<- response[T]) error) (T, error) {
 	var none T
 	reply := make(chan response[T], 1)
-	if err := c.withGroup(ctx, name, ifMissing, func(e *entry) error {
-		return e.step(func(g *group) error { return ask(g, reply) })
-	}); err != nil {
+	if err := c.withGroup(ctx, name, ifMissing, func(e *entry) error { return ask(e, reply) }); err != nil {
 		return none, err
 	}
 	select {
@@ -101,7 +100,7 @@ func await[T any](ctx context.Context, c *Coordinator, name string, ifMissing er
 
 // ifLoaded runs look if the group is loaded under a valid claim, and reports whether it
 // did. It does not take opLock, so look may renew sessions and must change nothing else.
-func (c *Coordinator) ifLoaded(name string, look func(*group)) bool {
+func (c *Coordinator) ifLoaded(name string, look func(group)) bool {
 	c.mu.Lock()
 	e := c.entries[name]
 	c.mu.Unlock()
@@ -171,11 +170,12 @@ func (e *entry) load(ctx context.Context, create bool) error {
 		return err
 	}
 
-	g := &group{initialDelay: config.InitialDelay, limits: e.c.limits, log: config.Logger.With("group", e.name)}
-	if err := g.restore(state); err != nil {
-		g.log.Warn("the members of a group have to join again", "error", err)
-	} else if !g.hasNoMembers() {
-		g.log.Info("took over a group", "generation", g.generation, "members", len(g.members))
+	log := config.Logger.With("group", e.name)
+	g, err := restoreGroup(groupConfig{config.InitialDelay, config.SessionTimeout, e.c.limits, log}, state)
+	if err != nil {
+		log.Warn("the members of a group have to join again", "error", err)
+	} else if !g.isEmpty() {
+		log.Info("took over a group", "generation", state.Generation, "members", g.memberCount())
 	}
 	e.locked(func() { e.group, e.claim = g, claim })
 	return e.tick()
@@ -189,10 +189,7 @@ func (e *entry) unload(err error) {
 	}
 	e.stopTimer()
 	e.locked(func() {
-		for _, m := range e.group.members {
-			e.group.failWaiting(m, err)
-		}
-		e.group.flush(err)
+		e.group.abort(err)
 		e.group = nil
 	})
 	e.setSize(0)
@@ -200,18 +197,18 @@ func (e *entry) unload(err error) {
 
 // step runs change and the timeouts that are due, stores the state if it is marked
 // unsaved, and only then sends the responses. If it can't store, it unloads the group.
-func (e *entry) step(change func(*group) error) error {
+func (e *entry) step(change func() error) error {
 	var (
-		g         = e.group
 		changeErr error
 		unsaved   *meta.GroupState
 	)
 	e.locked(func() {
-		changeErr = change(g)
-		g.advance()
-		if g.unsaved {
-			unsaved, g.unsaved = new(g.state()), false
+		changeErr = change()
+		e.group.advance()
+		if g, ok := e.group.(*consumerGroup); ok && g.hasOnlyClassicMembers() {
+			e.replaceGroup(g.toClassicGroup())
 		}
+		unsaved = e.group.takeUnsaved()
 	})
 	if unsaved != nil {
 		if err := e.save(*unsaved); err != nil {
@@ -220,15 +217,15 @@ func (e *entry) step(change func(*group) error) error {
 		}
 	}
 	e.locked(func() {
-		g.flush(nil)
-		e.setSize(g.size())
-		e.setTimer(g.nextDue())
+		e.group.flush()
+		e.setSize(e.group.size())
+		e.setTimer(e.group.nextDue())
 	})
 	return changeErr
 }
 
 // tick is a step without a request: it only applies the timeouts that are due.
-func (e *entry) tick() error { return e.step(func(*group) error { return nil }) }
+func (e *entry) tick() error { return e.step(func() error { return nil }) }
 
 // save ignores the context of the request that caused it, as all members depend on it.
 func (e *entry) save(state meta.GroupState) error {

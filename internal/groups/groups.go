@@ -1,7 +1,8 @@
-// Package groups coordinates consumer groups by Kafka's classic protocol.
+// Package groups coordinates consumer groups by Kafka's classic protocol and by its consumer
+// protocol (KIP-848).
 //
-// A [group] is the protocol's state machine, and does no I/O. An [entry] keeps one in
-// memory while it has members, and stores each change of phase before any member gets a
+// A [group] is a protocol's state machine, and does no I/O. An [entry] keeps one in
+// memory while it has members, and stores each change before any member gets a
 // response that depends on it. Memory is thus only a cache: if it may differ from the
 // control plane it is dropped, and read again by this broker or by the next coordinator.
 package groups
@@ -16,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
@@ -31,6 +33,19 @@ var (
 	ErrInvalid              = errors.New("invalid request")
 	ErrGroupFull            = errors.New("the group is at its limit of members or metadata")
 	ErrBrokerFull           = errors.New("the broker is at its limit of groups or their metadata")
+
+	ErrFencedEpoch         = errors.New("the epoch is not the member's: give up all partitions and join again")
+	ErrStaleEpoch          = errors.New("the epoch is not the member's: try again after a heartbeat")
+	ErrUnreleasedInstance  = errors.New("the member with that instance id has not left")
+	ErrUnsupportedAssignor = errors.New("no such assignor")
+	ErrInvalidRegex        = errors.New("invalid regex")
+	ErrUnsupportedVersion  = errors.New("not supported")
+)
+
+// The defaults of [Config] for the consumer protocol are Kafka's.
+const (
+	DefaultSessionTimeout    = 45 * time.Second
+	DefaultHeartbeatInterval = 5 * time.Second
 )
 
 const (
@@ -55,6 +70,14 @@ type Store interface {
 	Delete(ctx context.Context, claim meta.GroupClaim) error
 	CommitOffsets(ctx context.Context, claim meta.GroupClaim, offsets map[meta.LogID]meta.Offset) (map[meta.LogID]bool, error)
 	DeleteOffsets(ctx context.Context, claim meta.GroupClaim, logs []meta.LogID) error
+	FormatLevel(ctx context.Context) (int, error)
+}
+
+// Catalog is what a [Coordinator] needs of [catalog.Catalog].
+type Catalog interface {
+	Generation(ctx context.Context) uint64
+	Find(ctx context.Context, refs []catalog.Ref) ([]*meta.Topic, error)
+	All(ctx context.Context) ([]*meta.Topic, error)
 }
 
 // Leaseholder is what a [Coordinator] needs of [membership.Member].
@@ -64,11 +87,15 @@ type Leaseholder interface {
 
 // Config describes a [Coordinator].
 type Config struct {
-	Store  Store
-	Member Leaseholder
-	// InitialDelay is how long the first member of a group waits for others (KIP-134): 500
+	Store   Store
+	Catalog Catalog
+	Member  Leaseholder
+	// InitialDelay is how long the first member of a classic group waits for others (KIP-134): 500
 	// ms. A negative value means no delay.
 	InitialDelay time.Duration
+	// SessionTimeout and HeartbeatInterval are for members that use the consumer protocol.
+	// Classic ones bring their own.
+	SessionTimeout, HeartbeatInterval time.Duration
 	// Logger receives rebalances and hand-overs: slog.Default().
 	Logger *slog.Logger
 }
@@ -76,10 +103,11 @@ type Config struct {
 // Coordinator runs the groups that belong to this broker. It is safe for
 // concurrent use.
 type Coordinator struct {
-	config Config
-	limits limits
-	bytes  atomic.Int64  // the estimated size of all groups in memory
-	writes chan struct{} // semaphore of the writes to the control plane in progress
+	config   Config
+	limits   limits
+	bytes    atomic.Int64  // the estimated size of all groups in memory
+	writes   chan struct{} // semaphore of the writes to the control plane in progress
+	upgraded atomic.Bool   // the cluster was seen at format level 2, which it never leaves
 
 	ctx     context.Context // cancelled by Close, with mu held
 	cancel  context.CancelFunc
@@ -92,6 +120,8 @@ type Coordinator struct {
 // New returns a coordinator, which runs until [Coordinator.Close].
 func New(config Config) *Coordinator {
 	config.InitialDelay = max(cmp.Or(config.InitialDelay, 500*time.Millisecond), 0)
+	config.SessionTimeout = cmp.Or(config.SessionTimeout, DefaultSessionTimeout)
+	config.HeartbeatInterval = cmp.Or(config.HeartbeatInterval, DefaultHeartbeatInterval)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	c := &Coordinator{config: config, limits: defaultLimits(), writes: make(chan struct{}, maxWrites), entries: map[string]*entry{}}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
@@ -133,6 +163,9 @@ func (c *Coordinator) withWriteSlot(ctx context.Context, call func(context.Conte
 		return fmt.Errorf("wait for the writes of other groups: %w", ctx.Err())
 	}
 }
+
+// freeBytes is what is left of the broker's memory limit for groups.
+func (c *Coordinator) freeBytes() int64 { return c.limits.bytes - c.bytes.Load() }
 
 // lease returns this broker, and whether it may act as a coordinator.
 func (c *Coordinator) lease() (self meta.Broker, held bool) {

@@ -65,7 +65,7 @@ func TestAGroupWithoutRequestsIsLoadedAndItsDeadMembersExpire(t *testing.T) {
 		wantListed := func(phase Phase) {
 			t.Helper()
 			listed, err := b.List(t.Context())
-			if want := (Summary{"g", phase, consumerType}); err != nil || len(listed) != 1 || listed[0] != want {
+			if want := (Summary{Name: "g", Phase: phase, ProtocolType: consumerType}); err != nil || len(listed) != 1 || listed[0] != want {
 				t.Errorf("listed %v, %v; want %v", listed, err, want)
 			}
 		}

@@ -5,22 +5,33 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/ebbstream/ebb/internal/assignor"
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
+// The bounds of a session timeout are Kafka's defaults for the classic protocol.
 const (
-	// The bounds of a session timeout are Kafka's defaults.
-	minSessionTimeout = 6 * time.Second
-	maxSessionTimeout = 30 * time.Minute
+	MinSessionTimeout = 6 * time.Second
+	MaxSessionTimeout = 30 * time.Minute
+)
+
+const (
 	// minRebalanceTimeout prevents a busy loop in a group whose deadline is restarted
 	// repeatedly.
 	minRebalanceTimeout = time.Second
 
-	maxName        = 255 // bytes of an instance id, a protocol or its type; a client id is cut to it
+	maxName        = 255 // bytes of an instance id, a rack, a protocol or its type; a client id is cut to it
 	maxProtocols   = 32
 	maxMemberBytes = 1 << 20
 	// memberOverhead estimates the bytes that a member holds apart from its metadata.
 	memberOverhead = 1 << 10
+	// partitionOverhead estimates the bytes that a consumer group holds for a partition.
+	partitionOverhead = 160
+
+	maxMemberID   = 512 // has room for the ids that JoinGroup gives out
+	maxRegexes    = 100 // in one group
+	maxRegexBytes = 16 << 10
+	maxRegexSize  = 32 << 10
 )
 
 // limits bound what a broker holds in memory.
@@ -40,7 +51,7 @@ func (r *JoinRequest) check() error {
 	switch {
 	case r.Group == "":
 		return fmt.Errorf("%w: it is empty", meta.ErrInvalidGroupName)
-	case r.SessionTimeout < minSessionTimeout || r.SessionTimeout > maxSessionTimeout:
+	case r.SessionTimeout < MinSessionTimeout || r.SessionTimeout > MaxSessionTimeout:
 		return ErrSessionTimeout
 	case r.ProtocolType == "" || len(r.Protocols) == 0:
 		return ErrInconsistentProtocol
@@ -53,10 +64,47 @@ func (r *JoinRequest) check() error {
 	for _, p := range r.Protocols {
 		names = append(names, p.Name)
 	}
+	return checkNames(names...)
+}
+
+func checkNames(names ...string) error {
 	for _, name := range names {
 		if len(name) > maxName || meta.CheckGroupName(name) != nil {
-			return fmt.Errorf("%w: an instance id or a protocol is named by at most %d bytes of UTF-8 without NUL", ErrInvalid, maxName)
+			return fmt.Errorf("%w: an instance id, a rack or a protocol is named by at most %d bytes of UTF-8 without NUL", ErrInvalid, maxName)
 		}
+	}
+	return nil
+}
+
+// isMemberID reports whether a client may choose this id.
+func isMemberID(id string) bool { return len(id) <= maxMemberID && utf8.ValidString(id) }
+
+// checkGrowth says whether a group may grow by some bytes.
+func (l limits) checkGrowth(g group, growth int, freeBytes int64) error {
+	switch {
+	case growth <= 0:
+		return nil
+	case g.size()+growth > l.groupBytes:
+		return ErrGroupFull
+	case int64(growth) > freeBytes:
+		return ErrBrokerFull
+	}
+	return nil
+}
+
+// checkUpdate counts the partitions only towards the broker's limit: a group may read them all.
+func (g *consumerGroup) checkUpdate(u update, topics []assignor.Topic, freeBytes int64) error {
+	growth := u.profile.size()
+	if u.member.number != 0 {
+		growth -= u.member.size()
+	} else if len(g.members) >= g.limits.members {
+		return ErrGroupFull
+	}
+	if growth > 0 && g.memberBytes()+growth > g.limits.groupBytes {
+		return ErrGroupFull
+	}
+	if growth += topicBytes(topics) - topicBytes(g.topics); growth > 0 && int64(growth) > freeBytes {
+		return ErrBrokerFull
 	}
 	return nil
 }
@@ -81,11 +129,42 @@ func protocolBytes(protocols []Protocol) (bytes int) {
 	return bytes
 }
 
-// size estimates the bytes that the group holds.
-func (g *group) size() int {
+func (g *classicGroup) size() int {
 	bytes := memberOverhead * (len(g.members) + len(g.pendingMembers))
 	for _, m := range g.members {
 		bytes += protocolBytes(m.Protocols) + len(m.Assignment)
+	}
+	return bytes
+}
+
+func (g *consumerGroup) size() int { return g.memberBytes() + topicBytes(g.topics) }
+
+func (g *consumerGroup) memberBytes() (bytes int) {
+	for _, m := range g.members {
+		bytes += m.size()
+	}
+	return bytes
+}
+
+func (p profile) size() int {
+	bytes := memberOverhead + textBytes(p.Topics) + len(p.Regex)
+	if p.Classic != nil {
+		bytes += protocolBytes(p.Classic.Protocols)
+	}
+	return bytes
+}
+
+func textBytes(texts []string) (bytes int) {
+	const header = 16
+	for _, text := range texts {
+		bytes += header + len(text)
+	}
+	return bytes
+}
+
+func topicBytes(topics []assignor.Topic) (bytes int) {
+	for _, topic := range topics {
+		bytes += len(topic.Name) + (1+int(topic.Partitions))*partitionOverhead
 	}
 	return bytes
 }

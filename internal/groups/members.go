@@ -6,14 +6,14 @@ import (
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
-// Heartbeat renews a member's session. It does not block if the group is loaded.
+// Heartbeat renews a classic member's session. It does not block if the group is loaded.
 func (c *Coordinator) Heartbeat(ctx context.Context, name string, who Identity, generation int32) error {
 	var err error
-	if c.ifLoaded(name, func(g *group) { err = g.heartbeat(who, generation) }) {
+	if c.ifLoaded(name, func(g group) { err = g.heartbeat(who, generation) }) {
 		return err
 	}
 	return c.withGroup(ctx, name, ErrUnknownMember, func(e *entry) error {
-		return e.step(func(g *group) error { return g.heartbeat(who, generation) })
+		return e.step(func() error { return e.group.heartbeat(who, generation) })
 	})
 }
 
@@ -24,9 +24,9 @@ func (c *Coordinator) Leave(ctx context.Context, name string, members []Identity
 		outcomes[i] = ErrUnknownMember
 	}
 	err := c.withGroup(ctx, name, meta.ErrUnknownGroup, func(e *entry) error {
-		return e.step(func(g *group) error {
+		return e.step(func() error {
 			for i, who := range members {
-				outcomes[i] = g.leave(who)
+				outcomes[i] = e.group.leave(who)
 			}
 			return nil
 		})

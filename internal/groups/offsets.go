@@ -17,8 +17,12 @@ const consumerType = "consumer"
 type CommitRequest struct {
 	Group string
 	Identity
-	Generation int32
+	Generation int32 // or the member epoch
 	Offsets    map[meta.LogID]meta.Offset
+	Partitions []Partition // of those logs
+
+	// SupportsMemberEpochs says that the client understands [ErrStaleEpoch] (KIP-848).
+	SupportsMemberEpochs bool
 }
 
 // Commit stores offsets durably. It skips those of deleted logs, and returns these logs.
@@ -28,7 +32,7 @@ func (c *Coordinator) Commit(ctx context.Context, r CommitRequest) (deleted map[
 		ifMissing = ErrIllegalGeneration
 	}
 	err = c.withGroup(ctx, r.Group, ifMissing, func(e *entry) (err error) {
-		e.locked(func() { err = e.group.mayCommit(r.Identity, r.Generation) })
+		e.locked(func() { err = e.group.mayCommit(r) })
 		if err != nil {
 			return err
 		}
@@ -42,13 +46,33 @@ func (c *Coordinator) Commit(ctx context.Context, r CommitRequest) (deleted map[
 
 // mayCommit allows commits during PreparingRebalance, as members commit when their
 // partitions are revoked.
-func (g *group) mayCommit(who Identity, generation int32) error {
-	if generation < 0 && g.phase == Empty {
+func (g *classicGroup) mayCommit(r CommitRequest) error {
+	if r.Generation < 0 && g.phase == Empty {
 		return nil
 	}
-	_, err := g.renewSession(who, generation)
+	_, err := g.renewSession(r.Identity, r.Generation)
 	if err == nil && g.phase == CompletingRebalance {
 		return ErrRebalancing
+	}
+	return err
+}
+
+// CheckFetch refuses a member of a consumer group that asks for offsets with an epoch that is
+// not its own, as it may have lost the partitions (KIP-848). Any broker passes other groups.
+func (c *Coordinator) CheckFetch(ctx context.Context, name, memberID string, epoch int32) error {
+	if !c.ifLoaded(name, func(group) {}) {
+		if stored, err := c.summaryOf(ctx, name); err != nil || !stored.ConsumerProtocol {
+			return err
+		}
+	}
+	err := inspect(ctx, c, name, func(g *consumerGroup) error {
+		if m := g.byID[memberID]; m != nil {
+			return m.checkEpoch(epoch)
+		}
+		return ErrUnknownMember
+	})
+	if isUnknownGroup(err) {
+		return nil
 	}
 	return err
 }
@@ -75,8 +99,7 @@ func (c *Coordinator) DeleteOffsets(ctx context.Context, name string, logs map[s
 	return inUse, err
 }
 
-// subscription returns a function that reports whether a member may be reading a topic.
-func (g *group) subscription() (func(topic string) bool, error) {
+func (g *classicGroup) subscription() (func(topic string) bool, error) {
 	if len(g.members) > 0 && g.protocolType != consumerType {
 		return nil, meta.ErrGroupNotEmpty
 	}
@@ -93,7 +116,7 @@ func (g *group) subscription() (func(topic string) bool, error) {
 
 // topicsOf decodes the topics that a consumer subscribes to, sorted. Every version of its
 // metadata begins with them, whatever the assignor.
-func (g *group) topicsOf(m *member) (topics []string, known bool) {
+func (g *classicGroup) topicsOf(m *member) (topics []string, known bool) {
 	if g.protocolType != consumerType {
 		return nil, false
 	}
@@ -112,7 +135,7 @@ func (g *group) topicsOf(m *member) (topics []string, known bool) {
 // Delete deletes an empty group with its offsets.
 func (c *Coordinator) Delete(ctx context.Context, name string) error {
 	return c.withGroup(ctx, name, meta.ErrUnknownGroup, func(e *entry) error {
-		if e.group.phase != Empty {
+		if !e.group.isEmpty() {
 			return meta.ErrGroupNotEmpty
 		}
 		defer e.unload(meta.ErrNotCoordinator)

@@ -169,7 +169,7 @@ func TestAStaticMemberComesBackWithoutARebalance(t *testing.T) {
 func TestAStaticMemberThatMissesARebalanceStaysInTheGroup(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
 		away, newcomer := newStatic("away"), newClient("newcomer")
-		away.SessionTimeout = maxSessionTimeout
+		away.SessionTimeout = MaxSessionTimeout
 		b.formGroup(away)
 		joining := b.join(newcomer)
 		b.advanceTime(rebalanceTimeout)
@@ -209,8 +209,8 @@ func TestAnInvalidJoinCreatesNoGroup(t *testing.T) {
 			{func(c *client) { c.Group = "" }, meta.ErrInvalidGroupName},
 			{func(c *client) { c.Group = "\xff" }, meta.ErrInvalidGroupName},
 			{func(c *client) { c.MemberID = "unknown" }, ErrUnknownMember},
-			{func(c *client) { c.SessionTimeout = minSessionTimeout - 1 }, ErrSessionTimeout},
-			{func(c *client) { c.SessionTimeout = maxSessionTimeout + 1 }, ErrSessionTimeout},
+			{func(c *client) { c.SessionTimeout = MinSessionTimeout - 1 }, ErrSessionTimeout},
+			{func(c *client) { c.SessionTimeout = MaxSessionTimeout + 1 }, ErrSessionTimeout},
 			{func(c *client) { c.Protocols = nil }, ErrInconsistentProtocol},
 			{func(c *client) { c.Protocols = make([]Protocol, maxProtocols+1) }, ErrInvalid},
 			{func(c *client) { c.Protocols[0].Metadata = make([]byte, maxMemberBytes) }, ErrInvalid},

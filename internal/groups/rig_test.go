@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/goleak"
 
+	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/membership"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/metastore"
@@ -52,8 +53,10 @@ func inCluster(t *testing.T, test func(t *testing.T, b *broker)) {
 type broker struct {
 	*Coordinator
 	*cluster
-	self         meta.Broker
-	leaseExpired atomic.Bool
+	self           meta.Broker
+	catalog        *catalog.Catalog
+	leaseExpired   atomic.Bool
+	savedConsumers atomic.Int64 // rows
 	// beforeWrite, if set, runs before each save or commit and can fail it.
 	beforeWrite atomic.Pointer[func(context.Context) error]
 }
@@ -61,8 +64,8 @@ type broker struct {
 func (c *cluster) start(initialDelay time.Duration) *broker {
 	self, err := membership.NewLeases(c.store.DB).Join(c.t.Context(), meta.Broker{ID: meta.AnyBrokerID}, 24*time.Hour)
 	must(c.t, err)
-	b := &broker{cluster: c, self: self}
-	b.Coordinator = New(Config{Store: faultyStore{c.store.Groups, b}, Member: b, InitialDelay: initialDelay, Logger: slog.New(slog.DiscardHandler)})
+	b := &broker{cluster: c, self: self, catalog: catalog.New(c.store.Topics)}
+	b.Coordinator = New(Config{Store: faultyStore{c.store.Groups, b}, Catalog: b.catalog, Member: b, InitialDelay: initialDelay, Logger: slog.New(slog.DiscardHandler)})
 	c.t.Cleanup(b.Close)
 	return b
 }
@@ -92,6 +95,7 @@ func (s faultyStore) Save(ctx context.Context, claim meta.GroupClaim, state meta
 	if err := s.fault(ctx); err != nil {
 		return err
 	}
+	s.broker.savedConsumers.Add(int64(len(state.Consumers)))
 	return s.Groups.Save(ctx, claim, state)
 }
 

@@ -51,6 +51,9 @@ func accessTable() map[kmsg.Key]rule {
 		kmsg.ListGroups:      clients,
 		kmsg.DescribeGroups:  clients,
 
+		kmsg.ConsumerGroupHeartbeat: clients,
+		kmsg.ConsumerGroupDescribe:  clients,
+
 		kmsg.Metadata:                   clients, // which creates topics only for admins
 		kmsg.DescribeCluster:            clients,
 		kmsg.DescribeConfigs:            clients,

@@ -114,6 +114,12 @@ func knownCode(err error) *kerr.Error {
 		{groups.ErrInvalid, kerr.InvalidRequest},
 		{groups.ErrGroupFull, kerr.GroupMaxSizeReached},
 		{groups.ErrBrokerFull, kerr.CoordinatorNotAvailable},
+		{groups.ErrFencedEpoch, kerr.FencedMemberEpoch},
+		{groups.ErrStaleEpoch, kerr.StaleMemberEpoch},
+		{groups.ErrUnreleasedInstance, kerr.UnreleasedInstanceID},
+		{groups.ErrUnsupportedAssignor, kerr.UnsupportedAssignor},
+		{groups.ErrInvalidRegex, kerr.InvalidRegularExpression},
+		{groups.ErrUnsupportedVersion, kerr.UnsupportedVersion},
 	} {
 		if errors.Is(err, known.err) {
 			return known.code
@@ -140,7 +146,8 @@ func outageCode(request kmsg.Request) *kerr.Error {
 	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs:
 		return kerr.NotController
 	case kmsg.FindCoordinator, kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.LeaveGroup, kmsg.OffsetCommit,
-		kmsg.OffsetFetch, kmsg.OffsetDelete, kmsg.ListGroups, kmsg.DescribeGroups, kmsg.DeleteGroups:
+		kmsg.OffsetFetch, kmsg.OffsetDelete, kmsg.ListGroups, kmsg.DescribeGroups, kmsg.DeleteGroups,
+		kmsg.ConsumerGroupHeartbeat, kmsg.ConsumerGroupDescribe:
 		return kerr.CoordinatorNotAvailable
 	default:
 		return kerr.KafkaStorageError

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"errors"
+	"net"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -22,6 +23,8 @@ func groupAPIs() []api {
 		listGroupsAPI(),
 		describeGroupsAPI(),
 		deleteGroupsAPI(),
+		consumerGroupHeartbeatAPI(),
+		consumerGroupDescribeAPI(),
 	}
 }
 
@@ -29,9 +32,20 @@ func groupAPIs() []api {
 // response has no field to say which, so it is logged.
 func (s *Server) groupCode(request kmsg.Request, group string, err error) int16 {
 	if errors.Is(err, groups.ErrInvalid) || errors.Is(err, groups.ErrGroupFull) || errors.Is(err, groups.ErrBrokerFull) {
-		s.log.warn("refused a request of a consumer group", "group", printable(group), "error", err)
+		s.logGroupRefusal(group, err)
 	}
 	return s.code(request, err)
+}
+
+func (s *Server) logGroupRefusal(group string, err error) {
+	s.log.warn("refused a request of a consumer group", "group", printable(group), "error", err)
+}
+
+// host is the client's address as Java prints one, which tools expect. It is "/" if the
+// listener is not TCP.
+func (client session) host() string {
+	host, _, _ := net.SplitHostPort(client.remote)
+	return "/" + host
 }
 
 // identity takes the instance id of a static member (KIP-345), or nil.

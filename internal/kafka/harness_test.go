@@ -107,10 +107,11 @@ func startOn(t *testing.T, dsn string, adjust ...func(*setup)) *broker {
 		Self: meta.Broker{ID: nodeID, Host: "127.0.0.1", Port: int32(listener.Addr().(*net.TCPAddr).Port)},
 	})
 	must(t, err)
-	coordinator := groups.New(groups.Config{Store: plane.Groups, Member: member, InitialDelay: time.Nanosecond, Logger: logger})
+	topics := catalog.New(plane.Topics)
+	coordinator := groups.New(groups.Config{Store: plane.Groups, Catalog: topics, Member: member, InitialDelay: time.Nanosecond, Logger: logger})
 	cfg := setup{plane: plane, Config: Config{
 		ControlPlane: ControlPlane{Cluster: plane.Cluster, Topics: plane.Topics, Logs: plane.Logs, Groups: plane.Groups},
-		Catalog:      catalog.New(plane.Topics), Writer: w, Reader: r, ClusterID: "test-cluster", Logger: logger,
+		Catalog:      topics, Writer: w, Reader: r, ClusterID: "test-cluster", Logger: logger,
 		Cluster: member, Groups: coordinator,
 	}}
 	for _, f := range adjust {

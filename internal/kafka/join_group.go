@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -15,10 +14,9 @@ import (
 func joinGroupAPI() api { return handle(versions{0, 9}, longPoll, (*Server).joinGroup) }
 
 func (s *Server) joinGroup(ctx context.Context, client session, req *kmsg.JoinGroupRequest, resp *kmsg.JoinGroupResponse) error {
-	host, _, _ := net.SplitHostPort(client.remote) // empty if the listener is not TCP
 	join := groups.JoinRequest{
 		Group: req.Group, Identity: identity(req.MemberID, req.InstanceID),
-		ClientID: client.clientID, ClientHost: "/" + host, // tools expect Java's way to print an address
+		ClientID: client.clientID, ClientHost: client.host(),
 		SessionTimeout:   time.Duration(req.SessionTimeoutMillis) * time.Millisecond,
 		RebalanceTimeout: time.Duration(req.RebalanceTimeoutMillis) * time.Millisecond,
 		ProtocolType:     req.ProtocolType,

@@ -7,23 +7,21 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// classicGroup is the type of every group.
-const classicGroup = "classic"
-
 func listGroupsAPI() api { return handle(versions{0, 5}, query, (*Server).listGroups) }
 
 // listGroups filters by state (KIP-518) and by type (KIP-848).
 func (s *Server) listGroups(ctx context.Context, _ session, req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsResponse) error {
-	if !anyOf(req.TypesFilter)(classicGroup) {
-		return nil
-	}
 	mine, err := s.cfg.Groups.List(ctx)
 	resp.ErrorCode = s.code(req, err)
-	wanted := anyOf(req.StatesFilter)
+	wantedState, wantedType := anyOf(req.StatesFilter), anyOf(req.TypesFilter)
 	for _, g := range mine {
-		if wanted(string(g.Phase)) {
+		groupType := "classic"
+		if g.ConsumerProtocol {
+			groupType = "consumer"
+		}
+		if wantedState(string(g.Phase)) && wantedType(groupType) {
 			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
-				Group: g.Name, ProtocolType: g.ProtocolType, GroupState: string(g.Phase), GroupType: classicGroup,
+				Group: g.Name, ProtocolType: g.ProtocolType, GroupState: string(g.Phase), GroupType: groupType,
 			})
 		}
 	}

@@ -26,11 +26,15 @@ func (s *Server) offsetCommit(ctx context.Context, _ session, req *kmsg.OffsetCo
 	}
 	found := s.find(ctx, refs)
 
-	offsets := map[meta.LogID]meta.Offset{}
+	commit := groups.CommitRequest{
+		Group: req.Group, Identity: identity(req.MemberID, req.InstanceID), Generation: req.Generation,
+		Offsets: map[meta.LogID]meta.Offset{}, SupportsMemberEpochs: req.Version >= 9,
+	}
 	for i, t := range req.Topics {
 		for _, p := range t.Partitions {
 			if log, err := committable(found[i], p); err == nil {
-				offsets[log] = meta.Offset{Next: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: emptyIfNull(p.Metadata)}
+				commit.Offsets[log] = meta.Offset{Next: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: emptyIfNull(p.Metadata)}
+				commit.Partitions = append(commit.Partitions, groups.Partition{Topic: found[i].topic.UUID, Index: p.Partition})
 			}
 		}
 	}
@@ -38,11 +42,9 @@ func (s *Server) offsetCommit(ctx context.Context, _ session, req *kmsg.OffsetCo
 		deleted map[meta.LogID]bool
 		code    int16
 	)
-	if len(offsets) > 0 {
+	if len(commit.Offsets) > 0 {
 		var err error
-		deleted, err = s.cfg.Groups.Commit(ctx, groups.CommitRequest{
-			Group: req.Group, Identity: identity(req.MemberID, req.InstanceID), Generation: req.Generation, Offsets: offsets,
-		})
+		deleted, err = s.cfg.Groups.Commit(ctx, commit)
 		code = s.groupCode(req, req.Group, err)
 	}
 

@@ -14,7 +14,8 @@ import (
 
 func offsetFetchAPI() api { return handle(versions{0, 10}, query, (*Server).offsetFetch) }
 
-// offsetFetch needs no coordinator: every acknowledged offset is in the control plane.
+// offsetFetch needs no coordinator, as every acknowledged offset is in the control plane, unless
+// a member of a consumer group asks with its epoch (KIP-848).
 func (s *Server) offsetFetch(ctx context.Context, _ session, req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse) error {
 	const firstBatched = 8 // KIP-709
 	if req.Version >= firstBatched {
@@ -46,9 +47,14 @@ func (s *Server) offsetFetch(ctx context.Context, _ session, req *kmsg.OffsetFet
 func (s *Server) fetchOffsets(ctx context.Context, req kmsg.Request, group kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
 	out := kmsg.OffsetFetchResponseGroup{Group: group.Group}
 	var err error
-	if group.Topics == nil {
+	if req.GetVersion() >= 9 && (group.MemberID != nil || group.MemberEpoch >= 0) {
+		err = s.cfg.Groups.CheckFetch(ctx, group.Group, emptyIfNull(group.MemberID), group.MemberEpoch)
+	}
+	switch {
+	case err != nil:
+	case group.Topics == nil:
 		out.Topics, err = s.allOffsets(ctx, group.Group)
-	} else {
+	default:
 		out.Topics, err = s.chosenOffsets(ctx, group)
 	}
 	if out.ErrorCode = s.code(req, err); err != nil {

@@ -37,6 +37,12 @@ type GroupState struct {
 	Phase        string
 	ProtocolType string
 	Members      []byte // empty exactly if the group is
+
+	// ConsumerProtocol says that the group uses that protocol (KIP-848). Members then has only
+	// what they share, and Consumers the rest, by a number for each. A save needs only those
+	// that have changed, with nil for one that is gone.
+	ConsumerProtocol bool
+	Consumers        map[int64][]byte
 }
 
 // Placement picks, among the live brokers, the one for a group that has none.
@@ -51,11 +57,13 @@ type Claimant struct {
 
 // GroupSummary is a group as seen from outside.
 type GroupSummary struct {
-	ID           GroupID // 0 if there is no such group
-	Name         string
-	Phase        string
-	ProtocolType string
-	HasMembers   bool
+	ID               GroupID // 0 if there is no such group
+	Name             string
+	Generation       int32
+	Phase            string
+	ProtocolType     string
+	ConsumerProtocol bool
+	HasMembers       bool
 	// Coordinator is the broker that has the group, or that may claim it. It is
 	// zero if no broker is live.
 	Coordinator Broker

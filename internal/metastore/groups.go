@@ -1,6 +1,7 @@
 package metastore
 
 import (
+	"bytes"
 	"context"
 
 	"github.com/ebbstream/ebb/internal/membership"
@@ -33,13 +34,16 @@ func (s *Groups) Claim(ctx context.Context, name string, by meta.Claimant) (meta
 	var state meta.GroupState
 	err := s.db.Do(ctx, sqldb.Urgent, func(tx *sqldb.Tx) error {
 		var recorded int64
-		row := tx.Queue(`SELECT id, coordinator, generation, phase, protocol_type, members FROM groups WHERE name = $1 FOR UPDATE`, name).
-			Into(&claim.Group, &recorded, &state.Generation, &state.Phase, &state.ProtocolType, &state.Members)
+		row := tx.Queue(`SELECT id, coordinator, generation, phase, protocol_type, members, consumer_protocol FROM groups WHERE name = $1 FOR UPDATE`, name).
+			Into(&claim.Group, &recorded, &state.Generation, &state.Phase, &state.ProtocolType, &state.Members, &state.ConsumerProtocol)
 		live := membership.ReadLive(tx)
 		if err := tx.Send(); err != nil {
 			return err
 		}
 		s.testHook("group read")
+		if state.ConsumerProtocol {
+			state.Consumers = readConsumers(tx, claim.Group)
+		}
 
 		switch {
 		case coordinatorOf(by.Placement, *live, name, recorded).Incarnation != by.Incarnation:
@@ -63,6 +67,18 @@ func (s *Groups) Claim(ctx context.Context, name string, by meta.Claimant) (meta
 		return meta.GroupClaim{}, meta.GroupState{}, sqldb.Wrap(err, "claim the group")
 	}
 	return claim, state, nil
+}
+
+// readConsumers queues a read of a locked group's rows in group_members.
+func readConsumers(tx *sqldb.Tx, group meta.GroupID) map[int64][]byte {
+	var (
+		consumers = map[int64][]byte{}
+		number    int64
+		state     []byte
+	)
+	tx.Queue(`SELECT number, state FROM group_members WHERE group_id = $1`, group).
+		Into(&number, &state).Each(func() { consumers[number] = bytes.Clone(state) })
+	return consumers
 }
 
 // takeOver moves a locked group away from an incarnation that was seen expired.
@@ -106,12 +122,40 @@ func (s *Groups) Save(ctx context.Context, claim meta.GroupClaim, state meta.Gro
 			return err
 		}
 		tx.Queue(`
-			UPDATE groups SET generation = $2, phase = $3, protocol_type = $4, members = $5,
+			UPDATE groups SET generation = $2, phase = $3, protocol_type = $4, members = $5, consumer_protocol = $7,
 			       idle_since = CASE WHEN $6 THEN coalesce(idle_since, now_ms()) END
 			WHERE id = $1`,
-			claim.Group, state.Generation, state.Phase, state.ProtocolType, state.Members, len(state.Members) == 0)
+			claim.Group, state.Generation, state.Phase, state.ProtocolType, state.Members, len(state.Members) == 0, state.ConsumerProtocol)
+		saveConsumers(tx, claim.Group, state)
 		return nil
 	}), "save the group")
+}
+
+// saveConsumers leaves no row to a group that is empty or classic.
+func saveConsumers(tx *sqldb.Tx, group meta.GroupID, state meta.GroupState) {
+	if !state.ConsumerProtocol || len(state.Members) == 0 {
+		tx.Queue(`DELETE FROM group_members WHERE group_id = $1`, group)
+		return
+	}
+	var gone []int64
+	changed := sqldb.NewTable("number, state bytea")
+	for number, member := range state.Consumers {
+		if member == nil {
+			gone = append(gone, number)
+		} else {
+			changed.Add(number, member)
+		}
+	}
+	tx.Queue(`DELETE FROM group_members WHERE group_id = $1 AND number IN $2`, group, sqldb.Ints(gone))
+	tx.Queue(`
+		INSERT INTO group_members (group_id, number, state) SELECT CAST($1 AS bigint), v.* FROM $2 AS v WHERE true
+		ON CONFLICT (group_id, number) DO UPDATE SET state = excluded.state`, group, changed)
+}
+
+// FormatLevel returns the cluster's, which says whether a group may use the consumer protocol.
+func (s *Groups) FormatLevel(ctx context.Context) (level int, err error) {
+	err = s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(`SELECT format_level FROM cluster`).Into(&level) })
+	return level, sqldb.Wrap(err, "read the format level")
 }
 
 // Delete deletes an empty group with its offsets.

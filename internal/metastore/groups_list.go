@@ -9,7 +9,7 @@ import (
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
 
-const selectGroups = `SELECT id, name, phase, protocol_type, idle_since IS NULL, coordinator FROM groups`
+const selectGroups = `SELECT id, name, generation, phase, protocol_type, consumer_protocol, idle_since IS NULL, coordinator FROM groups`
 
 // Find returns a summary for each name, in order. A group that does not
 // exist has a coordinator too.
@@ -54,7 +54,7 @@ func (s *Groups) readGroups(ctx context.Context, place meta.Placement, query sql
 			recorded int64
 		)
 		live = membership.ReadLive(tx)
-		tx.Queue(query, args...).Into(&g.ID, &g.Name, &g.Phase, &g.ProtocolType, &g.HasMembers, &recorded).Each(func() {
+		tx.Queue(query, args...).Into(&g.ID, &g.Name, &g.Generation, &g.Phase, &g.ProtocolType, &g.ConsumerProtocol, &g.HasMembers, &recorded).Each(func() {
 			g.Coordinator = coordinatorOf(place, *live, g.Name, recorded)
 			groups = append(groups, g)
 		})

@@ -161,7 +161,7 @@ func TestGroupsAreListedInPages(t *testing.T) {
 		r.claimGroup("c", b)
 		r.ok(r.Groups.Save(t.Context(), second, withMembers))
 
-		want := []meta.GroupSummary{{ID: second.Group, Name: "b", Phase: "Stable", ProtocolType: "consumer", HasMembers: true, Coordinator: b}}
+		want := []meta.GroupSummary{{ID: second.Group, Name: "b", Generation: 4, Phase: "Stable", ProtocolType: "consumer", HasMembers: true, Coordinator: b}}
 		for _, page := range []meta.GroupPage{{After: first.Group, Limit: 1}, {Limit: 10, WithMembers: true}} {
 			got, err := r.Groups.List(t.Context(), page, lowestID)
 			r.ok(err)

@@ -149,3 +149,17 @@ CREATE TABLE deleted_topics (
     deleted_at bigint NOT NULL,
     erase_ms   bigint NOT NULL
 );
+
+-- Consumer groups
+-- ===============
+
+-- Whether the group uses the consumer protocol (KIP-848). Only at format level 2.
+ALTER TABLE groups ADD COLUMN consumer_protocol boolean NOT NULL DEFAULT false;
+
+-- The members of such a group.
+CREATE TABLE group_members (
+    group_id bigint    NOT NULL,
+    number   bigint    NOT NULL,
+    state    {{.Blob}} NOT NULL, -- in the coordinator's own format
+    PRIMARY KEY (group_id, number)
+) {{.Churn 70}};

@@ -8,10 +8,10 @@ import (
 
 // transitionTo changes the phase. Each change is stored, so a generation is durable before
 // any member learns its number, and an assignment before any member acts on it.
-func (g *group) transitionTo(phase Phase) { g.phase, g.unsaved = phase, true }
+func (g *classicGroup) transitionTo(phase Phase) { g.phase, g.unsaved = phase, true }
 
 // rebalance asks all members to join again, unless they have been asked already.
-func (g *group) rebalance(reason string, cause *member) {
+func (g *classicGroup) rebalance(reason string, cause *member) {
 	if g.phase == PreparingRebalance {
 		return
 	}
@@ -28,7 +28,7 @@ func (g *group) rebalance(reason string, cause *member) {
 
 // restartDeadline sets the deadline from the longest of the members' rebalance timeouts
 // (KIP-62).
-func (g *group) restartDeadline() {
+func (g *classicGroup) restartDeadline() {
 	longest := minRebalanceTimeout
 	for _, m := range g.members {
 		longest = max(longest, m.RebalanceTimeout)
@@ -36,17 +36,15 @@ func (g *group) restartDeadline() {
 	g.deadline = time.Now().Add(longest)
 }
 
-// advance applies the timeouts and transitions that are due, after a request or a tick.
-func (g *group) advance() {
+func (g *classicGroup) advance() {
 	now := time.Now()
 	maps.DeleteFunc(g.pendingMembers, func(_ string, until time.Time) bool { return !now.Before(until) })
 	g.evict("a session expired", func(m *member) bool { return !m.waiting() && !now.Before(m.expires) })
 	if !now.Before(g.initialDelayEnd) {
 		g.initialDelayEnd = time.Time{}
 	}
-	timedOut := func() bool { return !g.deadline.IsZero() && !now.Before(g.deadline) }
 
-	if g.phase != PreparingRebalance && timedOut() {
+	if g.phase != PreparingRebalance && hasPassed(g.deadline, now) {
 		g.deadline = time.Time{}
 		g.evict("a member did not ask for its assignment", func(m *member) bool { return !m.synced })
 	}
@@ -55,35 +53,28 @@ func (g *group) advance() {
 	}
 	absent := func(m *member) bool { return m.joining == nil }
 	allJoined := len(g.pendingMembers) == 0 && g.initialDelayEnd.IsZero() && !slices.ContainsFunc(g.members, absent)
-	if allJoined || timedOut() || len(g.members) == 0 {
+	if allJoined || hasPassed(g.deadline, now) || len(g.members) == 0 {
 		// A static member stays in the group until its session expires (KIP-345).
 		g.evict("a member did not join", func(m *member) bool { return absent(m) && m.InstanceID == "" })
 		g.nextGeneration()
 	}
 }
 
-// nextDue is when advance may have work without a request, or zero for never.
-func (g *group) nextDue() (due time.Time) {
-	consider := func(t time.Time) {
-		if !t.IsZero() && (due.IsZero() || t.Before(due)) {
-			due = t
-		}
-	}
-	consider(g.deadline)
-	consider(g.initialDelayEnd)
+func (g *classicGroup) nextDue() time.Time {
+	due := earlier(g.deadline, g.initialDelayEnd)
 	for _, until := range g.pendingMembers {
-		consider(until)
+		due = earlier(due, until)
 	}
 	for _, m := range g.members {
 		if !m.waiting() {
-			consider(m.expires)
+			due = earlier(due, m.expires)
 		}
 	}
 	return due
 }
 
 // nextGeneration ends the wait for members to join.
-func (g *group) nextGeneration() {
+func (g *classicGroup) nextGeneration() {
 	g.initialDelayEnd = time.Time{}
 	if len(g.members) == 0 {
 		g.generation++
@@ -114,7 +105,7 @@ func (g *group) nextGeneration() {
 
 // selectProtocol picks, of the protocols that all members support, the one that most of
 // them prefer. The oldest member breaks a tie.
-func (g *group) selectProtocol() (winner string) {
+func (g *classicGroup) selectProtocol() (winner string) {
 	votes := map[string]int{}
 	for _, p := range g.members[0].Protocols {
 		if g.allSupport(p.Name, nil) {
@@ -140,7 +131,7 @@ func (g *group) selectProtocol() (winner string) {
 
 // allSupport reports whether every member other than except, which may be nil, supports a
 // protocol.
-func (g *group) allSupport(protocol string, except *member) bool {
+func (g *classicGroup) allSupport(protocol string, except *member) bool {
 	return !slices.ContainsFunc(g.members, func(m *member) bool {
 		_, supported := m.metadata(protocol)
 		return !supported && m != except

@@ -9,7 +9,7 @@ import (
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
-// storedGroup is the format of [meta.GroupState.Members]. Brokers of
+// storedGroup is the format of [meta.GroupState.Members] for the classic protocol. Brokers of
 // different releases share it, so fields can only be added.
 type storedGroup struct {
 	Protocol string         `json:"protocol"`
@@ -30,8 +30,12 @@ type storedMember struct {
 	Assignment       []byte        `json:"assignment"`
 }
 
-func (g *group) state() meta.GroupState {
-	state := meta.GroupState{Generation: g.generation, Phase: string(g.phase), ProtocolType: g.protocolType}
+func (g *classicGroup) takeUnsaved() *meta.GroupState {
+	if !g.unsaved {
+		return nil
+	}
+	g.unsaved = false
+	state := &meta.GroupState{Generation: g.generation, Phase: string(g.phase), ProtocolType: g.protocolType}
 	if len(g.members) > 0 {
 		stored := storedGroup{Protocol: g.protocol, Leader: g.leader}
 		for _, m := range g.members {
@@ -45,11 +49,10 @@ func (g *group) state() meta.GroupState {
 // phaseOf reads a stored phase. A group that was never saved has none.
 func phaseOf(stored string) Phase { return cmp.Or(Phase(stored), Empty) }
 
-// restore initializes a new group from its stored state. Each member gets a full session
-// timeout to find this coordinator, and a rebalance that was in progress starts over.
-func (g *group) restore(state meta.GroupState) error {
-	g.phase, g.generation, g.protocolType = Empty, state.Generation, state.ProtocolType
-	g.byID, g.pendingMembers = map[string]*member{}, map[string]time.Time{}
+// restore initializes a new group from its stored state. A rebalance that was in progress
+// starts over.
+func (g *classicGroup) restore(state meta.GroupState) error {
+	g.generation, g.protocolType = state.Generation, state.ProtocolType
 	if len(state.Members) == 0 {
 		return nil
 	}

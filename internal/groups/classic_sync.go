@@ -23,13 +23,13 @@ type Synced struct {
 
 // Sync waits until the leader's assignment is stored.
 func (c *Coordinator) Sync(ctx context.Context, r SyncRequest) (Synced, error) {
-	return await(ctx, c, r.Group, ErrUnknownMember, func(g *group, reply chan<- response[Synced]) error {
-		return g.sync(r, c.limits.bytes-c.bytes.Load(), reply)
+	return await(ctx, c, r.Group, ErrUnknownMember, func(e *entry, reply chan<- response[Synced]) error {
+		return e.step(func() error { return e.group.sync(r, c.freeBytes(), reply) })
 	})
 }
 
 // sync responds through reply, now or later, unless it returns an error.
-func (g *group) sync(r SyncRequest, freeBytes int64, reply chan<- response[Synced]) error {
+func (g *classicGroup) sync(r SyncRequest, freeBytes int64, reply chan<- response[Synced]) error {
 	m, err := g.renewSession(r.Identity, r.Generation)
 	switch {
 	case err != nil:
@@ -60,12 +60,12 @@ func (g *group) sync(r SyncRequest, freeBytes int64, reply chan<- response[Synce
 	return nil
 }
 
-func (g *group) assign(assignments map[string][]byte, freeBytes int64) error {
+func (g *classicGroup) assign(assignments map[string][]byte, freeBytes int64) error {
 	growth := 0
 	for _, m := range g.members {
 		growth += len(assignments[m.ID])
 	}
-	if err := g.checkGrowth(growth, freeBytes); err != nil {
+	if err := g.limits.checkGrowth(g, growth, freeBytes); err != nil {
 		return err
 	}
 	for _, m := range g.members {

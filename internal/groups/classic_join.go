@@ -49,14 +49,35 @@ func (c *Coordinator) Join(ctx context.Context, r JoinRequest) (Joined, error) {
 	if r.MemberID == "" {
 		ifMissing = nil
 	}
-	return await(ctx, c, r.Group, ifMissing, func(g *group, reply chan<- response[Joined]) error {
-		return g.join(r, c.limits.bytes-c.bytes.Load(), reply)
+	return await(ctx, c, r.Group, ifMissing, func(e *entry, reply chan<- response[Joined]) error {
+		return e.join(ctx, r, reply)
 	})
 }
 
-// join responds through reply, now or later, unless it returns an error. freeBytes is what
-// is left of the broker's memory limit for groups.
-func (g *group) join(r JoinRequest, freeBytes int64, reply chan<- response[Joined]) error {
+// join runs with the entry's opLock held. An empty group takes the protocol of its first member.
+func (e *entry) join(ctx context.Context, r JoinRequest, reply chan<- response[Joined]) error {
+	g, isClassic := e.group.(*classicGroup)
+	if !isClassic {
+		consumers := e.group.(*consumerGroup)
+		if !consumers.isEmpty() {
+			joined, err := e.joinConsumerGroup(ctx, consumers, r)
+			reply <- response[Joined]{joined, err}
+			return nil
+		}
+		g = newClassicGroup(consumers.groupConfig)
+		g.unsaved = true
+	}
+	return e.step(func() error {
+		err := g.join(r, e.c.freeBytes(), reply)
+		if err == nil {
+			e.replaceGroup(g)
+		}
+		return err
+	})
+}
+
+// join responds through reply, now or later, unless it returns an error.
+func (g *classicGroup) join(r JoinRequest, freeBytes int64, reply chan<- response[Joined]) error {
 	m, err := g.findMember(r)
 	if err == nil {
 		err = g.checkJoin(r, m, freeBytes)
@@ -82,7 +103,7 @@ func (g *group) join(r JoinRequest, freeBytes int64, reply chan<- response[Joine
 
 // findMember returns the member that sent r, or the static member that r replaces, or nil
 // for a new member.
-func (g *group) findMember(r JoinRequest) (*member, error) {
+func (g *classicGroup) findMember(r JoinRequest) (*member, error) {
 	if r.MemberID == "" {
 		return g.byInstance(r.InstanceID), nil
 	}
@@ -94,7 +115,7 @@ func (g *group) findMember(r JoinRequest) (*member, error) {
 
 // checkJoin rejects a join that exceeds a limit, or would leave no protocol that all
 // members support.
-func (g *group) checkJoin(r JoinRequest, m *member, freeBytes int64) error {
+func (g *classicGroup) checkJoin(r JoinRequest, m *member, freeBytes int64) error {
 	common := slices.ContainsFunc(r.Protocols, func(p Protocol) bool { return g.allSupport(p.Name, m) })
 	if len(g.members) > 0 && (r.ProtocolType != g.protocolType || !common) {
 		return ErrInconsistentProtocol
@@ -109,19 +130,7 @@ func (g *group) checkJoin(r JoinRequest, m *member, freeBytes int64) error {
 	default:
 		growth += memberOverhead
 	}
-	return g.checkGrowth(growth, freeBytes)
-}
-
-func (g *group) checkGrowth(growth int, freeBytes int64) error {
-	switch {
-	case growth <= 0:
-		return nil
-	case g.size()+growth > g.limits.groupBytes:
-		return ErrGroupFull
-	case int64(growth) > freeBytes:
-		return ErrBrokerFull
-	}
-	return nil
+	return g.limits.checkGrowth(g, growth, freeBytes)
 }
 
 func newMemberID(r JoinRequest) string {
@@ -131,7 +140,7 @@ func newMemberID(r JoinRequest) string {
 	return r.ClientID + "-" + rand.Text()
 }
 
-func (g *group) add(r JoinRequest, reply chan<- response[Joined]) {
+func (g *classicGroup) add(r JoinRequest, reply chan<- response[Joined]) {
 	m := &member{storedMember: storedMember{ID: r.MemberID, InstanceID: r.InstanceID}}
 	if m.ID == "" {
 		m.ID = newMemberID(r)
@@ -146,7 +155,7 @@ func (g *group) add(r JoinRequest, reply chan<- response[Joined]) {
 }
 
 // update copies the request's fields to m, and marks m as waiting for a response.
-func (g *group) update(m *member, r JoinRequest, reply chan<- response[Joined]) {
+func (g *classicGroup) update(m *member, r JoinRequest, reply chan<- response[Joined]) {
 	queueResponse(g, &m.joining, Joined{}, ErrRebalancing) // the client gave up on that request
 	m.ClientID, m.ClientHost, m.Protocols = r.ClientID, r.ClientHost, r.Protocols
 	m.SessionTimeout, m.RebalanceTimeout = r.SessionTimeout, r.RebalanceTimeout
@@ -156,7 +165,7 @@ func (g *group) update(m *member, r JoinRequest, reply chan<- response[Joined]) 
 
 // rejoin treats a join with unchanged protocols as a retry, except from the leader of a
 // stable group: that is how a leader says that its topics have changed.
-func (g *group) rejoin(m *member, r JoinRequest, reply chan<- response[Joined]) {
+func (g *classicGroup) rejoin(m *member, r JoinRequest, reply chan<- response[Joined]) {
 	same := slices.EqualFunc(m.Protocols, r.Protocols, func(a, b Protocol) bool {
 		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
 	})
@@ -170,7 +179,7 @@ func (g *group) rejoin(m *member, r JoinRequest, reply chan<- response[Joined]) 
 
 // replaceStatic gives a restarted static member a new member id, which fences the old one
 // (KIP-345). A stable group does not rebalance if its assignment is still valid.
-func (g *group) replaceStatic(m *member, r JoinRequest, reply chan<- response[Joined]) {
+func (g *classicGroup) replaceStatic(m *member, r JoinRequest, reply chan<- response[Joined]) {
 	g.failWaiting(m, ErrFenced)
 	formerLeader := g.leader
 	formerTopics, _ := g.topicsOf(m)
@@ -197,7 +206,7 @@ func (g *group) replaceStatic(m *member, r JoinRequest, reply chan<- response[Jo
 	queueResponse(g, &m.joining, joined, nil)
 }
 
-func (g *group) joined(m *member) Joined {
+func (g *classicGroup) joined(m *member) Joined {
 	joined := Joined{MemberID: m.ID, Generation: g.generation, ProtocolType: g.protocolType, Protocol: g.protocol, Leader: g.leader}
 	if m.ID == g.leader {
 		joined.Members = g.describeMembers()

@@ -1,0 +1,167 @@
+package groups
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"regexp/syntax"
+	"slices"
+	"strings"
+
+	"github.com/ebbstream/ebb/internal/assignor"
+	"github.com/ebbstream/ebb/internal/catalog"
+	"github.com/ebbstream/ebb/internal/meta"
+)
+
+// topicIndex is what the catalog said of the topics that a consumer group needs. It is
+// never modified.
+type topicIndex struct {
+	generation uint64 // of the catalog
+	byName     map[string]assignor.Topic
+	matches    map[string][]string // sorted names, by regex
+}
+
+// isOf reports whether x, which may be nil, is up to date.
+func (x *topicIndex) isOf(generation uint64) bool { return x != nil && x.generation == generation }
+
+// subscription returns a function that reports whether a member subscribes to a topic.
+func (x *topicIndex) subscription(p *profile) func(topic string) bool {
+	matches := x.matches[p.Regex]
+	return func(topic string) bool {
+		_, named := slices.BinarySearch(p.Topics, topic)
+		_, matched := slices.BinarySearch(matches, topic)
+		return named || matched
+	}
+}
+
+// subscribed returns the topics that exist and have a subscriber, by name.
+func (x *topicIndex) subscribed(profiles []*profile) []assignor.Topic {
+	names, regexes := subscriptionsOf(profiles)
+	for _, regex := range regexes {
+		names = append(names, x.matches[regex]...)
+	}
+	var topics []assignor.Topic
+	for _, name := range sortedSet(names) {
+		if topic, exists := x.byName[name]; exists {
+			topics = append(topics, topic)
+		}
+	}
+	return topics
+}
+
+// subscriptionsOf lists each name and each regex once.
+func subscriptionsOf(profiles []*profile) (names, regexes []string) {
+	nameSet, regexSet := map[string]bool{}, map[string]bool{}
+	for _, p := range profiles {
+		for _, name := range p.Topics {
+			nameSet[name] = true
+		}
+		if p.Regex != "" {
+			regexSet[p.Regex] = true
+		}
+	}
+	return slices.Collect(maps.Keys(nameSet)), slices.Collect(maps.Keys(regexSet))
+}
+
+// indexFor returns an index of what g subscribes to after u, and of some further topics. That
+// is g's own unless the catalog or a subscription has changed. The caller holds opLock.
+func (e *entry) indexFor(ctx context.Context, g *consumerGroup, u update, further []string) (*topicIndex, error) {
+	if g.index.isOf(e.c.config.Catalog.Generation(ctx)) && u.profile.sameSubscription(u.member.profile) && len(further) == 0 {
+		return g.index, nil
+	}
+	names, regexes := subscriptionsOf(g.profilesWith(u))
+	if len(regexes) > maxRegexes {
+		return nil, fmt.Errorf("%w: its members can have %d different regexes", ErrGroupFull, maxRegexes)
+	}
+	return e.c.lookUp(ctx, append(names, further...), regexes)
+}
+
+// lookUp asks the catalog for the topics that have one of the names or match one of the regexes.
+func (c *Coordinator) lookUp(ctx context.Context, names, regexes []string) (*topicIndex, error) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	x := &topicIndex{generation: c.config.Catalog.Generation(ctx), byName: map[string]assignor.Topic{}, matches: map[string][]string{}}
+	refs := make([]catalog.Ref, len(names))
+	for i, name := range names {
+		refs[i].Name = name
+	}
+	found, err := c.config.Catalog.Find(ctx, refs)
+	if err != nil {
+		return nil, err
+	}
+	for _, regex := range regexes {
+		matched, err := c.match(ctx, regex)
+		if err != nil {
+			return nil, err
+		}
+		for _, topic := range matched {
+			x.matches[regex] = append(x.matches[regex], topic.Name)
+			x.add(topic)
+		}
+		slices.Sort(x.matches[regex]) // the database's order is that of its collation
+	}
+	for _, topic := range found {
+		if topic != nil {
+			x.add(topic)
+		}
+	}
+	return x, nil
+}
+
+func (x *topicIndex) add(topic *meta.Topic) {
+	x.byName[topic.Name] = assignor.Topic{Name: topic.Name, ID: topic.UUID, Partitions: int32(len(topic.Logs))}
+}
+
+// match returns the topics whose whole name matches a regex.
+func (c *Coordinator) match(ctx context.Context, regex string) (matched []*meta.Topic, err error) {
+	compiled, err := compileRegex(regex)
+	if err != nil {
+		return nil, err
+	}
+	all, err := c.config.Catalog.All(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, topic := range all {
+		if err := ctx.Err(); err != nil {
+			return nil, fmt.Errorf("match the topics with a subscription's regex: %w", err)
+		}
+		if compiled.FindString(topic.Name) == topic.Name {
+			matched = append(matched, topic)
+		}
+	}
+	return matched, nil
+}
+
+// compileRegex takes the syntax of RE2, as Kafka does. The result finds the longest match.
+func compileRegex(regex string) (*regexp.Regexp, error) {
+	if len(regex) > maxRegexBytes {
+		return nil, fmt.Errorf("%w: it has %d bytes, and the limit is %d", ErrInvalidRegex, len(regex), maxRegexBytes)
+	}
+	parsed, err := syntax.Parse(regex, syntax.Perl)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %s", ErrInvalidRegex, strings.TrimPrefix(err.Error(), "error parsing regexp: "))
+	}
+	if expandedSize(parsed) > maxRegexSize {
+		return nil, fmt.Errorf("%w: with its repetitions written out it has more than %d elements", ErrInvalidRegex, maxRegexSize)
+	}
+	compiled, err := regexp.Compile(regex)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalidRegex, err)
+	}
+	compiled.Longest()
+	return compiled, nil
+}
+
+// expandedSize is about the length of the program that a regex compiles to.
+func expandedSize(re *syntax.Regexp) int {
+	size := 1
+	if re.Op == syntax.OpLiteral {
+		size = len(re.Rune)
+	}
+	for _, sub := range re.Sub {
+		size += expandedSize(sub)
+	}
+	return size * max(re.Min, re.Max, 1)
+}
