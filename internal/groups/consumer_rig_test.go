@@ -19,10 +19,11 @@ type consumerClient struct {
 	regex    string
 	assignor *string
 
-	epoch    int32
-	assigned []Partition // as last told
-	owned    []Partition
-	sent     *ConsumerHeartbeat // all fields as of the last heartbeat, if that was answered
+	epoch                      int32
+	assigned                   []Partition // as last told
+	owned                      []Partition
+	told, obeyed, acknowledged int                // how many assignments
+	sent                       *ConsumerHeartbeat // all fields as of the last heartbeat, if that was answered
 }
 
 func newConsumer(name string, topics ...string) *consumerClient {
@@ -51,7 +52,7 @@ func (b *broker) beat(c *consumerClient) error {
 		if slices.Equal(r.Topics, c.sent.Topics) && *r.Regex == *c.sent.Regex {
 			r.Topics, r.Regex = nil, nil
 		}
-		if slices.Equal(r.Owned, c.sent.Owned) {
+		if c.acknowledged == c.obeyed {
 			r.Owned = nil
 		}
 	}
@@ -59,14 +60,15 @@ func (b *broker) beat(c *consumerClient) error {
 	if c.sent = nil; err != nil {
 		return err
 	}
-	c.epoch, c.sent = state.Epoch, &full
+	c.epoch, c.sent, c.acknowledged = state.Epoch, &full, c.obeyed
 	if state.Assignment != nil {
 		c.assigned = state.Assignment
+		c.told++
 	}
 	return nil
 }
 
-func (c *consumerClient) obey() { c.owned = c.assigned }
+func (c *consumerClient) obey() { c.owned, c.obeyed = c.assigned, c.told }
 
 func (b *broker) quit(c *consumerClient, epoch int32) error {
 	c.owned, c.assigned = nil, nil
