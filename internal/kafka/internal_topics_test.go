@@ -83,6 +83,21 @@ func TestTheOffsetsTopicReadsAsEmpty(t *testing.T) {
 	equal(t, "all committed", c.committed(8, ""), "")
 }
 
+func TestAFetchSessionOfTheOffsetsTopicWaitsAndLooksNothingUp(t *testing.T) {
+	b := start(t)
+	c := b.dial()
+	id := c.openSession(c.offsetsTopic(), 50)
+	wantCode(t, c.resume(id, 1).ErrorCode, nil) // the first to resume a session looks all of it up
+	req := sessionRequest(id, 2, meta.Topic{}, 0)
+	req.MaxWaitMillis = 250
+	began, locates := time.Now(), b.locates.Load()
+	resp := call[*kmsg.FetchResponse](c, req)
+	wantCode(t, resp.ErrorCode, nil)
+	equal(t, "topics", len(resp.Topics), 0)
+	equal(t, "the fetch waited", time.Since(began) >= 250*time.Millisecond, true)
+	equal(t, "lookups", b.locates.Load(), locates)
+}
+
 func TestTheOffsetsTopicRefusesEveryChange(t *testing.T) {
 	c := start(t).dial()
 	topic := c.offsetsTopic()
