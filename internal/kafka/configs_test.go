@@ -43,6 +43,17 @@ func (c *client) describe(version int16, r resource, key string) kmsg.DescribeCo
 	return got.Configs[0]
 }
 
+// Kafka's tool sends these to each broker, and fails to verify any reassignment if they are refused.
+func TestTheThrottlesOfAReassignmentCanBeSetAndUnset(t *testing.T) {
+	c, self := start(t).dial(), brokerResource("7")
+	for _, key := range []string{"leader.replication.throttled.rate", "follower.replication.throttled.rate", "replica.alter.log.dirs.io.max.bytes.per.second"} {
+		wantCode(t, c.set(self, key, "1000").ErrorCode, nil)
+		equal(t, key, *c.describe(4, self, key).Value, "1000")
+		wantCode(t, c.edit(editRequest(1, self, configEdit{Name: key, Op: kmsg.IncrementalAlterConfigOpDelete})).ErrorCode, nil)
+		equal(t, key+" is at its default", c.describe(0, self, key).IsDefault, true)
+	}
+}
+
 func TestTopicInheritsFromTheClusterUntilItSetsItsOwn(t *testing.T) {
 	atBothEnds(t, incrementalAlterConfigsAPI(), func(t *testing.T, version int16) {
 		b := start(t)

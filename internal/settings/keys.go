@@ -106,6 +106,10 @@ var keys = []key{
 	},
 
 	inert("", "default.replication.factor", "1", ints(1, math.MaxInt16)),
+	// kafka-reassign-partitions sets these three, and always unsets them.
+	inert("", "follower.replication.throttled.rate", forever, longs(0)),
+	inert("", "leader.replication.throttled.rate", forever, longs(0)),
+	inert("", "replica.alter.log.dirs.io.max.bytes.per.second", forever, longs(0)),
 	inert("compression.gzip.level", "compression.gzip.level", "-1", ints(-1, 9)),
 	inert("compression.lz4.level", "compression.lz4.level", "9", ints(1, 17)),
 	inert("compression.type", "compression.type", "producer", oneOf("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd")),
