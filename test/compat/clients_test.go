@@ -105,10 +105,14 @@ var compileJava = sync.OnceValue(func() error {
 func javaProgram(t testing.TB) harness.Command {
 	classPath := absolutePath(t, javaClasses) + string(filepath.ListSeparator) + filepath.Join(installedAt(t, "EBB_COMPAT_JARS"), "*")
 	harness.Must(t, compileJava())
+	return javaMain(t, classPath, "Client")
+}
+
+func javaMain(t testing.TB, classPath, class string) harness.Command {
 	java := harness.Command{Program: testenv.Program(t, "java"), Args: []string{
 		"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", // a quick start
 		"-Djava.util.logging.config.file=" + absolutePath(t, "logging.properties"),
-		"-cp", classPath, "Client",
+		"-cp", classPath, class,
 	}}
 	return java.WithEnv("LC_ALL=C.UTF-8") // or it misreads a password that is not ASCII
 }
