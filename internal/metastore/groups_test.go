@@ -2,6 +2,7 @@ package metastore
 
 import (
 	"errors"
+	"fmt"
 	"reflect"
 	"strings"
 	"testing"
@@ -51,6 +52,33 @@ func (r *rig) refused(what string, got, want error) {
 	if !errors.Is(got, want) {
 		r.t.Errorf("%s: got %v, want %v", what, got, want)
 	}
+}
+
+func TestASaveChangesTheConsumersThatItNamesAndLeavesNoneToAnotherGroup(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, r *rig) {
+		b := r.liveBroker(1, time.Hour)
+		save := func(group string, consumers map[int64][]byte) map[int64][]byte {
+			r.ok(r.Groups.Save(t.Context(), r.claimGroup(group, b), meta.GroupState{Members: []byte("shared"), ConsumerProtocol: true, Consumers: consumers}))
+			_, state, err := r.tryClaimGroup(group, b)
+			r.ok(err)
+			return state.Consumers
+		}
+		want := func(got map[int64][]byte, want string) {
+			t.Helper()
+			if text := fmt.Sprint(got); text != want {
+				t.Errorf("the consumers are %s, want %s", text, want)
+			}
+		}
+		save("other", map[int64][]byte{1: {9}, 2: {9}})
+		save("g", map[int64][]byte{1: {1}, 2: {2}, 3: {3}})
+		want(save("g", map[int64][]byte{1: {0, 255}, 2: nil}), "map[1:[0 255] 3:[3]]")
+		for _, without := range []meta.GroupState{withMembers, {ConsumerProtocol: true}} {
+			r.ok(r.Groups.Save(t.Context(), r.claimGroup("g", b), without))
+			want(save("g", nil), "map[]")
+			save("g", map[int64][]byte{1: {1}})
+		}
+		want(save("other", nil), "map[1:[9] 2:[9]]")
+	})
 }
 
 func TestAGroupStaysWithItsCoordinatorUntilThatLeaves(t *testing.T) {

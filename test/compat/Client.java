@@ -24,6 +24,7 @@ public final class Client {
       case "version" -> System.out.println(AppInfoParser.getVersion());
       case "produce" -> produce();
       case "consume" -> consume();
+      case "member" -> Member.run();
       case "transact" -> transact();
       case "administer" -> Administer.run();
       default -> throw new IllegalArgumentException("unknown verb " + args[0]);
@@ -86,10 +87,16 @@ public final class Client {
     return record;
   }
 
-  private static void consume() {
+  /** Returns a thread that lives until standard input ends. */
+  static Thread watchInput() {
     var inputOpen = new Thread(() -> INPUT.lines().forEach(line -> {}));
     inputOpen.setDaemon(true);
     inputOpen.start();
+    return inputOpen;
+  }
+
+  private static void consume() {
+    var inputOpen = watchInput();
     try (var consumer = consumer()) {
       while (inputOpen.isAlive()) {
         for (var record : consumer.poll(Duration.ofMillis(100))) {

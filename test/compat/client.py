@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 
 import confluent_kafka as kafka
 
@@ -50,14 +51,8 @@ def produce():
         )
 
 
-def consume():
-    consumer = kafka.Consumer(connection() | {
-        "group.id": setting("TOPIC"),
-        "auto.offset.reset": "earliest",
-        "auto.commit.interval.ms": 100,
-        "check.crcs": True,
-    })
-    consumer.subscribe([setting("TOPIC")])
+def poll(consumer):
+    """Yields messages until standard input ends."""
     input_open = threading.Thread(target=sys.stdin.read, daemon=True)
     input_open.start()
     while input_open.is_alive():
@@ -66,8 +61,57 @@ def consume():
             continue
         if message.error():
             raise kafka.KafkaException(message.error())
+        yield message
+
+
+def consume():
+    consumer = kafka.Consumer(connection() | {
+        "group.id": setting("TOPIC"),
+        "auto.offset.reset": "earliest",
+        "auto.commit.interval.ms": 100,
+        "check.crcs": True,
+    })
+    consumer.subscribe([setting("TOPIC")])
+    for message in poll(consumer):
         headers = [f"{key}={text.decode()}" for key, text in message.headers() or []]
         print(message.partition(), message.offset(), message.value().decode(), *headers)
+    consumer.close()
+
+
+def member():
+    config = {
+        "group.id": setting("TOPIC"),
+        "group.protocol": setting("PROTOCOL"),
+        "auto.offset.reset": "earliest",
+        "auto.commit.interval.ms": 1000,
+    }
+    if setting("PROTOCOL") == "consumer":
+        config["group.remote.assignor"] = setting("ASSIGNOR")
+    else:
+        config |= {"partition.assignment.strategy": setting("ASSIGNOR"), "heartbeat.interval.ms": 200}
+    if "COMPAT_INSTANCE" in os.environ:
+        config["group.instance.id"] = setting("INSTANCE")
+
+    def report(*event):
+        print(time.time_ns() // 1000, *event)
+
+    def reporter(event):
+        return lambda _, partitions: [report(event, p.partition) for p in partitions]
+
+    def revoked(consumer, partitions):
+        try:
+            consumer.commit(asynchronous=False)
+        except kafka.KafkaException as failure:
+            print(failure, file=sys.stderr)  # as when there is nothing new to commit
+        reporter("revoked")(consumer, partitions)
+
+    consumer = kafka.Consumer(connection() | config)
+    consumer.subscribe(
+        [os.environ.get("COMPAT_REGEX", setting("TOPIC"))],
+        on_assign=reporter("assigned"), on_revoke=revoked, on_lost=reporter("lost"),
+    )
+    for message in poll(consumer):
+        report("read", message.partition(), message.offset())
     consumer.close()
 
 
@@ -79,4 +123,4 @@ def transact():
 
 
 sys.stdout.reconfigure(line_buffering=True)
-{"version": version, "produce": produce, "consume": consume, "transact": transact}[sys.argv[1]]()
+{"version": version, "produce": produce, "consume": consume, "member": member, "transact": transact}[sys.argv[1]]()

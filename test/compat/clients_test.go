@@ -35,11 +35,12 @@ var (
 		lacksID:        "has no id in the header x-dedupe-id, and the topic has dedupe.require.id",
 		noTransactions: "Transactional Id authorization failed",
 	}
-	foreignClients = []foreignClient{javaClient, {
+	confluentClient = foreignClient{
 		name: "confluent-kafka", codecs: everyCodec, program: pythonProgram,
 		lacksID:        "Broker failed to validate record", // it drops the broker's message
 		noTransactions: "transactions are not supported",
-	}, {
+	}
+	foreignClients = []foreignClient{javaClient, confluentClient, {
 		name: "kafkajs", codecs: []string{"none", "gzip"}, program: nodeProgram,
 		lacksID:        "failed the validation on broker", // Produce v7 has no room for a message
 		noTransactions: "Failed to find group coordinator",
@@ -95,7 +96,7 @@ const javaClasses = "../../bin/test/java"
 // compileJava is package state because all tests share one compilation.
 var compileJava = sync.OnceValue(func() error {
 	jars := filepath.Join(os.Getenv("EBB_COMPAT_JARS"), "*")
-	output, err := exec.Command("javac", "-proc:none", "-cp", jars, "-d", javaClasses, "Client.java", "Administer.java").CombinedOutput()
+	output, err := exec.Command("javac", "-proc:none", "-cp", jars, "-d", javaClasses, "Client.java", "Administer.java", "Member.java").CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("compile the Java client's program: %w\n%s", err, output)
 	}

@@ -5,7 +5,6 @@ import (
 	"flag"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"net"
 	"slices"
 	"testing"
@@ -21,17 +20,6 @@ import (
 
 var rollGap = flag.Duration("roll-gap", 0, "least time between two restarts of the roll; by default each follows as soon as traffic flows")
 
-// nonEphemeralAddress finds a free port below those that the system hands out, so that
-// no other test's broker takes it during a restart.
-func nonEphemeralAddress(t testing.TB) (address string) {
-	testenv.Eventually(t, "a free port", func() bool {
-		address = fmt.Sprint("127.0.0.1:", 10_000+rand.IntN(20_000))
-		listener, err := net.Listen("tcp", address)
-		return err == nil && listener.Close() == nil
-	})
-	return address
-}
-
 // rollingCluster is three brokers with the flush interval that S3 has by default,
 // and with caps that keep retention and the cleaner behind.
 type rollingCluster struct {
@@ -45,7 +33,7 @@ type rollingCluster struct {
 func startRollingCluster(s *harness.Stack) *rollingCluster {
 	c := &rollingCluster{stack: s, saturated: map[string]float64{}}
 	for range len(c.brokers) + 1 {
-		c.addresses = append(c.addresses, nonEphemeralAddress(s.T))
+		c.addresses = append(c.addresses, harness.NonEphemeralAddress(s.T))
 	}
 	for i := range c.brokers {
 		c.start(i, c.addresses[i])

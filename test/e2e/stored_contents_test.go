@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -79,6 +80,8 @@ func groupContents(b *harness.Broker, admin *kadm.Client) (lines []string) {
 	t := b.T
 	groups, err := admin.ListGroups(harness.Context(t))
 	harness.Must(t, err)
+	consumerGroups, err := admin.DescribeConsumerGroups(harness.Context(t))
+	harness.Must(t, err)
 	for name := range groups {
 		offsets, err := admin.FetchOffsets(harness.Context(t), name)
 		harness.Must(t, err)
@@ -86,12 +89,27 @@ func groupContents(b *harness.Broker, admin *kadm.Client) (lines []string) {
 		for _, o := range offsets.Sorted() {
 			lines = append(lines, fmt.Sprintf("group %s is at %s/%d@%d epoch %d metadata %q", name, o.Topic, o.Partition, o.At, o.LeaderEpoch, o.Metadata))
 		}
+		if group, ok := consumerGroups[name]; ok {
+			lines = append(lines, consumerGroupContents(group)...)
+			continue
+		}
 		group := describeGroup(b, name)
 		lines = append(lines, fmt.Sprintf("group %s is %s with protocol %q %q", name, group.State, group.ProtocolType, group.Protocol))
 		for _, m := range group.Members {
 			lines = append(lines, fmt.Sprintf("group %s has member %s instance %s client %s at %s metadata %x assignment %x",
 				name, m.MemberID, *m.InstanceID, m.ClientID, m.ClientHost, m.ProtocolMetadata, m.MemberAssignment))
 		}
+	}
+	return lines
+}
+
+func consumerGroupContents(g kadm.DescribedConsumerGroup) []string {
+	lines := []string{fmt.Sprintf("group %s is %s in epoch %d with assignment %d by %s", g.Group, g.State, g.Epoch, g.AssignmentEpoch, g.AssignorName)}
+	text := func(nullable *string) string { return *cmp.Or(nullable, new("null")) }
+	for _, m := range g.Members {
+		lines = append(lines, fmt.Sprintf("group %s has member %s in epoch %d instance %s rack %s client %s at %s topics %v regex %s assignment %v target %v",
+			g.Group, m.MemberID, m.MemberEpoch, text(m.InstanceID), text(m.RackID), m.ClientID, m.ClientHost,
+			m.SubscribedTopics, text(m.SubscribedTopicRegex), m.Assignment.Sorted(), m.TargetAssignment.Sorted()))
 	}
 	return lines
 }

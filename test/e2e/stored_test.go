@@ -36,7 +36,7 @@ const century = "36500d"
 
 // noExpiryFlags is the flags under which nothing in a data set expires.
 func noExpiryFlags() []string {
-	return []string{"--producer-expiry=" + century, "--offsets-expiry=" + century}
+	return []string{"--producer-expiry=" + century, "--offsets-expiry=" + century, "--group-session-timeout=30m"}
 }
 
 func storedEngines() map[string]func(testing.TB) *harness.Stack {
@@ -72,6 +72,9 @@ func TestEachStoredDataSetIsReadWhole(t *testing.T) {
 				wantContents(b, filepath.Join(dir, "contents.txt"))
 				runClientCommand(b, "check", "--deep")
 				wantProducerAndMemberToGoOn(b)
+				if set.Name() != "v1" {
+					wantRebalanceToGoOn(b)
+				}
 				runClientCommand(b, "delayed", "reschedule", "delayed", "--all", "--to=now")
 				waiting := waitingRecords(b, "delayed", "")
 				harness.WantEqual(t, "delayed records found by key", len(waitingRecords(b, "delayed", "?key=second")), 1)
@@ -195,6 +198,17 @@ func wantProducerAndMemberToGoOn(b *harness.Broker) {
 	answer, err := heartbeat.RequestWith(harness.Context(t), b.Client())
 	harness.Must(t, err)
 	harness.Must(t, kerr.ErrorForCode(answer.ErrorCode))
+}
+
+// wantRebalanceToGoOn ends the one that [fillConsumerGroup] began.
+func wantRebalanceToGoOn(b *harness.Broker) {
+	waiting := &kmsg.ConsumerGroupHeartbeatRequest{MemberID: "second", MemberEpoch: 3, RebalanceTimeoutMillis: -1}
+	harness.WantEqual(b.T, "an assignment before the other has revoked", sendConsumerHeartbeat(b, waiting).Assignment, nil)
+	sendConsumerHeartbeat(b, &kmsg.ConsumerGroupHeartbeatRequest{
+		MemberID: "first", MemberEpoch: 2, RebalanceTimeoutMillis: -1, Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
+	})
+	answer := sendConsumerHeartbeat(b, waiting)
+	harness.WantEqual(b.T, "epoch and topics afterwards", fmt.Sprint(answer.MemberEpoch, len(answer.Assignment.Topics)), "3 1")
 }
 
 // wantJobsToGoOn ends with an empty store, which shows that each reference was counted.

@@ -108,6 +108,7 @@ func fillDataSet(s *harness.Stack) {
 	runClientCommand(b, "delayed", "cancel", "delayed", "--key=cancelled")
 
 	fillGroups(b)
+	fillConsumerGroup(b)
 	b.Stop()
 }
 
@@ -190,6 +191,29 @@ func fillGroups(b *harness.Broker) {
 	synced, err := sync.RequestWith(harness.Context(t), client)
 	harness.Must(t, err)
 	harness.Must(t, kerr.ErrorForCode(synced.ErrorCode))
+}
+
+// fillConsumerGroup leaves the group "moving" in a rebalance of the consumer protocol: its
+// first member has yet to revoke a partition, for which the second waits.
+func fillConsumerGroup(b *harness.Broker) {
+	const day = 86_400_000
+	none := []kmsg.ConsumerGroupHeartbeatRequestTopic{}
+	sendConsumerHeartbeat(b, &kmsg.ConsumerGroupHeartbeatRequest{
+		MemberID: "first", RebalanceTimeoutMillis: day, Topics: none, SubscribedTopicRegex: new("ids[.].*"),
+	})
+	sendConsumerHeartbeat(b, &kmsg.ConsumerGroupHeartbeatRequest{
+		MemberID: "second", RebalanceTimeoutMillis: day, Topics: none, SubscribedTopicNames: []string{"ids.forever"},
+		InstanceID: new("static"), RackID: new("rack"), ServerAssignor: new("uniform"),
+	})
+	sendConsumerHeartbeat(b, &kmsg.ConsumerGroupHeartbeatRequest{MemberID: "first", MemberEpoch: 2, RebalanceTimeoutMillis: -1})
+}
+
+func sendConsumerHeartbeat(b *harness.Broker, request *kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatResponse {
+	request.Group = "moving"
+	answer, err := request.RequestWith(harness.Context(b.T), b.Client())
+	harness.Must(b.T, err)
+	harness.Must(b.T, kerr.ErrorForCode(answer.ErrorCode))
+	return answer
 }
 
 // saveDataSet is the reverse of [stack.loadDataSet].

@@ -94,10 +94,14 @@ func startTortureClients(brokers *cluster, seed uint64) *tortureClients {
 	c.writers.Go(func() { c.changeRetention(writing, random(2)) })
 	c.writers.Go(func() { c.churnTopics(writing) })
 	c.readers.Go(func() { c.consume(reading, kgo.ConsumeTopics(keptTopic, shortTopic, uniqueTopic, laterTopic)) })
-	c.readers.Go(func() {
-		c.consume(reading, kgo.ConsumeTopics(queueTopic), kgo.ConsumerGroup("workers"), kgo.SessionTimeout(6*time.Second),
-			kgo.HeartbeatInterval(time.Second), kgo.AutoCommitInterval(300*time.Millisecond))
-	})
+	worker := []kgo.Opt{
+		kgo.ConsumeTopics(queueTopic), kgo.ConsumerGroup("workers"), kgo.SessionTimeout(6 * time.Second),
+		kgo.HeartbeatInterval(time.Second), kgo.AutoCommitInterval(300 * time.Millisecond),
+	}
+	if seed%2 == 0 {
+		worker = append(worker, kgo.ServerSideBalancer())
+	}
+	c.readers.Go(func() { c.consume(reading, worker...) })
 	c.readers.Go(func() {
 		for ticks(reading, 200*time.Millisecond) {
 			_, _ = c.listBounds(reading) // it has noted what it could list
