@@ -186,6 +186,17 @@ func TestASubscriptionFollowsTheTopics(t *testing.T) {
 	})
 }
 
+func TestAnInternalTopicIsAssignedLikeAnyOther(t *testing.T) {
+	inCluster(t, func(t *testing.T, b *broker) {
+		byName, byRegex := newConsumer("by name", meta.OffsetsTopic), newConsumer("by regex")
+		byRegex.regex = "__.*"
+		b.converge(byName, byRegex)
+		equal(t, "partitions", fmt.Sprint(len(byName.assigned), len(byRegex.assigned)), "25 25")
+	})
+	stored := []*meta.Topic{nil, {Name: meta.OffsetsTopic}}
+	equal(t, "topics beside one that release 1 gave that name", len(withInternal(stored, func(string) bool { return true })), len(stored))
+}
+
 func TestTheAssignorIsTheOneThatMostConsumersAskFor(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
 		b.createTopic("a", 1)

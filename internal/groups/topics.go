@@ -90,6 +90,7 @@ func (c *Coordinator) lookUp(ctx context.Context, names, regexes []string) (*top
 	if err != nil {
 		return nil, err
 	}
+	found = withInternal(found, func(name string) bool { return slices.Contains(names, name) })
 	for _, regex := range regexes {
 		matched, err := c.match(ctx, regex)
 		if err != nil {
@@ -109,6 +110,18 @@ func (c *Coordinator) lookUp(ctx context.Context, names, regexes []string) (*top
 	return x, nil
 }
 
+// withInternal adds the wanted internal topics whose names no stored topic has. Kafka assigns
+// those like any other.
+func withInternal(stored []*meta.Topic, wanted func(name string) bool) []*meta.Topic {
+	topics := slices.Clip(stored) // the catalog shares its list
+	for _, internal := range meta.InternalTopics() {
+		if wanted(internal.Name) && !slices.ContainsFunc(stored, func(t *meta.Topic) bool { return t != nil && t.Name == internal.Name }) {
+			topics = append(topics, internal)
+		}
+	}
+	return topics
+}
+
 func (x *topicIndex) add(topic *meta.Topic) {
 	x.byName[topic.Name] = assignor.Topic{Name: topic.Name, ID: topic.UUID, Partitions: int32(len(topic.Logs))}
 }
@@ -123,7 +136,7 @@ func (c *Coordinator) match(ctx context.Context, regex string) (matched []*meta.
 	if err != nil {
 		return nil, err
 	}
-	for _, topic := range all {
+	for _, topic := range withInternal(all, func(string) bool { return true }) {
 		if err := ctx.Err(); err != nil {
 			return nil, fmt.Errorf("match the topics with a subscription's regex: %w", err)
 		}

@@ -58,6 +58,7 @@ const tortureTTL = 4 * time.Second
 // Short enough for a fault to outlast them.
 var tortureFlags = []string{
 	"--upload-ttl=" + tortureTTL.String(), "--cleaner-grace=500ms", "--flush-interval=20ms", "--shutdown-grace=3s", "--merge-delay=300ms",
+	"--group-session-timeout=6s", "--group-heartbeat-interval=1s",
 }
 
 func newSharedCluster(t *testing.T) *cluster {
