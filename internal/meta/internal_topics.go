@@ -23,8 +23,8 @@ func InternalTopics() []*Topic {
 		topic := &Topic{Name: name, UUID: UUID(hash[:]), Internal: true, ReplicationFactor: 1, Layers: settings.Layers{
 			Topic: map[string]string{"cleanup.policy": "compact", "compression.type": "producer", "segment.bytes": "104857600"},
 		}}
-		for partition := range internalPartitions { // in a LogBlock without stored logs
-			topic.Logs = append(topic.Logs, LogID(-(i+1)*LogsPerBlock-partition))
+		for partition := range internalPartitions {
+			topic.Logs = append(topic.Logs, LogID(-1-i*internalPartitions-partition))
 		}
 		topics = append(topics, topic)
 	}

@@ -13,23 +13,8 @@ type LogID = retention.LogID
 // Bounds are the offsets [Start, End) that a log holds, and their size.
 type Bounds struct{ Start, End, Bytes int64 }
 
-// LogsPerBlock is the size of a [LogBlock].
-const LogsPerBlock = 64
-
-// LogBlock names a run of log ids, whose bounds are summed up together.
-type LogBlock int64
-
-// BlockOf returns the block that a log is in.
-func BlockOf(log LogID) LogBlock { return LogBlock(log / LogsPerBlock) }
-
-// BoundsSum is the number of some logs, and the sum of their starts and ends. Bounds only
-// rise within a leader epoch, so the same logs never return to a sum that they have left.
-type BoundsSum struct{ Logs, Offsets int64 }
-
-// Plus returns the sum with one more log.
-func (s BoundsSum) Plus(b Bounds) BoundsSum {
-	return BoundsSum{s.Logs + 1, s.Offsets + b.Start + b.End}
-}
+// LogIDRange is the logs with the ids from First to Last, inclusive.
+type LogIDRange struct{ First, Last LogID }
 
 // Extent is a run of one log's batches in one object. The batches take its
 // offsets densely, in order.

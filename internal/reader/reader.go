@@ -19,7 +19,7 @@ import (
 // Logs is what the reader needs of [metastore.Logs].
 type Logs interface {
 	Bounds(ctx context.Context, logs []meta.LogID) (map[meta.LogID]meta.Bounds, error)
-	BoundsSums(ctx context.Context, logs []meta.LogID) (map[meta.LogBlock]meta.BoundsSum, error)
+	BoundsChecksums(ctx context.Context, ranges []meta.LogIDRange) ([]int64, error)
 	Locate(ctx context.Context, ranges []meta.Range) ([]meta.Span, error)
 	ExtentAtTime(ctx context.Context, log meta.LogID, from, t int64) (meta.Extent, bool, error)
 	NewestExtent(ctx context.Context, log meta.LogID, from int64) (meta.Extent, bool, error)

@@ -44,7 +44,8 @@ type rig struct {
 	beforeGet   func(context.Context) error
 	afterLocate func() error
 
-	gets, gotBytes, locates, polls atomic.Int64
+	gets, gotBytes, locates, polls, polledLogs atomic.Int64
+	failPolls                                  atomic.Bool
 }
 
 func withRig(t *testing.T, config Config, test func(*testing.T, *rig)) {
@@ -104,7 +105,15 @@ func (s spiedLogs) Locate(ctx context.Context, ranges []meta.Range) ([]meta.Span
 
 func (s spiedLogs) Bounds(ctx context.Context, logs []meta.LogID) (map[meta.LogID]meta.Bounds, error) {
 	s.rig.polls.Add(1)
+	s.rig.polledLogs.Add(int64(len(logs)))
 	return s.Logs.Bounds(ctx, logs)
+}
+
+func (s spiedLogs) BoundsChecksums(ctx context.Context, ranges []meta.LogIDRange) ([]int64, error) {
+	if s.rig.polls.Add(1); s.rig.failPolls.Load() {
+		return nil, errInjected
+	}
+	return s.Logs.BoundsChecksums(ctx, ranges)
 }
 
 func (r *rig) must(err error) {

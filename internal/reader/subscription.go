@@ -48,10 +48,10 @@ func (s *Subscription) Set(rng meta.Range, rank int64) {
 	defer wr.mu.Unlock()
 	c := s.cursors[rng.Log]
 	if c == nil {
-		c = &cursor{subscription: s}
+		c = &cursor{subscription: s, rng: rng}
 		s.cursors[rng.Log] = c
 		if wr.watched[s] {
-			wr.byLog[rng.Log] = append(wr.byLog[rng.Log], c)
+			wr.link(c)
 		}
 	}
 	c.rng, c.rank = rng, rank

@@ -1,0 +1,30 @@
+package metastore
+
+import (
+	"context"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/sqldb"
+)
+
+// BoundsChecksums returns a number for each range of up to 127 logs, which changes when one of them
+// is appended to, trimmed or deleted. It costs a fraction of [Logs.Bounds].
+//
+// The number holds the count of the logs and the sum of their bounds. Within a leader epoch the
+// count only falls and the bounds only rise, so it never returns to an earlier value.
+func (s *Logs) BoundsChecksums(ctx context.Context, ranges []meta.LogIDRange) ([]int64, error) {
+	rows := sqldb.NewTable("slot, first_id, last_id")
+	for i, r := range ranges {
+		rows.Add(i, r.First, r.Last)
+	}
+	checksums := make([]int64, len(ranges))
+	err := s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
+		var slot, checksum int64
+		tx.Queue(`
+			SELECT v.slot, (
+				SELECT CAST(coalesce(sum(start_offset + end_offset), 0) AS bigint) * 128 + count(*)
+				FROM logs WHERE id >= v.first_id AND id <= v.last_id AND NOT deleted)
+			FROM $1 AS v`, rows).Into(&slot, &checksum).Each(func() { checksums[slot] = checksum })
+	})
+	return checksums, sqldb.Wrap(err, "check logs for changes")
+}
