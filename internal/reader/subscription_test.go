@@ -77,7 +77,7 @@ func TestSubscriptionMissesNoChangeBetweenItsFetches(t *testing.T) {
 }
 
 func TestPollComparesANewCursorThoughItsBlockHasNotChangedSince(t *testing.T) {
-	withSubscription(t, func(t *testing.T, r *rig, _ *Subscription) {
+	withSubscription(t, func(_ *testing.T, r *rig, _ *Subscription) {
 		r.afterLocate = func() error {
 			r.afterLocate = nil
 			r.write(0, pairs(1)...)
