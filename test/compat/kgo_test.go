@@ -30,7 +30,7 @@ const (
 )
 
 // kgoExceptions are the tests of franz-go that don't pass against Ebb, with what each needs.
-// franz-go skips them itself, so each is found out once Ebb has that.
+// franz-go skips them itself: by the APIs that Ebb lists, or for want of KGO_TEST_OAUTH_SEEDS.
 var kgoExceptions = map[string]string{
 	"TestConsumeRegexShareSkipsInternal": "share groups",
 	"TestShareGroup":                     "share groups",
