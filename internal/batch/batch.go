@@ -67,8 +67,8 @@ func Parse(records []byte, maxBytes int) (Batch, error) {
 // Inspect is [Parse] with a further check of each record, whose first error it
 // returns. The check is bound by the rules of [Batch.Records].
 func Inspect(records []byte, maxBytes int, check func(Record) error) (Batch, error) {
-	if len(records) == 0 {
-		return Batch{}, fmt.Errorf("%w: the request holds no batch for this partition", ErrInvalid)
+	if err := checkFraming(records); err != nil {
+		return Batch{}, err
 	}
 	b, rest, err := Cut(records)
 	switch {
@@ -95,6 +95,23 @@ func Inspect(records []byte, maxBytes int, check func(Record) error) (Batch, err
 		b.maxTime = max(b.maxTime, r.Time)
 	}
 	return b, nil
+}
+
+// checkFraming tells apart what Kafka does. A batch that is cut short is invalid and not
+// corrupt, so its producer does not retry, and a magic that no format has is corrupt.
+func checkFraming(records []byte) error {
+	switch {
+	case len(records) == 0:
+		return fmt.Errorf("%w: the request holds no batch for this partition", ErrInvalid)
+	case len(records) > magicAt && records[magicAt] > magic:
+		return fmt.Errorf("%w: magic is %d, which no format has", ErrCorrupt, records[magicAt])
+	case len(records) > magicAt && records[magicAt] < magic: // for Cut to refuse
+	case len(records) < leaderEpochAt:
+		return fmt.Errorf("%w: %d bytes are too few for a header", ErrInvalid, len(records))
+	case declaredSize(records) > int64(len(records)):
+		return fmt.Errorf("%w: it declares %d bytes and %d are present", ErrInvalid, declaredSize(records), len(records))
+	}
+	return nil
 }
 
 // Cut splits the first batch off data, after checking its framing and CRC.

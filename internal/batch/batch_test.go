@@ -44,8 +44,10 @@ func refusals() map[string]refusal {
 	}
 	return map[string]refusal{
 		"nothing":            {nil, batch.ErrInvalid, "no batch"},
-		"half a header":      {good[:30], batch.ErrCorrupt, "too few"},
-		"cut short":          {good[:len(good)-1], batch.ErrCorrupt, "are present"},
+		"half a header":      {good[:30], batch.ErrInvalid, "are present"},
+		"half a length":      {good[:10], batch.ErrInvalid, "too few"},
+		"unknown magic":      {set(16, 3), batch.ErrCorrupt, "magic is 3"},
+		"cut short":          {good[:len(good)-1], batch.ErrInvalid, "are present"},
 		"negative length":    {set(8, 0xff), batch.ErrCorrupt, "are present"},
 		"changed byte":       {set(len(good)-2, 'x'), batch.ErrCorrupt, "CRC"},
 		"short old message":  {set(16, 1)[:34], batch.ErrUnsupportedFormat, "magic is 1"},

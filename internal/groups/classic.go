@@ -15,11 +15,20 @@ type Protocol struct {
 // responses can share them.
 type member struct {
 	storedMember
-	liveness      // its session does not run while it waits
-	synced   bool // whether it has asked for this generation's assignment
+	formerAssignment []byte // set only while the group waits for the leader's next
+	liveness                // its session does not run while it waits
+	synced           bool   // whether it has asked for this generation's assignment
 
 	joining chan<- response[Joined] // set while its JoinGroup waits for a response
 	syncing chan<- response[Synced] // likewise for its SyncGroup
+}
+
+// latestAssignment is what Kafka takes the member to have.
+func (m *member) latestAssignment() []byte {
+	if m.formerAssignment != nil {
+		return m.formerAssignment
+	}
+	return m.Assignment
 }
 
 func (m *member) waiting() bool { return m.joining != nil || m.syncing != nil }
@@ -161,8 +170,16 @@ func (g *classicGroup) extendSessions() {
 	}
 }
 
-// leave removes a member. A static one can be named by its instance id alone (KIP-345).
-func (g *classicGroup) leave(who Identity) error {
+func (g *classicGroup) leave(members ...Identity) []error {
+	outcomes := make([]error, len(members))
+	for i, who := range members {
+		outcomes[i] = g.remove(who)
+	}
+	return outcomes
+}
+
+// remove takes out a member. A static one can be named by its instance id alone (KIP-345).
+func (g *classicGroup) remove(who Identity) error {
 	if _, ok := g.pendingMembers[who.MemberID]; ok {
 		delete(g.pendingMembers, who.MemberID)
 		return nil

@@ -2,6 +2,7 @@ package groups
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"slices"
@@ -49,7 +50,14 @@ func (c *Coordinator) Join(ctx context.Context, r JoinRequest) (Joined, error) {
 	if r.MemberID == "" {
 		ifMissing = nil
 	}
+	noProtocol := r.ProtocolType == "" || len(r.Protocols) == 0
+	if noProtocol {
+		ifMissing = cmp.Or(ifMissing, ErrInconsistentProtocol)
+	}
 	return await(ctx, c, r.Group, ifMissing, func(e *entry, reply chan<- response[Joined]) error {
+		if noProtocol {
+			return ErrInconsistentProtocol
+		}
 		return e.join(ctx, r, reply)
 	})
 }
@@ -79,7 +87,9 @@ func (e *entry) join(ctx context.Context, r JoinRequest, reply chan<- response[J
 // join responds through reply, now or later, unless it returns an error.
 func (g *classicGroup) join(r JoinRequest, freeBytes int64, reply chan<- response[Joined]) error {
 	m, err := g.findMember(r)
-	if err == nil {
+	if !g.supports(r, m) { // Kafka says this first
+		err = ErrInconsistentProtocol
+	} else if err == nil {
 		err = g.checkJoin(r, m, freeBytes)
 	}
 	switch {
@@ -113,13 +123,15 @@ func (g *classicGroup) findMember(r JoinRequest) (*member, error) {
 	return g.identify(r.Identity)
 }
 
-// checkJoin rejects a join that exceeds a limit, or would leave no protocol that all
+// supports reports whether a join of m, which is nil if it is new, leaves a protocol that all
 // members support.
-func (g *classicGroup) checkJoin(r JoinRequest, m *member, freeBytes int64) error {
+func (g *classicGroup) supports(r JoinRequest, m *member) bool {
 	common := slices.ContainsFunc(r.Protocols, func(p Protocol) bool { return g.allSupport(p.Name, m) })
-	if len(g.members) > 0 && (r.ProtocolType != g.protocolType || !common) {
-		return ErrInconsistentProtocol
-	}
+	return len(g.members) == 0 || r.ProtocolType == g.protocolType && common
+}
+
+// checkJoin rejects a join that exceeds a limit.
+func (g *classicGroup) checkJoin(r JoinRequest, m *member, freeBytes int64) error {
 	growth := protocolBytes(r.Protocols)
 	switch {
 	case m != nil:

@@ -17,6 +17,7 @@ func (g *classicGroup) rebalance(reason string, cause *member) {
 	}
 	g.log.Info("group is rebalancing", "generation", g.generation, "reason", reason, "member", cause.ID)
 	for _, m := range g.members {
+		m.formerAssignment = nil
 		if m.syncing != nil {
 			m.touch()
 			queueResponse(g, &m.syncing, Synced{}, ErrRebalancing)
@@ -95,7 +96,7 @@ func (g *classicGroup) nextGeneration() {
 	g.protocol = g.selectProtocol()
 	g.transitionTo(CompletingRebalance)
 	for _, m := range g.members {
-		m.Assignment, m.synced = nil, false
+		m.formerAssignment, m.Assignment, m.synced = m.Assignment, nil, false
 		if m.joining != nil {
 			m.touch()
 			queueResponse(g, &m.joining, g.joined(m), nil)

@@ -63,13 +63,13 @@ func (g *classicGroup) sync(r SyncRequest, freeBytes int64, reply chan<- respons
 func (g *classicGroup) assign(assignments map[string][]byte, freeBytes int64) error {
 	growth := 0
 	for _, m := range g.members {
-		growth += len(assignments[m.ID])
+		growth += len(assignments[m.ID]) - len(m.formerAssignment)
 	}
 	if err := g.limits.checkGrowth(g, growth, freeBytes); err != nil {
 		return err
 	}
 	for _, m := range g.members {
-		m.Assignment = assignments[m.ID]
+		m.formerAssignment, m.Assignment = nil, assignments[m.ID]
 	}
 	g.transitionTo(Stable)
 	g.log.Info("group is stable", "generation", g.generation, "members", len(g.members), "protocol", g.protocol)

@@ -2,6 +2,7 @@ package groups
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -56,6 +57,14 @@ type consumer struct {
 	// deadline is for the member to revoke, or for a classic one to join or sync. It is zero
 	// if nothing is asked of it.
 	deadline time.Time
+}
+
+// held includes the partitions that m has yet to revoke.
+func (m *consumer) held() map[Partition]int32 {
+	held := map[Partition]int32{}
+	maps.Copy(held, m.assigned)
+	maps.Copy(held, m.revoking)
+	return held
 }
 
 // profile is what a member has said of itself.
@@ -153,17 +162,20 @@ func (g *consumerGroup) countHeld(m *consumer, delta int) {
 	}
 }
 
-// leave removes a member, for the classic protocol's request. That is also how an operator
-// removes a member of either protocol.
-func (g *consumerGroup) leave(who Identity) error {
-	if static := g.byInstance(who.InstanceID); static != nil && who.MemberID == "" {
-		who.MemberID = static.ID
+// leave removes members in one epoch, for the classic protocol's request. That is also how an
+// operator removes members of either protocol.
+func (g *consumerGroup) leave(members ...Identity) []error {
+	outcomes, leaving := make([]error, len(members)), map[*consumer]bool{}
+	for i, who := range members {
+		if static := g.byInstance(who.InstanceID); static != nil && who.MemberID == "" {
+			who.MemberID = static.ID
+		}
+		var m *consumer
+		m, outcomes[i] = g.identify(who)
+		leaving[m] = true
 	}
-	m, err := g.identify(who)
-	if err == nil {
-		g.evict("a member left", func(other *consumer) bool { return other == m })
-	}
-	return err
+	g.evict("a member left", func(m *consumer) bool { return leaving[m] })
+	return outcomes
 }
 
 // evict removes the members that match, which frees their partitions.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/assignor"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 // update is a heartbeat, or a classic member's JoinGroup, whose sender has been checked.
@@ -52,7 +53,28 @@ func (g *consumerGroup) apply(u update, freeBytes int64) (changed bool, err erro
 		g.markUnsaved(m) // for the epochs
 	}
 	g.touch(m)
-	return g.reconcile(m, u.owned), nil
+	changed = g.reconcile(m, u.owned)
+	if len(m.revoking) > 0 && !m.sameSubscription(former) {
+		changed = g.revokeUnsubscribed(m) || changed
+	}
+	return changed, nil
+}
+
+// revokeUnsubscribed takes from a member the topics that it no longer wants, though it has yet to
+// revoke other partitions. It reports whether there were any.
+func (g *consumerGroup) revokeUnsubscribed(m *consumer) bool {
+	subscribes, wanted := g.index.subscription(&m.profile), map[meta.UUID]bool{}
+	for _, topic := range g.topics {
+		wanted[topic.ID] = subscribes(topic.Name)
+	}
+	before := len(m.assigned)
+	for p, since := range m.assigned {
+		if !wanted[p.Topic] {
+			m.revoking[p] = since
+			delete(m.assigned, p)
+		}
+	}
+	return len(m.assigned) < before // the new subscription has marked m as unsaved
 }
 
 // profilesWith returns the members' profiles as they are after u.

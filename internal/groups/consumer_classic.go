@@ -155,7 +155,7 @@ func (g *consumerGroup) heartbeat(who Identity, epoch int32) error {
 	if err != nil {
 		return err
 	}
-	if m.epoch < g.epoch || len(m.revoking) > 0 || !g.isReconciled(m) && !g.waitsForOthers(m) {
+	if m.epoch < g.assignmentEpoch || len(m.revoking) > 0 || !g.isReconciled(m) && !g.waitsForOthers(m) {
 		return m.askToJoin()
 	}
 	return nil

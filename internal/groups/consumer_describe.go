@@ -18,7 +18,7 @@ type Consumer struct {
 	Epoch                        int32
 	Topics                       []string
 	Regex                        string
-	Assigned, Target             []Partition // sorted
+	Assigned, Target             []Partition // sorted; the first includes what it has yet to revoke
 }
 
 // DescribeConsumerGroup returns the present state of a group that uses the consumer protocol.
@@ -29,7 +29,7 @@ func (c *Coordinator) DescribeConsumerGroup(ctx context.Context, name string) (d
 			d.Members = append(d.Members, Consumer{
 				Identity: Identity{m.ID, m.InstanceID}, ClientID: m.ClientID, ClientHost: m.ClientHost, RackID: m.RackID,
 				Classic: m.Classic != nil, Epoch: m.epoch, Topics: m.Topics, Regex: m.Regex,
-				Assigned: sortedPartitions(m.assigned), Target: m.target,
+				Assigned: sortedPartitions(m.held()), Target: m.target,
 			})
 		}
 		return nil

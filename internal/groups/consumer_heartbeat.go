@@ -227,7 +227,7 @@ func (c *Coordinator) leaveConsumerGroup(ctx context.Context, r ConsumerHeartbea
 				g.suspend(m)
 				return nil
 			}
-			return g.leave(r.Identity)
+			return g.leave(r.Identity)[0]
 		})
 	})
 }

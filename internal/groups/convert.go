@@ -90,8 +90,8 @@ func decodeMember(m *member, protocol string) (classicConsumer, error) {
 	if err := subscription.ReadFrom(metadata); err != nil {
 		return classicConsumer{}, fmt.Errorf("decode its subscription: %w", err)
 	}
-	if len(m.Assignment) > 0 {
-		if err := assignment.ReadFrom(m.Assignment); err != nil {
+	if latest := m.latestAssignment(); len(latest) > 0 {
+		if err := assignment.ReadFrom(latest); err != nil {
 			return classicConsumer{}, fmt.Errorf("decode its assignment: %w", err)
 		}
 	}
@@ -111,10 +111,10 @@ func (g *consumerGroup) hasOnlyClassicMembers() bool {
 }
 
 // toClassicGroup begins with a rebalance, which gives the group a leader. Until then its members can
-// commit, if they have the epoch of the last assignment.
+// commit, if they have the epoch that the group had before the last consumer left.
 func (g *consumerGroup) toClassicGroup() *classicGroup {
 	classic := newClassicGroup(g.groupConfig)
-	classic.generation, classic.protocolType = g.assignmentEpoch, consumerType
+	classic.generation, classic.protocolType = max(g.assignmentEpoch, g.epoch-1), consumerType
 	for _, c := range g.members {
 		m := &member{liveness: c.liveness, synced: true, storedMember: storedMember{
 			ID: c.ID, InstanceID: c.InstanceID, ClientID: c.ClientID, ClientHost: c.ClientHost,
@@ -131,8 +131,6 @@ func (g *consumerGroup) toClassicGroup() *classicGroup {
 // encodeHeld includes what m has yet to revoke, in case the group is converted once more before m joins.
 func (g *consumerGroup) encodeHeld(m *consumer) []byte {
 	held := *m
-	held.assigned = map[Partition]int32{}
-	maps.Copy(held.assigned, m.assigned)
-	maps.Copy(held.assigned, m.revoking)
+	held.assigned = m.held()
 	return g.encodeAssignment(&held)
 }

@@ -60,7 +60,7 @@ func (c *Coordinator) List(ctx context.Context) ([]Summary, error) {
 }
 
 // Description is a classic group with its members. Unless it is stable, it has no
-// protocol, and its members have no metadata and no assignment.
+// protocol, and its members have no metadata and the assignment of the generation before.
 type Description struct {
 	Phase                  Phase
 	ProtocolType, Protocol string
@@ -136,7 +136,7 @@ func (g *classicGroup) describe() Description {
 	if g.phase != Stable {
 		d.Protocol = ""
 		for i := range d.Members {
-			d.Members[i].Metadata, d.Members[i].Assignment = nil, nil
+			d.Members[i].Metadata, d.Members[i].Assignment = nil, g.members[i].latestAssignment()
 		}
 	}
 	return d

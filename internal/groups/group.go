@@ -38,7 +38,7 @@ type group interface {
 	// Both kinds serve the classic protocol's requests, and so can have its members.
 	heartbeat(who Identity, generation int32) error
 	sync(r SyncRequest, freeBytes int64, reply chan<- response[Synced]) error
-	leave(who Identity) error
+	leave(members ...Identity) []error
 
 	mayCommit(r CommitRequest) error
 	// subscription returns a function that reports whether a member may be reading a topic.

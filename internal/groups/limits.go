@@ -53,8 +53,6 @@ func (r *JoinRequest) check() error {
 		return fmt.Errorf("%w: it is empty", meta.ErrInvalidGroupName)
 	case r.SessionTimeout < MinSessionTimeout || r.SessionTimeout > MaxSessionTimeout:
 		return ErrSessionTimeout
-	case r.ProtocolType == "" || len(r.Protocols) == 0:
-		return ErrInconsistentProtocol
 	case len(r.Protocols) > maxProtocols:
 		return fmt.Errorf("%w: a member can offer at most %d protocols", ErrInvalid, maxProtocols)
 	case protocolBytes(r.Protocols) > maxMemberBytes:
@@ -132,7 +130,7 @@ func protocolBytes(protocols []Protocol) (bytes int) {
 func (g *classicGroup) size() int {
 	bytes := memberOverhead * (len(g.members) + len(g.pendingMembers))
 	for _, m := range g.members {
-		bytes += protocolBytes(m.Protocols) + len(m.Assignment)
+		bytes += protocolBytes(m.Protocols) + len(m.Assignment) + len(m.formerAssignment)
 	}
 	return bytes
 }

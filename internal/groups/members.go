@@ -25,9 +25,7 @@ func (c *Coordinator) Leave(ctx context.Context, name string, members []Identity
 	}
 	err := c.withGroup(ctx, name, meta.ErrUnknownGroup, func(e *entry) error {
 		return e.step(func() error {
-			for i, who := range members {
-				outcomes[i] = e.group.leave(who)
-			}
+			outcomes = e.group.leave(members...)
 			return nil
 		})
 	})

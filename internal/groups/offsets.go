@@ -26,14 +26,17 @@ type CommitRequest struct {
 }
 
 // Commit stores offsets durably. It skips those of deleted logs, and returns these logs.
+// Without offsets it only checks the member, and creates no group.
 func (c *Coordinator) Commit(ctx context.Context, r CommitRequest) (deleted map[meta.LogID]bool, err error) {
 	var ifMissing error
 	if r.Generation >= 0 {
 		ifMissing = ErrIllegalGeneration
+	} else if len(r.Offsets) == 0 {
+		ifMissing = meta.ErrUnknownGroup
 	}
 	err = c.withGroup(ctx, r.Group, ifMissing, func(e *entry) (err error) {
 		e.locked(func() { err = e.group.mayCommit(r) })
-		if err != nil {
+		if err != nil || len(r.Offsets) == 0 {
 			return err
 		}
 		return e.write(ctx, func(ctx context.Context) error {
@@ -41,6 +44,9 @@ func (c *Coordinator) Commit(ctx context.Context, r CommitRequest) (deleted map[
 			return err
 		})
 	})
+	if len(r.Offsets) == 0 && isUnknownGroup(err) {
+		return nil, nil
+	}
 	return deleted, err
 }
 

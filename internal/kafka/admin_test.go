@@ -1,7 +1,10 @@
 package kafka
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -65,6 +68,8 @@ func TestBadTopicIsRefusedWithItsCause(t *testing.T) {
 	c := b.dial()
 	both := assigned("t", map[int32][]int32{0: {nodeID}})
 	both.NumPartitions = 1
+	badTwice := configured("no.such.key", new("1"))
+	badTwice.NumPartitions = 0
 	for _, tc := range []struct {
 		topic kmsg.CreateTopicsRequestTopic
 		code  *kerr.Error
@@ -72,6 +77,10 @@ func TestBadTopicIsRefusedWithItsCause(t *testing.T) {
 	}{
 		{newTopic("taken", 1, 1), kerr.TopicAlreadyExists, "taken"},
 		{newTopic("a/b", 1, 1), kerr.InvalidTopicException, "a/b"},
+		{newTopic("taken", 0, 1), kerr.TopicAlreadyExists, "taken"},
+		{newTopic("a/b", 0, 1), kerr.InvalidTopicException, "a/b"},
+		{newTopic("t", 0, 0), kerr.InvalidReplicationFactor, "factor is 0"},
+		{badTwice, kerr.InvalidConfig, "no.such.key"},
 		{newTopic("t", 0, 1), kerr.InvalidPartitions, "count is 0"},
 		{newTopic("t", 1<<30, 1), kerr.InvalidPartitions, "want 1 to 100000"},
 		{newTopic("t", 1, 0), kerr.InvalidReplicationFactor, "factor is 0"},
@@ -96,6 +105,7 @@ func TestBadTopicIsRefusedWithItsCause(t *testing.T) {
 	}).Topics[0]
 	wantCode(t, dry.ErrorCode, nil)
 	equal(t, "partitions of a dry run", dry.NumPartitions, 5)
+	equal(t, "a dry run has an id", dry.TopicID != [16]byte{}, true)
 	equal(t, "topics", len(c.metadata(metadataRequest(12))), 1)
 }
 
@@ -114,11 +124,13 @@ func TestDeleteTopics(t *testing.T) {
 
 	current := call[*kmsg.DeleteTopicsResponse](c, &kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{
 		{TopicID: byID.UUID}, {TopicID: byName.UUID}, {Topic: new("a"), TopicID: again.UUID}, {Topic: new("kept")}, {TopicID: kept.UUID},
+		{Topic: new(""), TopicID: again.UUID}, {},
 	}})
-	for i, want := range []*kerr.Error{nil, kerr.UnknownTopicID, kerr.InvalidRequest, kerr.InvalidRequest, kerr.InvalidRequest} {
-		wantCode(t, current.Topics[i].ErrorCode, want)
+	var answers []string
+	for _, topic := range current.Topics {
+		answers = append(answers, fmt.Sprint(*cmp.Or(topic.Topic, new("null")), " ", topic.ErrorCode))
 	}
-	equal(t, "name of the deleted id", *current.Topics[0].Topic, "b")
+	equal(t, "answers", strings.Join(answers, ", "), "a 42,  42, null 42, b 0, null 100, kept 42")
 	equal(t, "topics", len(c.metadata(metadataRequest(12))), 2)
 }
 

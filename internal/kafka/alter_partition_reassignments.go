@@ -19,7 +19,7 @@ func alterPartitionReassignmentsAPI() api {
 func (s *Server) alterPartitionReassignments(
 	ctx context.Context, _ session, req *kmsg.AlterPartitionAssignmentsRequest, resp *kmsg.AlterPartitionAssignmentsResponse,
 ) error {
-	resp.AllowReplicationFactorChange = req.AllowReplicationFactorChange
+	resp.AllowReplicationFactorChange = req.AllowReplicationFactorChange || len(req.Topics) == 0 // as Kafka
 	refs := make([]catalog.Ref, len(req.Topics))
 	for i, t := range req.Topics {
 		refs[i].Name = t.Topic

@@ -12,17 +12,19 @@ import (
 func apiVersionsAPI() api { return handle(versions{0, 5}, query, (*Server).apiVersions) }
 
 func (s *Server) apiVersions(_ context.Context, _ session, req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersionsResponse) error {
+	listed := slices.Sorted(maps.Keys(s.apis))
 	switch {
 	case !s.apis[kmsg.ApiVersions].versions.has(req.Version):
 		// Every client can read version 0, and picks from the list for its next try (KIP-511).
 		resp.Version, resp.ErrorCode = 0, kerr.UnsupportedVersion.Code
+		listed = []kmsg.Key{kmsg.ApiVersions}
 	case req.Version < 5:
 	case (req.ClusterID == nil) != (req.NodeID == -1):
-		resp.ErrorCode = kerr.InvalidRequest.Code
+		resp.ErrorCode, listed = kerr.InvalidRequest.Code, nil
 	case req.ClusterID != nil && (*req.ClusterID != s.cfg.ClusterID || req.NodeID != s.cfg.Cluster.Self().ID):
-		resp.ErrorCode = kerr.RebootstrapRequired.Code // the client meant another broker (KIP-1242)
+		resp.ErrorCode, listed = kerr.RebootstrapRequired.Code, nil // the client meant another broker (KIP-1242)
 	}
-	for _, key := range slices.Sorted(maps.Keys(s.apis)) {
+	for _, key := range listed {
 		served := s.apis[key].versions
 		resp.ApiKeys = append(resp.ApiKeys, kmsg.ApiVersionsResponseApiKey{
 			ApiKey: key.Int16(), MinVersion: served.oldest, MaxVersion: served.newest,

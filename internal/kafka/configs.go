@@ -1,7 +1,9 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -72,36 +74,62 @@ func (a *alteration) add(key string, op settings.Op, value *string) {
 	}
 }
 
-// alter applies each alteration whole or not at all, and returns one with its
-// outcome for each resource.
+// alter applies each alteration whole or not at all, and fills in its outcome.
 func (s *Server) alter(ctx context.Context, alterations []alteration) []alteration {
-	target := func(a alteration) resource { return a.resource }
-	named := countByKey(alterations, target)
-	alterations = firstOfEach(alterations, target)
+	named := countByKey(alterations, func(a alteration) resource { return a.resource })
 	resources := make([]resource, len(alterations))
 	for i, a := range alterations {
 		resources[i] = a.resource
 	}
 	for i, l := range s.findResources(ctx, resources) {
-		a, l := &alterations[i], l.forChange()
+		a := &alterations[i]
 		switch keys := countByKey(a.update.Changes, func(c settings.Change) string { return c.Key }); {
 		case a.err != nil:
 		case named[a.resource] > 1:
 			a.err = errNamedTwice("resource")
 		case len(keys) < len(a.update.Changes):
 			a.err = refuse(kerr.InvalidRequest, "the request names one of this resource's keys more than once")
-		case l.err != nil:
-			a.err = l.err
+		case a.kind == kmsg.ConfigResourceTypeTopic && l.err != nil:
+			a.err = refuseMissingTopic(a, l.err)
 		default:
-			var policy meta.Policy
-			if l.topic != nil {
-				policy.Topic = l.topic.ID
-			}
-			a.err = s.cfg.ControlPlane.Topics.Configure(ctx, policy, a.update)
-			s.invalidateCatalog(a.err, a.update.DryRun)
+			a.err = s.configure(ctx, l.forChange(), a.update)
 		}
 	}
 	return alterations
+}
+
+// refuseMissingTopic picks the error that Kafka does. It checks the operations, the name, the
+// values, and only then whether the topic exists.
+func refuseMissingTopic(a *alteration, missing error) error {
+	var operations []settings.Change
+	for _, change := range a.update.Changes {
+		if change.EditsList() {
+			operations = append(operations, settings.Change{Key: change.Key, Op: change.Op})
+		}
+	}
+	_, badOperation := settings.Apply(settings.Topic, nil, operations)
+	_, badValue := settings.Apply(settings.Topic, nil, a.update.Changes)
+	if a.name == "" {
+		return cmp.Or(badOperation, refuse(kerr.InvalidRequest, "the topic's name is empty: what all topics inherit is set on the default broker"))
+	}
+	return cmp.Or(badOperation, meta.CheckTopicName(a.name), badValue, missing)
+}
+
+// configure updates the settings of a topic, or of the cluster.
+func (s *Server) configure(ctx context.Context, l lookup, update meta.Update) error {
+	if l.err != nil {
+		return l.err
+	}
+	var policy meta.Policy
+	if l.topic != nil {
+		policy.Topic = l.topic.ID
+	}
+	err := s.cfg.ControlPlane.Topics.Configure(ctx, policy, update)
+	s.invalidateCatalog(err, update.DryRun)
+	if l.topic == nil && errors.Is(err, settings.ErrInvalid) {
+		return refuse(kerr.InvalidRequest, "%v", err) // Kafka has INVALID_CONFIG only for topics
+	}
+	return err
 }
 
 // configSource names a source as Kafka does. A prefix counts as a cluster default,

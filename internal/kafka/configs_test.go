@@ -106,6 +106,7 @@ func TestBadAlterationIsRefusedWhole(t *testing.T) {
 	b.topic("t", 1)
 	c, topic := b.dial(), topicResource("t")
 	good := configEdit{Name: "retention.ms", Value: new("1")}
+	bad := configEdit{Name: "retention.bytes", Value: new("lots")}
 	twice := editRequest(1, topic, good)
 	twice.Resources = append(twice.Resources, twice.Resources[0])
 	for _, tc := range []struct {
@@ -113,20 +114,25 @@ func TestBadAlterationIsRefusedWhole(t *testing.T) {
 		code  *kerr.Error
 		cause string
 	}{
-		{editRequest(1, topic, good, configEdit{Name: "retention.bytes", Value: new("lots")}), kerr.InvalidConfig, "lots"},
+		{editRequest(1, topic, good, bad), kerr.InvalidConfig, "lots"},
 		{editRequest(1, topic, good, configEdit{Name: "cleanup.policy", Op: 2, Value: new("compact")}), kerr.InvalidConfig, "compact"},
 		{editRequest(1, topic, good, configEdit{Name: "retention.bytes"}), kerr.InvalidRequest, "null"},
 		{editRequest(1, topic, good, configEdit{Name: "retention.bytes", Op: 9}), kerr.InvalidRequest, "operation 9"},
 		{editRequest(1, topic, good, good), kerr.InvalidRequest, "more than once"},
 		{twice, kerr.InvalidRequest, "more than once"},
 		{editRequest(1, topicResource("missing"), good), kerr.UnknownTopicOrPartition, "missing"},
-		{editRequest(1, topicResource(""), good), kerr.InvalidTopicException, "name"},
+		{editRequest(1, topicResource(""), good), kerr.InvalidRequest, "name is empty"},
+		{editRequest(1, topicResource("a/b"), bad), kerr.InvalidTopicException, "a/b"},
+		{editRequest(1, topicResource("a/b"), configEdit{Name: "retention.ms", Op: 2, Value: new("1")}), kerr.InvalidConfig, "only a list"},
+		{editRequest(1, topicResource("missing"), bad), kerr.InvalidConfig, "lots"},
+		{editRequest(1, brokerResource(""), bad), kerr.InvalidRequest, "lots"},
 		{editRequest(1, brokerResource("99"), good), kerr.InvalidRequest, "--entity-default"},
 		{editRequest(1, resource{kmsg.ConfigResourceTypeBrokerLogger, ""}, good), kerr.InvalidRequest, "type 8"},
 	} {
 		got := c.edit(tc.req)
 		wantRefusal(t, got.ErrorCode, got.ErrorMessage, tc.code, tc.cause)
 	}
+	equal(t, "answers for a resource given twice", len(call[*kmsg.IncrementalAlterConfigsResponse](c, twice).Resources), 2)
 	dry := editRequest(1, topic, good)
 	dry.ValidateOnly = true
 	wantCode(t, c.edit(dry).ErrorCode, nil)
@@ -159,5 +165,36 @@ func TestReplacingOneBrokersSettingsUnsetsNoneOfTheClusters(t *testing.T) {
 		}}}).Resources[0].ErrorCode, nil)
 		equal(t, "partitions", *c.describe(4, cluster, "num.partitions").Value, "3")
 		equal(t, "retention", *c.describe(4, cluster, "log.retention.ms").Value, step.want)
+	}
+}
+
+func TestValuesAreDescribedInKafkasSpelling(t *testing.T) {
+	c, topic := start(t).dial(), topicResource("t")
+	c.create(7, newTopic("t", 1, 1))
+	for _, tc := range []struct{ key, given, want string }{
+		{"preallocate", "TRUE", "true"},
+		{"retention.ms", "+007", "7"},
+		{"min.cleanable.dirty.ratio", ".50", "0.5"},
+		{"min.cleanable.dirty.ratio", "1", "1.0"},
+		{"leader.replication.throttled.replicas", "0:1, 1:1", "0:1,1:1"},
+		{"max.decompressed.message.bytes", "1", "1"},
+		{"remote.copy.lag.ms", "-1", "-1"},
+		{"remote.copy.lag.bytes", "1", "1"},
+		{"errors.deadletterqueue.group.enable", "true", "true"},
+	} {
+		wantCode(t, c.set(topic, tc.key, tc.given).ErrorCode, nil)
+		got := c.describe(4, topic, tc.key)
+		equal(t, tc.key, *got.Value, tc.want)
+		equal(t, "its synonym", *got.ConfigSynonyms[0].Value, tc.want)
+	}
+}
+
+func TestReadOnlyBrokerSettingsSayWhereTheyComeFrom(t *testing.T) {
+	c := start(t).dial()
+	for key, want := range map[string]string{
+		"node.id": "STATIC_BROKER_CONFIG 1", "broker.id": "STATIC_BROKER_CONFIG 2", "broker.rack": "DEFAULT_CONFIG 0", "delete.topic.enable": "DEFAULT_CONFIG 1",
+	} {
+		got := c.describe(4, brokerResource(fmt.Sprint(nodeID)), key)
+		equal(t, "source and synonyms of "+key, fmt.Sprint(got.Source, " ", len(got.ConfigSynonyms)), want)
 	}
 }

@@ -32,6 +32,9 @@ func (s *Server) consumerGroupDescribe(
 }
 
 func (s *Server) describeConsumerGroup(ctx context.Context, out *kmsg.ConsumerGroupDescribeResponseGroup) error {
+	if err := checkGroupID(out.Group); err != nil {
+		return err
+	}
 	group, err := s.cfg.Groups.DescribeConsumerGroup(ctx, out.Group)
 	if err != nil {
 		return err
@@ -45,7 +48,7 @@ func (s *Server) describeConsumerGroup(ctx context.Context, out *kmsg.ConsumerGr
 		const classicMember, consumerMember = 0, 1 // KIP-1099
 		member := kmsg.ConsumerGroupDescribeResponseGroupMember{
 			MemberID: m.MemberID, InstanceID: nullIfEmpty(m.InstanceID), RackID: nullIfEmpty(m.RackID), MemberEpoch: m.Epoch,
-			ClientID: m.ClientID, ClientHost: m.ClientHost, SubscribedTopics: m.Topics, SubscribedTopicRegex: nullIfEmpty(m.Regex),
+			ClientID: m.ClientID, ClientHost: m.ClientHost, SubscribedTopics: m.Topics, SubscribedTopicRegex: &m.Regex,
 			Assignment: namedAssignment(m.Assigned, names), TargetAssignment: namedAssignment(m.Target, names), MemberType: consumerMember,
 		}
 		if m.Classic {

@@ -52,6 +52,8 @@ func consumerHeartbeatOf(client session, req *kmsg.ConsumerGroupHeartbeatRequest
 		return groups.ConsumerHeartbeat{}, refuse(kerr.InvalidRequest, "the member id is empty")
 	case isBlank(req.InstanceID) || isBlank(req.RackID):
 		return groups.ConsumerHeartbeat{}, refuse(kerr.InvalidRequest, "the instance id or the rack is empty, and not null")
+	case req.MemberEpoch == 0 && len(req.Topics) > 0:
+		return groups.ConsumerHeartbeat{}, refuse(kerr.InvalidRequest, "a member joins with an empty list of topics that it owns")
 	}
 	heartbeat := groups.ConsumerHeartbeat{
 		Group: req.Group, Identity: identity(req.MemberID, req.InstanceID), Epoch: req.MemberEpoch,

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"math"
 	"slices"
@@ -27,22 +28,15 @@ func createTopicsAPI() api { return handle(versions{0, 7}, exclusive, (*Server).
 func (s *Server) createTopics(ctx context.Context, _ session, req *kmsg.CreateTopicsRequest, resp *kmsg.CreateTopicsResponse) error {
 	name := func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }
 	named := countByKey(req.Topics, name)
-	for _, in := range firstOfEach(req.Topics, name) {
+	topics := firstOfEach(req.Topics, name)
+	for i, existing := range s.findExisting(ctx, topics) {
 		var topic meta.Topic
-		spec, err := s.newTopic(in)
-		switch {
-		case len(named) > maxNewTopics:
-			err = refuse(kerr.PolicyViolation, "one request can create at most %d topics", maxNewTopics)
-		case named[in.Topic] > 1:
+		in, err := topics[i], existing
+		if named[in.Topic] > 1 {
 			err = errNamedTwice("topic")
-		case s.internal.find(catalog.Ref{Name: in.Topic}) != nil:
-			err = s.refuseInternalName(ctx, in.Topic)
-		case err == nil:
-			spec.DryRun = req.ValidateOnly
-			topic, err = s.cfg.ControlPlane.Topics.Create(ctx, spec)
-			s.invalidateCatalog(err, req.ValidateOnly)
+		} else if err == nil {
+			topic, err = s.createTopic(ctx, in, req.ValidateOnly)
 		}
-
 		out := kmsg.NewCreateTopicsResponseTopic()
 		out.Topic, out.Configs = in.Topic, []kmsg.CreateTopicsResponseTopicConfig{} // Java fails on null
 		if out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, err); err == nil {
@@ -58,20 +52,46 @@ func (s *Server) createTopics(ctx context.Context, _ session, req *kmsg.CreateTo
 	return nil
 }
 
-// refuseInternalName gives the code of a Kafka that has created its internal topic.
-func (s *Server) refuseInternalName(ctx context.Context, name string) error {
-	switch l := s.findLatest(ctx, []catalog.Ref{{Name: name}})[0]; {
-	case l.err != nil:
-		return l.err
-	case l.topic.Internal:
-		return refuse(kerr.TopicAlreadyExists, "%v", meta.InternalTopicError(name))
-	default:
-		return fmt.Errorf("%w: %s", meta.ErrTopicExists, name)
+// findExisting returns, for each topic whose name can't be taken, the reason. Kafka gives that
+// before any other.
+func (s *Server) findExisting(ctx context.Context, topics []kmsg.CreateTopicsRequestTopic) []error {
+	if len(topics) > maxNewTopics {
+		return slices.Repeat([]error{refuse(kerr.PolicyViolation, "one request can create at most %d topics", maxNewTopics)}, len(topics))
 	}
+	refs, errs := make([]catalog.Ref, len(topics)), make([]error, len(topics))
+	for i, t := range topics {
+		refs[i].Name = t.Topic
+	}
+	for i, l := range s.findLatest(ctx, refs) {
+		switch name := refs[i].Name; {
+		case knownCode(l.err) == kerr.UnknownTopicOrPartition:
+			errs[i] = meta.CheckTopicName(name)
+		case l.err != nil:
+			errs[i] = l.err
+		case l.topic.Internal:
+			errs[i] = refuse(kerr.TopicAlreadyExists, "%v", meta.InternalTopicError(name))
+		default:
+			errs[i] = fmt.Errorf("%w: %s", meta.ErrTopicExists, name)
+		}
+	}
+	return errs
 }
 
-// newTopic checks what is specific to Kafka's protocol, where -1 selects a default
-// (KIP-464). The control plane checks the rest.
+func (s *Server) createTopic(ctx context.Context, in kmsg.CreateTopicsRequestTopic, dryRun bool) (meta.Topic, error) {
+	spec, err := s.newTopic(in)
+	if err != nil {
+		return meta.Topic{}, err
+	}
+	spec.DryRun = dryRun
+	topic, err := s.cfg.ControlPlane.Topics.Create(ctx, spec)
+	s.invalidateCatalog(err, dryRun)
+	if dryRun { // as in Kafka, it has an id that is never used
+		_, _ = rand.Read(topic.UUID[:]) // never fails
+	}
+	return topic, err
+}
+
+// newTopic makes its checks in Kafka's order. -1 selects a default (KIP-464).
 func (s *Server) newTopic(in kmsg.CreateTopicsRequestTopic) (meta.NewTopic, error) {
 	spec := meta.NewTopic{Name: in.Topic, ReplicationFactor: defaultReplicationFactor, Settings: map[string]string{}}
 	for _, config := range in.Configs {
@@ -80,16 +100,19 @@ func (s *Server) newTopic(in kmsg.CreateTopicsRequestTopic) (meta.NewTopic, erro
 		}
 		spec.Settings[config.Name] = *config.Value
 	}
+	if _, err := settings.NewTopicPolicy(spec.Settings); err != nil {
+		return spec, err
+	}
 	switch assigned := in.ReplicaAssignment; {
 	case len(assigned) > 0 && (in.NumPartitions != -1 || in.ReplicationFactor != -1):
 		return spec, refuse(kerr.InvalidRequest, "with a replica assignment, the partition count and replication factor must be -1")
 	case len(assigned) > 0:
 		spec.Partitions, spec.ReplicationFactor = len(assigned), int16(len(assigned[0].Replicas))
 		return spec, s.checkAssignment(assigned)
-	case in.NumPartitions < 1 && in.NumPartitions != -1:
-		return spec, refuse(kerr.InvalidPartitions, "the partition count is %d, but must be at least 1, or -1 for the default", in.NumPartitions)
 	case in.ReplicationFactor < 1 && in.ReplicationFactor != -1:
 		return spec, refuse(kerr.InvalidReplicationFactor, "the replication factor is %d, but must be at least 1, or -1 for the default", in.ReplicationFactor)
+	case in.NumPartitions < 1 && in.NumPartitions != -1:
+		return spec, refuse(kerr.InvalidPartitions, "the partition count is %d, but must be at least 1, or -1 for the default", in.NumPartitions)
 	}
 	spec.Partitions = max(int(in.NumPartitions), 0)
 	spec.ReplicationFactor = max(in.ReplicationFactor, defaultReplicationFactor)

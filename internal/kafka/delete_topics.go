@@ -12,53 +12,59 @@ import (
 
 func deleteTopicsAPI() api { return handle(versions{0, 6}, exclusive, (*Server).deleteTopics) }
 
+// deleteTopics answers as Kafka does: once for a topic that is named twice, even if once by its id.
 func (s *Server) deleteTopics(ctx context.Context, _ session, req *kmsg.DeleteTopicsRequest, resp *kmsg.DeleteTopicsResponse) error {
-	refs := deletionRefs(req)
+	answer := func(name *string, id meta.UUID, err error) {
+		out := kmsg.DeleteTopicsResponseTopic{Topic: name, TopicID: id}
+		out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, err)
+		resp.Topics = append(resp.Topics, out)
+	}
+	var refs []catalog.Ref
+	for _, t := range deletions(req) {
+		if (t.Topic == nil) == (t.TopicID == meta.UUID{}) {
+			answer(t.Topic, t.TopicID, refuse(kerr.InvalidRequest, "give either a topic's name or its id"))
+		} else {
+			refs = append(refs, catalog.Ref{Name: emptyIfNull(t.Topic), ID: t.TopicID})
+		}
+	}
 	itself := func(ref catalog.Ref) catalog.Ref { return ref }
 	named := countByKey(refs, itself)
 	refs = firstOfEach(refs, itself)
-	found := s.findLatest(ctx, refs)
-	resolved := countByKey(found, func(l lookup) meta.UUID {
-		if l.err != nil {
-			return meta.UUID{}
-		}
-		return l.topic.UUID
-	})
-
-	for i, ref := range refs {
+	for i, l := range s.findLatest(ctx, refs) {
+		ref, name := refs[i], &refs[i].Name
 		byID := ref.ID != meta.UUID{}
-		out := kmsg.DeleteTopicsResponseTopic{TopicID: ref.ID}
-		if !byID {
-			out.Topic = new(ref.Name)
+		if byID {
+			name = nil
 		}
-		topic, err := found[i].topic, found[i].forChange().err
 		switch {
-		case byID && ref.Name != "":
-			err = refuse(kerr.InvalidRequest, "give a topic's name or its id, not both")
-		case named[ref] > 1 || err == nil && resolved[topic.UUID] > 1:
-			err = errNamedTwice("topic")
-		case err == nil:
-			out.Topic, out.TopicID = &topic.Name, topic.UUID
-			err = s.cfg.ControlPlane.Topics.Delete(ctx, topic.ID)
-			s.invalidateCatalog(err, false)
+		case named[ref] > 1:
+			answer(name, ref.ID, errNamedTwice("topic"))
+		case l.err != nil:
+			answer(name, ref.ID, l.err)
+		case byID && named[catalog.Ref{Name: l.topic.Name}] == 1: // answered under its name
+		case !byID && named[catalog.Ref{ID: l.topic.UUID}] > 0:
+			answer(name, l.topic.UUID, errNamedTwice("topic"))
+		default:
+			answer(&l.topic.Name, l.topic.UUID, s.deleteTopic(ctx, l.forChange()))
 		}
-		out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, err)
-		resp.Topics = append(resp.Topics, out)
 	}
 	return nil
 }
 
-func deletionRefs(req *kmsg.DeleteTopicsRequest) []catalog.Ref {
-	var refs []catalog.Ref
+func (s *Server) deleteTopic(ctx context.Context, l lookup) error {
+	if l.err != nil {
+		return l.err
+	}
+	err := s.cfg.ControlPlane.Topics.Delete(ctx, l.topic.ID)
+	s.invalidateCatalog(err, false)
+	return err
+}
+
+// deletions lists the topics of any version in the form of the newest.
+func deletions(req *kmsg.DeleteTopicsRequest) []kmsg.DeleteTopicsRequestTopic {
+	topics := req.Topics
 	for _, name := range req.TopicNames {
-		refs = append(refs, catalog.Ref{Name: name})
+		topics = append(topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
 	}
-	for _, t := range req.Topics {
-		ref := catalog.Ref{ID: t.TopicID}
-		if t.Topic != nil {
-			ref.Name = *t.Topic
-		}
-		refs = append(refs, ref)
-	}
-	return refs
+	return topics
 }

@@ -28,12 +28,13 @@ func denyCreatePartitions(req *kmsg.CreatePartitionsRequest, resp *kmsg.CreatePa
 }
 
 func denyDeleteTopics(req *kmsg.DeleteTopicsRequest, resp *kmsg.DeleteTopicsResponse, reason *string) {
-	for _, ref := range firstOfEach(deletionRefs(req), func(ref catalog.Ref) catalog.Ref { return ref }) {
-		out := kmsg.DeleteTopicsResponseTopic{TopicID: ref.ID, ErrorCode: kerr.TopicAuthorizationFailed.Code, ErrorMessage: reason}
-		if ref.ID == [16]byte{} {
-			out.Topic = new(ref.Name)
-		}
-		resp.Topics = append(resp.Topics, out)
+	ref := func(t kmsg.DeleteTopicsRequestTopic) catalog.Ref {
+		return catalog.Ref{Name: emptyIfNull(t.Topic), ID: t.TopicID}
+	}
+	for _, t := range firstOfEach(deletions(req), ref) {
+		resp.Topics = append(resp.Topics, kmsg.DeleteTopicsResponseTopic{
+			Topic: t.Topic, TopicID: t.TopicID, ErrorCode: kerr.TopicAuthorizationFailed.Code, ErrorMessage: reason,
+		})
 	}
 }
 

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -33,7 +34,7 @@ func (s *Server) describeConfigs(ctx context.Context, _ session, req *kmsg.Descr
 			}
 		}
 		if err == nil && l.topic == nil && in.ResourceName != "" {
-			out.Configs = append(out.Configs, s.staticBrokerConfigs(in.ConfigNames)...)
+			out.Configs = append(out.Configs, s.staticBrokerConfigs(req, in.ConfigNames)...)
 		}
 		resp.Resources = append(resp.Resources, out)
 	}
@@ -42,20 +43,32 @@ func (s *Server) describeConfigs(ctx context.Context, _ session, req *kmsg.Descr
 
 // staticBrokerConfigs lists the read-only configs that tools expect of a broker, beside the
 // cluster's settings. With names, it lists only those.
-func (s *Server) staticBrokerConfigs(names []string) (configs []kmsg.DescribeConfigsResponseResourceConfig) {
-	self := s.cfg.Cluster.Self()
-	add := func(name string, typ kmsg.ConfigType, value *string) {
-		if len(names) == 0 || slices.Contains(names, name) {
-			configs = append(configs, kmsg.DescribeConfigsResponseResourceConfig{
-				Name: name, Value: value, ReadOnly: true, Source: kmsg.ConfigSourceStaticBrokerConfig, ConfigType: typ,
-			})
+func (s *Server) staticBrokerConfigs(req *kmsg.DescribeConfigsRequest, names []string) (configs []kmsg.DescribeConfigsResponseResourceConfig) {
+	type synonym = kmsg.DescribeConfigsResponseResourceConfigConfigSynonym
+	add := func(name string, typ kmsg.ConfigType, value, byDefault *string) {
+		if len(names) > 0 && !slices.Contains(names, name) {
+			return
 		}
+		out := kmsg.DescribeConfigsResponseResourceConfig{Name: name, Value: cmp.Or(value, byDefault), ReadOnly: true, ConfigType: typ}
+		out.Source, out.IsDefault = kmsg.ConfigSourceDefaultConfig, value == nil
+		if value != nil {
+			out.Source = kmsg.ConfigSourceStaticBrokerConfig
+		}
+		for _, origin := range []synonym{
+			{Name: name, Value: value, Source: kmsg.ConfigSourceStaticBrokerConfig}, {Name: name, Value: byDefault, Source: kmsg.ConfigSourceDefaultConfig},
+		} {
+			if req.IncludeSynonyms && origin.Value != nil {
+				out.ConfigSynonyms = append(out.ConfigSynonyms, origin)
+			}
+		}
+		configs = append(configs, out)
 	}
+	self := s.cfg.Cluster.Self()
 	id := strconv.Itoa(int(self.ID))
-	add("broker.id", kmsg.ConfigTypeInt, &id)
-	add("broker.rack", kmsg.ConfigTypeString, rack(self))
-	add("delete.topic.enable", kmsg.ConfigTypeBoolean, new("true"))
-	add("node.id", kmsg.ConfigTypeInt, &id)
+	add("broker.id", kmsg.ConfigTypeInt, &id, new("-1"))
+	add("broker.rack", kmsg.ConfigTypeString, rack(self), nil)
+	add("delete.topic.enable", kmsg.ConfigTypeBoolean, nil, new("true"))
+	add("node.id", kmsg.ConfigTypeInt, &id, nil)
 	return configs
 }
 
@@ -76,7 +89,7 @@ func (s *Server) configEntries(ctx context.Context, l lookup) ([]settings.Entry,
 func describeEntry(req *kmsg.DescribeConfigsRequest, entry settings.Entry) kmsg.DescribeConfigsResponseResourceConfig {
 	out := kmsg.DescribeConfigsResponseResourceConfig{
 		Name:       entry.Key,
-		Value:      new(entry.Value),
+		Value:      new(entry.Type.Normalize(entry.Value)),
 		IsDefault:  entry.Source == settings.Default,
 		Source:     configSource(entry.Source),
 		ConfigType: kmsg.ConfigType(entry.Type),
@@ -87,7 +100,7 @@ func describeEntry(req *kmsg.DescribeConfigsRequest, entry settings.Entry) kmsg.
 	if req.IncludeSynonyms {
 		for _, origin := range entry.Chain {
 			out.ConfigSynonyms = append(out.ConfigSynonyms, kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{
-				Name: origin.Key, Value: new(origin.Value), Source: configSource(origin.Source),
+				Name: origin.Key, Value: new(entry.Type.Normalize(origin.Value)), Source: configSource(origin.Source),
 			})
 		}
 	}

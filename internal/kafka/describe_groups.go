@@ -10,11 +10,11 @@ import (
 )
 
 func groupOperations(who accessLevel) int32 {
-	const clients = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDescribe
+	const clients = describeOperations | 1<<kmsg.ACLOperationRead
 	if who < levelAdmin {
 		return clients
 	}
-	return clients | 1<<kmsg.ACLOperationDelete
+	return clients | 1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationAlterConfigs
 }
 
 func describeGroupsAPI() api { return handle(versions{0, 6}, query, (*Server).describeGroups) }
@@ -31,7 +31,7 @@ func (s *Server) describeGroups(ctx context.Context, client session, req *kmsg.D
 			}
 		}
 		out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, err)
-		if req.IncludeAuthorizedOperations {
+		if req.IncludeAuthorizedOperations && err == nil {
 			out.AuthorizedOperations = groupOperations(client.level)
 		}
 		for _, m := range group.Members {

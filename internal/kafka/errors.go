@@ -85,7 +85,7 @@ func knownCode(err error) *kerr.Error {
 		{batch.ErrTooLarge, kerr.MessageTooLarge},
 		{batch.ErrUnsupportedFormat, kerr.InvalidRecord},
 		{batch.ErrUnsupportedCodec, kerr.UnsupportedCompressionType},
-		{batch.ErrTransactional, kerr.InvalidRecord},
+		{batch.ErrTransactional, kerr.TransactionalIDAuthorizationFailed},
 		{reader.ErrCorrupt, kerr.CorruptMessage},
 		{clustermarker.ErrReadOnly, kerr.PolicyViolation},
 		{meta.ErrEpochEnded, kerr.NotLeaderForPartition},

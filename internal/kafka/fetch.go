@@ -47,16 +47,17 @@ func (s *Server) fetch(ctx context.Context, client session, req *kmsg.FetchReque
 func (s *Server) fetchFull(ctx context.Context, client session, req *kmsg.FetchRequest) *fetchResponse {
 	resp, read := newFetchResponse(req), s.readRequest(client, req)
 	var slots []*kmsg.FetchResponseTopicPartition // one for each range
-	asked := map[meta.LogID]bool{}
+	type partition = kmsg.FetchRequestTopicPartition
+	named := repeats[partition]{}
+	for i, t := range req.Topics {
+		req.Topics[i].Partitions = named.merge(catalog.Ref{Name: t.Topic, ID: t.TopicID}, t.Partitions, func(p partition) int32 { return p.Partition })
+	}
 	found := s.find(ctx, fetchRefs(req))
 	for i, t := range req.Topics {
 		outs := make([]kmsg.FetchResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.FetchResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: outs})
 		for j, in := range t.Partitions {
 			log, err := s.logAtEpoch(found[i], in.Partition, in.CurrentLeaderEpoch)
-			if err == nil && asked[log] { // each mention would be looked up and answered
-				err = errNamedTwice("partition")
-			}
 			if s.leaving.Load() {
 				err = errLeftCluster()
 			}
@@ -65,7 +66,7 @@ func (s *Server) fetchFull(ctx context.Context, client session, req *kmsg.FetchR
 				read.MaxWait = 0 // an error is worth sending at once
 				continue
 			}
-			slots, asked[log] = append(slots, &outs[j]), true
+			slots = append(slots, &outs[j])
 			read.Ranges = append(read.Ranges, meta.Range{Log: log, Offset: in.FetchOffset, MaxBytes: int(in.PartitionMaxBytes)})
 		}
 	}

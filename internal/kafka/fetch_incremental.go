@@ -86,7 +86,7 @@ func (s *Server) checkPartitions(ctx context.Context, f *fetchSession, leaderEpo
 	}
 	unchecked := f.unchecked
 	f.unchecked, f.leaderEpoch = nil, leaderEpoch
-	gone := s.explainDeletedTopics(ctx, f, found)
+	gone := s.findSuccessors(ctx, f, found)
 	for _, p := range unchecked {
 		if p.unchecked = false; p.forgotten {
 			continue
@@ -94,8 +94,9 @@ func (s *Server) checkPartitions(ctx context.Context, f *fetchSession, leaderEpo
 		topic := found[p.topic]
 		p.topicExisted = p.topicExisted || topic.topic != nil
 		log, err := s.logAtEpoch(topic, p.index, p.leaderEpoch)
-		if p.topicExisted {
-			err = cmp.Or(gone[p.topic], err)
+		if successor, deleted := gone[p.topic]; deleted && p.topicExisted {
+			_, err = successor.log(p.index)
+			err = cmp.Or(err, refuse(kerr.InconsistentTopicID, "topic %q was created again", p.topic.name))
 		}
 		if err != nil {
 			refused = append(refused, f.refuse(p, err))
@@ -130,9 +131,9 @@ func (s *Server) findSessionTopics(ctx context.Context, f *fetchSession) (found 
 	return found, changed
 }
 
-// explainDeletedTopics gives the errors of the topics that a session names by id, and that have
-// been deleted. Kafka looks for those by the name that they had (KIP-516).
-func (s *Server) explainDeletedTopics(ctx context.Context, f *fetchSession, found map[*fetchTopic]lookup) map[*fetchTopic]error {
+// findSuccessors looks up the topics that a session names by id, and that have been deleted, by
+// the name that they had, as Kafka does (KIP-516).
+func (s *Server) findSuccessors(ctx context.Context, f *fetchSession, found map[*fetchTopic]lookup) map[*fetchTopic]lookup {
 	var (
 		deleted []*fetchTopic
 		refs    []catalog.Ref
@@ -145,11 +146,11 @@ func (s *Server) explainDeletedTopics(ctx context.Context, f *fetchSession, foun
 	if len(deleted) == 0 {
 		return nil
 	}
-	errs := make(map[*fetchTopic]error, len(deleted))
+	successors := make(map[*fetchTopic]lookup, len(deleted))
 	for i, l := range s.find(ctx, refs) {
-		errs[deleted[i]] = cmp.Or(l.err, refuse(kerr.InconsistentTopicID, "topic %q was created again", refs[i].Name))
+		successors[deleted[i]] = l
 	}
-	return errs
+	return successors
 }
 
 // refuse takes a partition out of the subscription until a fetch finds it readable.

@@ -14,7 +14,7 @@ func findCoordinatorAPI() api { return handle(versions{0, 6}, query, (*Server).f
 
 func (s *Server) findCoordinator(ctx context.Context, _ session, req *kmsg.FindCoordinatorRequest, resp *kmsg.FindCoordinatorResponse) error {
 	const firstBatched = 4 // KIP-699
-	keys := distinct(req.CoordinatorKeys)
+	keys := req.CoordinatorKeys
 	if req.Version < firstBatched {
 		keys = []string{req.CoordinatorKey}
 	}

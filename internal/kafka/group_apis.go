@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/groups"
@@ -46,6 +47,14 @@ func (s *Server) logGroupRefusal(group string, err error) {
 func (client session) host() string {
 	host, _, _ := net.SplitHostPort(client.remote)
 	return "/" + host
+}
+
+// checkGroupID refuses the empty name for the requests of members. Others may use it, as in Kafka.
+func checkGroupID(name string) error {
+	if name == "" {
+		return refuse(kerr.InvalidGroupID, "the group id is empty")
+	}
+	return nil
 }
 
 // identity takes the instance id of a static member (KIP-345), or nil.

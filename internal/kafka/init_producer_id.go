@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -17,6 +18,10 @@ func (s *Server) initProducerID(ctx context.Context, client session, req *kmsg.I
 		s.log.warn("refused a transactional producer: transactions are not supported",
 			"transactional_id", printable(*req.TransactionalID), "remote", client.remote, "client", printable(client.clientID))
 		resp.ErrorCode = s.code(req, errNoTransactions())
+		return nil
+	}
+	if (req.ProducerID == -1) != (req.ProducerEpoch == -1) {
+		resp.ErrorCode = s.code(req, refuse(kerr.InvalidRequest, "give both a producer id and its epoch, or neither"))
 		return nil
 	}
 	id, err := s.cfg.ControlPlane.Cluster.NewProducerID(ctx)

@@ -32,7 +32,7 @@ func (s *Server) listGroups(ctx context.Context, _ session, req *kmsg.ListGroups
 func anyOf(names []string) func(string) bool {
 	set := make(map[string]bool)
 	for _, name := range names {
-		set[strings.ToLower(name)] = true
+		set[strings.ToLower(strings.TrimSpace(name))] = true
 	}
 	return func(name string) bool { return len(set) == 0 || set[strings.ToLower(name)] }
 }

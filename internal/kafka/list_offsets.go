@@ -30,7 +30,8 @@ const maxSearches = 8
 func listOffsetsAPI() api { return handle(versions{0, 11}, query, (*Server).listOffsets) }
 
 func (s *Server) listOffsets(ctx context.Context, _ session, req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffsetsResponse) error {
-	asked := map[topicPartition]int{}
+	type partition = kmsg.ListOffsetsRequestTopicPartition
+	asked, named := map[topicPartition]int{}, repeats[partition]{}
 	refs := make([]catalog.Ref, len(req.Topics))
 	for i, t := range req.Topics {
 		refs[i].Name = t.Topic
@@ -38,6 +39,7 @@ func (s *Server) listOffsets(ctx context.Context, _ session, req *kmsg.ListOffse
 			refs[i].Partitions = max(refs[i].Partitions, int(p.Partition)+1)
 			asked[topicPartition{t.Topic, p.Partition}]++
 		}
+		req.Topics[i].Partitions = named.merge(catalog.Ref{Name: t.Topic}, t.Partitions, func(p partition) int32 { return p.Partition })
 	}
 
 	listing := offsetListing{server: s, request: req, epoch: s.leaderEpoch()}
@@ -52,6 +54,8 @@ func (s *Server) listOffsets(ctx context.Context, _ session, req *kmsg.ListOffse
 			log, err := s.logAtEpoch(l, in.Partition, in.CurrentLeaderEpoch)
 			if asked[topicPartition{t.Topic, in.Partition}] > 1 {
 				err = errNamedTwice("partition")
+			} else if in.Timestamp < atPendingUpload {
+				err = refuse(kerr.UnsupportedVersion, "the timestamp %d has no meaning", in.Timestamp)
 			}
 			outs[j].ErrorCode = s.code(req, err)
 			switch byAppend, tagged := appendtime.ParseQuery(in); {
@@ -91,8 +95,6 @@ func (l *offsetListing) ask(ctx context.Context, out *kmsg.ListOffsetsResponseTo
 		l.bounds.add(log, func(b meta.Bounds, err error) {
 			l.answer(out, reader.TimedOffset{Offset: b.Start, Time: -1}, err)
 		})
-	case timestamp != atLatestTiered && timestamp != atPendingUpload:
-		out.ErrorCode = kerr.UnsupportedVersion.Code // as Kafka, for a meaning that it does not know
 	}
 }
 

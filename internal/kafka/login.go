@@ -99,6 +99,9 @@ func (c *conn) negotiate(ctx context.Context, frames frameReader) (login *auth.L
 			login, err = c.beginLogin(ctx, r.correlationID, req)
 			return login, req.Version == 0, err
 		}
+		if r.api.key == kmsg.SASLAuthenticate {
+			return nil, false, unsupported("SaslAuthenticate came before SaslHandshake")
+		}
 		if !c.send(r.correlationID, r.api.begin(c.server, c.session, r).finish(ctx).response) {
 			return nil, false, net.ErrClosed
 		}
@@ -143,6 +146,9 @@ func (c *conn) stepFramed(ctx context.Context, frames frameReader, login *auth.L
 	}
 	req, ok := r.body.(*kmsg.SASLAuthenticateRequest)
 	if !ok {
+		if r.api.key == kmsg.SASLHandshake {
+			c.send(r.correlationID, &kmsg.SASLHandshakeResponse{Version: r.body.GetVersion(), ErrorCode: kerr.IllegalSaslState.Code})
+		}
 		return unsupported("%s came in the middle of a login", r.api.key.Name())
 	}
 	resp := &kmsg.SASLAuthenticateResponse{Version: req.Version}

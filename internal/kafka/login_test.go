@@ -143,9 +143,14 @@ func TestSASLOutOfPlaceIsRefused(t *testing.T) {
 		wantCode(t, c.handshake("PLAIN").ErrorCode, kerr.IllegalSaslState)
 	}
 	c := b.dial()
-	wantCode(t, call[*kmsg.SASLAuthenticateResponse](c, plainRequest("admin", testPassword)).ErrorCode, kerr.IllegalSaslState)
-	c.send(metadataRequest(1))
+	c.send(plainRequest("admin", testPassword))
 	c.expectEOF()
+
+	c = b.dial()
+	wantCode(t, c.handshake("PLAIN").ErrorCode, nil)
+	wantCode(t, c.handshake("PLAIN").ErrorCode, kerr.IllegalSaslState)
+	c.expectEOF()
+	wantCode(t, call[*kmsg.SASLAuthenticateResponse](b.logIn("client"), plainRequest("admin", testPassword)).ErrorCode, kerr.IllegalSaslState)
 }
 
 func TestOutageDoesNotLookLikeAWrongPassword(t *testing.T) {

@@ -55,13 +55,13 @@ func (s *Server) metadata(ctx context.Context, client session, req *kmsg.Metadat
 		case l.err == nil:
 			out.Topic, out.TopicID, out.IsInternal = &l.topic.Name, l.topic.UUID, l.topic.Internal
 			out.Partitions = s.describePartitions(client, l.topic, brokers)
-			if req.IncludeTopicAuthorizedOperations {
-				out.AuthorizedOperations = topicOperations(client.level)
-			}
 		case refs[i].ID == meta.UUID{} || req.Version < 12: // before 12 a name can't be null
 			out.Topic, out.TopicID = &refs[i].Name, refs[i].ID
 		default:
 			out.TopicID = refs[i].ID
+		}
+		if req.IncludeTopicAuthorizedOperations && out.Topic != nil {
+			out.AuthorizedOperations = topicOperations(client.level)
 		}
 		resp.Topics = append(resp.Topics, out)
 	}

@@ -36,7 +36,9 @@ func TestAPIVersionsFromTheFutureIsAnsweredInTheFirstLayout(t *testing.T) {
 	var resp kmsg.ApiVersionsResponse
 	c.receive(&resp)
 	wantCode(t, resp.ErrorCode, kerr.UnsupportedVersion)
-	equal(t, "APIs", len(resp.ApiKeys), len(apiTable()))
+	equal(t, "APIs", len(resp.ApiKeys), 1)
+	equal(t, "the API to try again", resp.ApiKeys[0].ApiKey, kmsg.ApiVersions.Int16())
+	equal(t, "its newest version", resp.ApiKeys[0].MaxVersion, apiVersionsAPI().versions.newest)
 	wantCode(t, call[*kmsg.ApiVersionsResponse](c, &kmsg.ApiVersionsRequest{Version: 3}).ErrorCode, nil)
 }
 

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"unicode/utf16"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -11,7 +12,7 @@ import (
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
-// maxOffsetMetadata is Kafka's offset.metadata.max.bytes.
+// maxOffsetMetadata is Kafka's offset.metadata.max.bytes, which counts UTF-16 code units.
 const maxOffsetMetadata = 4096
 
 func offsetCommitAPI() api { return handle(versions{0, 10}, query, (*Server).offsetCommit) }
@@ -30,9 +31,12 @@ func (s *Server) offsetCommit(ctx context.Context, _ session, req *kmsg.OffsetCo
 		Group: req.Group, Identity: identity(req.MemberID, req.InstanceID), Generation: req.Generation,
 		Offsets: map[meta.LogID]meta.Offset{}, SupportsMemberEpochs: req.Version >= 9,
 	}
+	anyExists := false
 	for i, t := range req.Topics {
 		for _, p := range t.Partitions {
-			if log, err := committable(found[i], p); err == nil {
+			log, err := found[i].log(p.Partition)
+			anyExists = anyExists || err == nil
+			if err == nil && checkOffsetMetadata(p.Metadata) == nil {
 				commit.Offsets[log] = meta.Offset{Next: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: emptyIfNull(p.Metadata)}
 				commit.Partitions = append(commit.Partitions, groups.Partition{Topic: found[i].topic.UUID, Index: p.Partition})
 			}
@@ -42,7 +46,7 @@ func (s *Server) offsetCommit(ctx context.Context, _ session, req *kmsg.OffsetCo
 		deleted map[meta.LogID]bool
 		code    int16
 	)
-	if len(commit.Offsets) > 0 {
+	if anyExists {
 		var err error
 		deleted, err = s.cfg.Groups.Commit(ctx, commit)
 		code = s.groupCode(req, req.Group, err)
@@ -52,10 +56,13 @@ func (s *Server) offsetCommit(ctx context.Context, _ session, req *kmsg.OffsetCo
 		out := kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
 		for _, p := range t.Partitions {
 			result := kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code}
-			if log, err := committable(found[i], p); err != nil {
+			switch log, err := found[i].log(p.Partition); {
+			case err != nil:
 				result.ErrorCode = s.code(req, err)
-			} else if deleted[log] {
+			case deleted[log]:
 				result.ErrorCode = s.code(req, meta.ErrUnknownLog)
+			case code == 0:
+				result.ErrorCode = s.code(req, checkOffsetMetadata(p.Metadata))
 			}
 			out.Partitions = append(out.Partitions, result)
 		}
@@ -64,10 +71,13 @@ func (s *Server) offsetCommit(ctx context.Context, _ session, req *kmsg.OffsetCo
 	return nil
 }
 
-// committable returns the log that p is for, or why p can't be stored.
-func committable(topic lookup, p kmsg.OffsetCommitRequestTopicPartition) (meta.LogID, error) {
-	if size := len(emptyIfNull(p.Metadata)); size > maxOffsetMetadata {
-		return 0, refuse(kerr.OffsetMetadataTooLarge, "the metadata has %d bytes, and the limit is %d", size, maxOffsetMetadata)
+func checkOffsetMetadata(metadata *string) error {
+	size := 0
+	for _, r := range emptyIfNull(metadata) {
+		size += utf16.RuneLen(r)
 	}
-	return topic.log(p.Partition)
+	if size > maxOffsetMetadata {
+		return refuse(kerr.OffsetMetadataTooLarge, "the metadata has %d characters, and the limit is %d", size, maxOffsetMetadata)
+	}
+	return nil
 }

@@ -14,6 +14,9 @@ import (
 func offsetDeleteAPI() api { return handle(versions{0, 0}, query, (*Server).offsetDelete) }
 
 func (s *Server) offsetDelete(ctx context.Context, _ session, req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetDeleteResponse) error {
+	if resp.ErrorCode = s.code(req, checkGroupID(req.Group)); resp.ErrorCode != 0 {
+		return nil
+	}
 	refs := make([]catalog.Ref, len(req.Topics))
 	for i, t := range req.Topics {
 		refs[i].Name = t.Topic

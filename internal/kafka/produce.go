@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -67,8 +68,6 @@ func (s *Server) produceTopics(req *kmsg.ProduceRequest) []lookup {
 	switch {
 	case req.Version < 3:
 		err = refuse(kerr.UnsupportedVersion, "Produce v%d predates record batches: use a client for Kafka 0.11 or later", req.Version)
-	case req.Acks < -1 || req.Acks > 1:
-		err = refuse(kerr.InvalidRequiredAcks, "acks is %d, but must be 0, 1 or -1 (all)", req.Acks)
 	case req.TransactionID != nil && *req.TransactionID != "":
 		err = errNoTransactions()
 	default:
@@ -97,7 +96,7 @@ func (p *pendingProduce) validate(req *kmsg.ProduceRequest, found []lookup) []wr
 			out := &outs[j]
 			out.Default()
 			out.Partition, out.BaseOffset = in.Partition, -1
-			next, err := newAppend(found[i].forChange(), in)
+			next, err := newAppend(found[i], req.Acks, in)
 			if err != nil {
 				p.fail(next.Topic, out, err)
 				continue
@@ -112,9 +111,12 @@ func (p *pendingProduce) validate(req *kmsg.ProduceRequest, found []lookup) []wr
 }
 
 // newAppend sets the result's topic even if the batch is invalid.
-func newAppend(l lookup, in kmsg.ProduceRequestTopicPartition) (writer.Append, error) {
+func newAppend(l lookup, acks int16, in kmsg.ProduceRequestTopicPartition) (writer.Append, error) {
 	log, err := l.log(in.Partition)
-	if err != nil {
+	if err == nil && (acks < -1 || acks > 1) {
+		err = refuse(kerr.InvalidRequiredAcks, "acks is %d, but must be 0, 1 or -1 (all)", acks)
+	}
+	if err = cmp.Or(err, l.forChange().err); err != nil {
 		return writer.Append{}, err
 	}
 	parsed, err := intake.Parse(in.Records, l.topic.Settings, time.Now())

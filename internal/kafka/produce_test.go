@@ -51,7 +51,9 @@ func TestBadProduceIsRefusedWithItsCause(t *testing.T) {
 		"CRC":              {edit(func(d []byte) []byte { d[len(d)-1]++; return d }), kerr.CorruptMessage, "CRC"},
 		"magic":            {edit(func(d []byte) []byte { d[16] = 1; return d }), kerr.InvalidRecord, "magic is 1"},
 		"codec":            {edit(func(d []byte) []byte { d[22] = 7; return sealed(d) }), kerr.UnsupportedCompressionType, "codec"},
-		"transactional":    {edit(func(d []byte) []byte { d[22] = 0x10; return sealed(d) }), kerr.InvalidRecord, "transaction"},
+		"transactional":    {edit(func(d []byte) []byte { d[22] = 0x10; return sealed(d) }), kerr.TransactionalIDAuthorizationFailed, "transaction"},
+		"cut short":        {edit(func(d []byte) []byte { return d[:len(d)-1] }), kerr.InvalidRecord, "are present"},
+		"acks and topic":   {func(r *kmsg.ProduceRequest) { r.Acks, r.Topics[0].Topic = 2, "missing" }, kerr.UnknownTopicOrPartition, "missing"},
 		"size": {
 			edit(func([]byte) []byte { return recordBatch{records: 1, valueBytes: 2 << 20}.bytes() }),
 			kerr.MessageTooLarge, "max.message.bytes",
@@ -77,7 +79,8 @@ func TestBadProduceIsRefusedWithItsCause(t *testing.T) {
 func TestNothingOvertakesARefusalThatWillBeRetried(t *testing.T) {
 	b := start(t)
 	topic, c := b.topic("t", 1), b.dial()
-	good, corrupt := produceRequest(9, topic, records(1)), produceRequest(9, topic, records(1)[:30])
+	good, corrupt := produceRequest(9, topic, records(1)), produceRequest(9, topic, records(1))
+	corrupt.Topics[0].Partitions[0].Records[30]++
 	c.send(good, corrupt, good)
 	wantCode(t, c.produced(good).ErrorCode, nil)
 	wantCode(t, c.produced(corrupt).ErrorCode, kerr.CorruptMessage)

@@ -12,6 +12,9 @@ import (
 func syncGroupAPI() api { return handle(versions{0, 5}, longPoll, (*Server).syncGroup) }
 
 func (s *Server) syncGroup(ctx context.Context, _ session, req *kmsg.SyncGroupRequest, resp *kmsg.SyncGroupResponse) error {
+	if resp.ErrorCode = s.code(req, checkGroupID(req.Group)); resp.ErrorCode != 0 {
+		return nil
+	}
 	assignments := make(map[string][]byte, len(req.GroupAssignment))
 	for _, a := range req.GroupAssignment {
 		assignments[a.MemberID] = bytes.Clone(a.MemberAssignment) // or the group would keep the whole frame

@@ -122,6 +122,30 @@ func firstOfEach[Item any, Key comparable](items []Item, key func(Item) Key) []I
 	return first
 }
 
+// repeats finds the partitions that a request names more than once.
+type repeats[Partition any] map[partitionRef]*Partition
+
+type partitionRef struct {
+	topic     catalog.Ref
+	partition int32
+}
+
+// merge drops those of a topic's partitions that were named before, after copying them over
+// the first mention: in Kafka the last one counts. It reuses the slice.
+func (first repeats[Partition]) merge(topic catalog.Ref, partitions []Partition, index func(Partition) int32) []Partition {
+	kept := partitions[:0]
+	for _, p := range partitions {
+		ref := partitionRef{topic, index(p)}
+		if earlier := first[ref]; earlier != nil {
+			*earlier = p
+		} else {
+			kept = append(kept, p)
+			first[ref] = &kept[len(kept)-1]
+		}
+	}
+	return kept
+}
+
 func errNamedTwice(what string) error {
 	return refuse(kerr.InvalidRequest, "the request names this %s more than once", what)
 }

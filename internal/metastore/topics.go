@@ -5,8 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
@@ -23,11 +21,7 @@ func (s *Topics) Create(ctx context.Context, spec meta.NewTopic) (meta.Topic, er
 	if err := meta.CheckTopicName(spec.Name); err != nil {
 		return meta.Topic{}, err
 	}
-	var changes []settings.Change
-	for _, key := range slices.Sorted(maps.Keys(spec.Settings)) {
-		changes = append(changes, settings.Change{Key: key, Value: spec.Settings[key]})
-	}
-	own, err := settings.Apply(settings.Topic, nil, changes)
+	own, err := settings.NewTopicPolicy(spec.Settings)
 	if err != nil {
 		return meta.Topic{}, err
 	}

@@ -61,6 +61,15 @@ func Apply(at Source, policy map[string]string, changes []Change) (map[string]st
 	return next, nil
 }
 
+// NewTopicPolicy checks the settings that a topic is created with, and returns them as they are stored.
+func NewTopicPolicy(values map[string]string) (map[string]string, error) {
+	var changes []Change
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		changes = append(changes, Change{Key: key, Value: values[key]})
+	}
+	return Apply(Topic, nil, changes)
+}
+
 // EditsList reports whether the change depends on the value that its key has.
 func (c Change) EditsList() bool { return c.Op == Append || c.Op == Subtract }
 

@@ -25,6 +25,26 @@ const (
 	List    Type = 7
 )
 
+// Normalize spells a valid value as Kafka describes it, such as "true" for "TRUE" and "7" for "007".
+func (t Type) Normalize(value string) string {
+	switch t {
+	case Boolean:
+		return strings.ToLower(value)
+	case Int, Long:
+		return strconv.FormatInt(parseChecked(value), 10)
+	case Double:
+		f, _ := strconv.ParseFloat(value, 64)
+		if f == math.Trunc(f) {
+			return strconv.FormatFloat(f, 'f', 1, 64)
+		}
+		return strconv.FormatFloat(f, 'f', -1, 64)
+	case List:
+		return strings.Join(splitList(value), ",")
+	default:
+		return value
+	}
+}
+
 // domain is the set of values that a key accepts.
 type domain struct {
 	typ   Type
