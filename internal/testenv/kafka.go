@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -17,14 +18,53 @@ import (
 // path and the text of server.properties.
 const startKafka = `
 printf '%s\n' "$3" >server.properties
-"$1" -XX:TieredStopAtLevel=1 -cp "$2" kafka.tools.StorageTool format --standalone -t RWJiIGNvbXBhdGliaWxpdA -c server.properties &&
-exec "$1" -Xmx2g -XX:+UseSerialGC -cp "$2" kafka.Kafka server.properties
+printf '%s\n' handlers=java.util.logging.ConsoleHandler .level=SEVERE >logging.properties
+options='-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Djava.util.logging.config.file=logging.properties'
+"$1" $options -cp "$2" kafka.tools.StorageTool format --standalone -t RWJiIGNvbXBhdGliaWxpdA -c server.properties &&
+exec "$1" $options -Xms512m -Xmx2g -cp "$2" kafka.Kafka server.properties
 `
 
 // Kafka starts Apache Kafka as one node in KRaft mode, until the test ends, and returns its
 // address. jars is the directory of its libraries. Each setting is a line of
 // server.properties; the others have Kafka's defaults, as far as one node allows.
 func Kafka(t testing.TB, jars string, settings ...string) (addr string) {
+	t.Helper()
+	return startKafkaWith(t, jars, func(string) string { return "" }, settings)
+}
+
+// KafkaWithSCRAM is [Kafka] with a second listener, at which one user can log in with either
+// SCRAM mechanism.
+func KafkaWithSCRAM(t testing.TB, jars, user, password string, settings ...string) (addr, saslAddr string) {
+	t.Helper()
+	const module = ".sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;"
+	addr = startKafkaWith(t, jars, func(host string) string {
+		port, _ := freePort(host) // as for the controller's
+		saslAddr = net.JoinHostPort(host, port)
+		return ",SASL_PLAINTEXT://" + saslAddr
+	}, append([]string{
+		"listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT",
+		"sasl.enabled.mechanisms=SCRAM-SHA-256,SCRAM-SHA-512",
+		"listener.name.sasl_plaintext.scram-sha-256" + module,
+		"listener.name.sasl_plaintext.scram-sha-512" + module,
+	}, settings...))
+	client, err := kgo.NewClient(kgo.SeedBrokers(addr))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	for _, mechanism := range []kadm.ScramMechanism{kadm.ScramSha256, kadm.ScramSha512} {
+		altered, err := kadm.NewClient(client).AlterUserSCRAMs(t.Context(), nil, []kadm.UpsertSCRAM{
+			{User: user, Mechanism: mechanism, Iterations: 4096, Password: password},
+		})
+		if err = errors.Join(err, altered.Error()); err != nil {
+			t.Fatalf("add a user to Kafka: %v", err)
+		}
+	}
+	return addr, saslAddr
+}
+
+// startKafkaWith appends the result of moreListeners to the setting listeners.
+func startKafkaWith(t testing.TB, jars string, moreListeners func(host string) string, settings []string) (addr string) {
 	t.Helper()
 	java := Program(t, "java")
 	if _, err := os.Stat(jars); err != nil {
@@ -40,7 +80,7 @@ func Kafka(t testing.TB, jars string, settings ...string) (addr string) {
 				"process.roles=broker,controller",
 				"node.id=1",
 				"log.dirs=" + filepath.Join(dir, "data"),
-				fmt.Sprintf("listeners=PLAINTEXT://%s,CONTROLLER://%s", net.JoinHostPort(host, port), controller),
+				fmt.Sprintf("listeners=PLAINTEXT://%s,CONTROLLER://%s", net.JoinHostPort(host, port), controller) + moreListeners(host),
 				"controller.listener.names=CONTROLLER",
 				"controller.quorum.bootstrap.servers=" + controller,
 				"offsets.topic.replication.factor=1",

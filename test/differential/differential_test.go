@@ -1,0 +1,169 @@
+package differential
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ebbstream/ebb/test/harness"
+)
+
+const (
+	// workers is how many random sequences run at once. Each has topics and groups of its own.
+	workers = 16
+	// sequenceSteps is the length of a random sequence. A step is one request or a few.
+	sequenceSteps = 300
+)
+
+// generator makes the requests of one API.
+type generator struct {
+	key kmsg.Key
+	// edges sends the chosen cases.
+	edges func(*scenario)
+	// random sends a request, and any that must follow it. weight is its share of all steps.
+	random func(*scenario)
+	weight int
+}
+
+func generators() []generator {
+	return []generator{
+		{kmsg.ApiVersions, apiVersionsEdges, randomAPIVersions, 1},
+		{kmsg.SASLHandshake, saslEdges, randomSASL, 1},
+		{kmsg.Metadata, metadataEdges, randomMetadata, 6},
+		{kmsg.DescribeCluster, describeClusterEdges, randomDescribeCluster, 1},
+		{kmsg.DescribeLogDirs, describeLogDirsEdges, randomDescribeLogDirs, 2},
+		{kmsg.CreateTopics, createTopicsEdges, randomCreateTopics, 3},
+		{kmsg.DeleteTopics, deleteTopicsEdges, randomDeleteTopics, 1},
+		{kmsg.CreatePartitions, createPartitionsEdges, randomCreatePartitions, 2},
+		{kmsg.AlterPartitionAssignments, reassignmentEdges, randomReassignment, 1},
+		{kmsg.ListPartitionReassignments, listReassignmentsEdges, randomListReassignments, 1},
+		{kmsg.DescribeConfigs, describeConfigsEdges, randomDescribeConfigs, 3},
+		{kmsg.AlterConfigs, alterConfigsEdges, randomAlterConfigs, 2},
+		{kmsg.IncrementalAlterConfigs, incrementalAlterConfigsEdges, randomIncrementalAlterConfigs, 3},
+		{kmsg.InitProducerID, initProducerIDEdges, randomInitProducerID, 2},
+		{kmsg.Produce, produceEdges, randomProduce, 24},
+		{kmsg.Fetch, fetchEdges, randomFetch, 16},
+		{kmsg.ListOffsets, listOffsetsEdges, randomListOffsets, 10},
+		{kmsg.OffsetForLeaderEpoch, offsetForLeaderEpochEdges, randomOffsetForLeaderEpoch, 3},
+		{kmsg.DeleteRecords, deleteRecordsEdges, randomDeleteRecords, 3},
+		{kmsg.FindCoordinator, findCoordinatorEdges, randomFindCoordinator, 2},
+		{kmsg.JoinGroup, joinGroupEdges, randomJoinGroup, 6},
+		{kmsg.SyncGroup, syncGroupEdges, randomSyncGroup, 6},
+		{kmsg.Heartbeat, heartbeatEdges, randomHeartbeat, 4},
+		{kmsg.LeaveGroup, leaveGroupEdges, randomLeaveGroup, 4},
+		{kmsg.OffsetCommit, offsetCommitEdges, randomOffsetCommit, 8},
+		{kmsg.OffsetFetch, offsetFetchEdges, randomOffsetFetch, 6},
+		{kmsg.OffsetDelete, offsetDeleteEdges, randomOffsetDelete, 2},
+		{kmsg.DescribeGroups, describeGroupsEdges, randomDescribeGroups, 3},
+		{kmsg.ListGroups, listGroupsEdges, randomListGroups, 2},
+		{kmsg.DeleteGroups, deleteGroupsEdges, randomDeleteGroups, 2},
+		{kmsg.ConsumerGroupHeartbeat, consumerHeartbeatEdges, randomConsumerHeartbeat, 16},
+		{kmsg.ConsumerGroupDescribe, consumerDescribeEdges, randomConsumerDescribe, 4},
+	}
+}
+
+func TestCompatAnswersAreKafkasButForTheKnownDifferences(t *testing.T) {
+	if os.Getenv("EBB_COMPAT") != "true" {
+		t.Skip("this runs in 'make compat'")
+	}
+	r := startRig(t)
+	t.Run("edges", r.runEdgeCases)
+	t.Run("random", r.runRandomSequences)
+	r.tally.logCounts(t)
+}
+
+func (r *rig) runEdgeCases(t *testing.T) {
+	var (
+		ran     atomic.Int64
+		running sync.WaitGroup
+	)
+	// These change what all scenarios see: the settings of the cluster, or the group with the empty name.
+	exclusive := apis{kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs, kmsg.DeleteGroups}
+	for _, alone := range []bool{true, false} {
+		for i, g := range generators() {
+			if alone != slices.Contains(exclusive, g.key) {
+				continue
+			}
+			running.Go(func() {
+				t.Run(g.key.Name(), func(t *testing.T) {
+					ran.Add(1)
+					r.newScenario(t, fmt.Sprintf("e%d-", i), nil).run(g.edges)
+				})
+			})
+			if alone {
+				running.Wait()
+			}
+		}
+	}
+	running.Wait()
+	if int(ran.Load()) == len(generators()) { // not so under -run
+		r.tally.wantEveryVersionSent(t, r.ebb.versions)
+		r.tally.wantEveryKnownDifferenceSeen(t)
+	}
+	t.Logf("%d requests, in %d versions of %d APIs", r.tally.requests.Load(), len(r.tally.sent), len(r.ebb.versions))
+}
+
+func (r *rig) runRandomSequences(t *testing.T) {
+	var (
+		sequences atomic.Uint64
+		running   sync.WaitGroup
+	)
+	began, before := time.Now(), r.tally.requests.Load()
+	sent := func() int { return int(r.tally.requests.Load() - before) }
+	for worker := range min(workers, *requestsFlag) {
+		running.Go(func() {
+			t.Run(fmt.Sprint("worker", worker), func(t *testing.T) {
+				for sent() < *requestsFlag {
+					seed := *seedFlag + sequences.Add(1) - 1
+					r.newScenario(t, fmt.Sprintf("s%d-", seed), &seed).run(randomSequence)
+				}
+			})
+		})
+	}
+	running.Wait()
+	t.Logf("%d requests in %d sequences from seed %d, in %v", sent(), sequences.Load(), *seedFlag, time.Since(began).Round(time.Second))
+}
+
+func randomSequence(s *scenario) {
+	var steps []func(*scenario)
+	for _, g := range generators() {
+		for range g.weight {
+			steps = append(steps, g.random)
+		}
+	}
+	s.createTopic("a", 1+s.rand.Int32N(3))
+	s.createTopic("b", 1+s.rand.Int32N(2))
+	for range sequenceSteps {
+		pick(s, steps...)(s)
+	}
+}
+
+// rig is the two brokers, and what has been seen of them.
+type rig struct {
+	kafka, ebb server
+	began      time.Time
+	tally      *tally
+}
+
+func startRig(t *testing.T) *rig {
+	r := &rig{began: time.Now(), tally: newTally()}
+	r.kafka = startKafka(t)
+	newStack := map[string]func(testing.TB) *harness.Stack{"embedded": harness.EmbeddedStack, "postgres+s3": harness.SharedStack}[*stackFlag]
+	if newStack == nil {
+		t.Fatalf("-stack is %q, want embedded or postgres+s3", *stackFlag)
+	}
+	id := fmt.Sprint("--broker-id=", nodeID)
+	secured := harness.EmbeddedStack(t).Start(id, "--auth")
+	harness.Ebb("user", "set", saslUser, "--role", "admin").WithEnv("EBB_ADMIN=" + secured.HTTP).WithInput(saslPassword + "\n").Succeeds(t)
+	r.ebb = describeServer(t, newStack(t).Start(id, "--group-initial-delay=0", fmt.Sprintf("--group-session-timeout=%dms", sessionMillis)).Kafka, secured.Kafka)
+	c := &conn{addr: r.ebb.addr}
+	defer c.close()
+	ask[*kmsg.JoinGroupResponse](t, c, at(3, joinGroup("first", "t", "range"))) // so that Ebb lists its internal topic, as Kafka does by now
+	return r
+}
