@@ -58,7 +58,8 @@ func produceUntilDone(ctx context.Context, client *kgo.Client) {
 }
 
 func (r *groupRig) startBroker(i int) {
-	r.brokers[i] = r.stack.Start(fmt.Sprint("--broker-id=", i+1), "--listen", r.addresses[i], "--group-heartbeat-interval=200ms", "--flush-interval=50ms")
+	r.brokers[i] = r.stack.Start(fmt.Sprint("--broker-id=", i+1), "--listen", r.addresses[i], "--flush-interval=50ms",
+		"--group-heartbeat-interval=200ms", "--group-session-timeout=10m") // so that no expiry can stand in for a leave
 }
 
 func (r *groupRig) restartBroker(i int) {
