@@ -30,7 +30,7 @@ func (s *Server) consumerGroupHeartbeat(
 	if errors.Is(err, groups.ErrUnsupportedVersion) || errors.Is(err, groups.ErrBrokerFull) {
 		s.logGroupRefusal(req.Group, err)
 	}
-	if resp.ErrorCode, resp.ErrorMessage = s.codeAndMessage(req, err); err != nil {
+	if resp.ErrorCode, resp.ErrorMessage = s.codeAndMessage(req, err); resp.ErrorCode != 0 {
 		return nil
 	}
 	resp.MemberID, resp.MemberEpoch, resp.HeartbeatIntervalMillis = &state.MemberID, state.Epoch, int32(state.Interval.Milliseconds())
