@@ -109,9 +109,12 @@ func TestTheNextStartShowsThatAShutdownWasForced(t *testing.T) {
 
 func TestABadIntervalOrBudgetIsRefusedByName(t *testing.T) {
 	for want, config := range map[string]Config{
-		`JobIntervals: "cleener" is not a job`:        {JobIntervals: map[string]time.Duration{"cleener": time.Second}},
-		"JobIntervals: all=-1s is not between":        {JobIntervals: map[string]time.Duration{"all": -time.Second}},
-		"JobBudgets: cleaner=1m is not between 1ms a": {JobBudgets: map[string]time.Duration{"cleaner": time.Minute}},
+		`JobIntervals: "cleener" is not a job`:                  {JobIntervals: map[string]time.Duration{"cleener": time.Second}},
+		"JobIntervals: all=-1s is not between":                  {JobIntervals: map[string]time.Duration{"all": -time.Second}},
+		"GroupSessionTimeout: 5s is not between 6s and 30m":     {GroupSessionTimeout: 5 * time.Second},
+		"GroupHeartbeatInterval: 5s is not between 10ms and 4s": {GroupSessionTimeout: 8 * time.Second},
+		"GroupHeartbeatInterval: 1ms is not between":            {GroupHeartbeatInterval: time.Millisecond},
+		"JobBudgets: cleaner=1m is not between 1ms a":           {JobBudgets: map[string]time.Duration{"cleaner": time.Minute}},
 	} {
 		if _, err := Start(t.Context(), config); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)

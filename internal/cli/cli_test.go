@@ -90,21 +90,18 @@ func TestAnExplicitZeroDurationIsNotTheDefault(t *testing.T) {
 
 func TestBadValueIsQuotedWithAValidExample(t *testing.T) {
 	for args, want := range map[string]string{
-		"serve --upload-ttl 999999d":           "too large",
-		"serve --group-session-timeout 5s":     "between 6s and 30m",
-		"serve --group-session-timeout 8s":     "half of the session timeout",
-		"serve --group-heartbeat-interval 1ms": "between 10ms and 22",
-		"serve --upload-ttl -1s":               "--upload-ttl=15m",
-		"serve --shutdown-grace 0":             "more than zero",
-		"serve --flush-interval 250":           "--flush-interval=250ms",
-		"serve --buffer-size 0":                "--buffer-size=64MiB",
-		"serve --broker-id -1":                 "--broker-id=1",
-		"serve --job-workers 2147483648":       "--job-workers=2",
-		"serve --http localhost:65536":         "--http=127.0.0.1:9644",
-		"consume t --from 2026-01-31":          "with its zone",
-		"consume t --partition x":              "--partition=0,1",
-		"produce t --header x":                 "--header=source=import",
-		"topic list --brokers kafka.example":   "--brokers=127.0.0.1:9092",
+		"serve --upload-ttl 999999d":         "too large",
+		"serve --upload-ttl -1s":             "--upload-ttl=15m",
+		"serve --shutdown-grace 0":           "more than zero",
+		"serve --flush-interval 250":         "--flush-interval=250ms",
+		"serve --buffer-size 0":              "--buffer-size=64MiB",
+		"serve --broker-id -1":               "--broker-id=1",
+		"serve --job-workers 2147483648":     "--job-workers=2",
+		"serve --http localhost:65536":       "--http=127.0.0.1:9644",
+		"consume t --from 2026-01-31":        "with its zone",
+		"consume t --partition x":            "--partition=0,1",
+		"produce t --header x":               "--header=source=import",
+		"topic list --brokers kafka.example": "--brokers=127.0.0.1:9092",
 	} {
 		words := strings.Fields(args)
 		_, _, err := parse(t, words...)
