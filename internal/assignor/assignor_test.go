@@ -162,6 +162,22 @@ func TestUniformMovesTheFewestPartitionsAmongEqualSubscribers(t *testing.T) {
 	})
 }
 
+func TestUniformAsksAboutASubscriptionByTopicAndNotByPartition(t *testing.T) {
+	const size = 200
+	asked, members := 0, make([]Member, size)
+	for i := range members {
+		subscribes := memberOf("", []string{"a", "b"}[min(i/10, 1)]).Subscribes
+		members[i].Subscribes = func(topic string) bool {
+			asked++
+			return subscribes(topic)
+		}
+	}
+	uniform(topicsOf(20_000, size), members)
+	if asked > size*size {
+		t.Errorf("it asked %d times for %d members and two topics", asked, size)
+	}
+}
+
 // BenchmarkUniform has one member join a group of a size that the limits allow.
 func BenchmarkUniform(b *testing.B) {
 	topics := topicsOf(slices.Repeat([]int32{5_000}, 20)...)

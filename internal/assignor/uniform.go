@@ -38,20 +38,37 @@ type balancer struct {
 
 // share is what one member has.
 type share struct {
-	count int
-	// given only grows: it also has the partitions that have moved on since.
-	given []Partition
-	// searched says, for each other member, how much of given holds nothing for that one.
-	searched []int32
+	count   int
+	topics  []meta.UUID // of which it has partitions; it gives from each in turn
+	indexes map[meta.UUID][]int32
+	// unfit is set for the members that subscribe to none of those topics.
+	unfit []bool
 }
 
 func (u *balancer) give(member int, p Partition) {
-	if former, owned := u.owner[p]; owned {
-		u.shares[former].count--
+	s := &u.shares[member]
+	if s.indexes == nil {
+		s.indexes = map[meta.UUID][]int32{}
 	}
+	if len(s.indexes[p.Topic]) == 0 {
+		s.topics, s.unfit = append(s.topics, p.Topic), nil
+	}
+	s.indexes[p.Topic] = append(s.indexes[p.Topic], p.Index)
+	s.count++
 	u.owner[p] = member
-	u.shares[member].count++
-	u.shares[member].given = append(u.shares[member].given, p)
+}
+
+// take removes the last partition of the share's topic at a place.
+func (s *share) take(place int) Partition {
+	topic := s.topics[place]
+	indexes := s.indexes[topic]
+	last := len(indexes) - 1
+	s.indexes[topic], s.topics = indexes[:last], append(s.topics[place+1:], s.topics[:place]...)
+	if last > 0 {
+		s.topics = append(s.topics, topic)
+	}
+	s.count--
+	return Partition{topic, indexes[last]}
 }
 
 func (u *balancer) compareCounts(a, b int) int {
@@ -66,8 +83,6 @@ func (u *balancer) keepPrevious() {
 				u.give(i, p)
 			}
 		}
-		// In this order a member gives up some of each topic, and not all of one.
-		slices.SortStableFunc(u.shares[i].given, func(a, b Partition) int { return cmp.Compare(b.Index, a.Index) })
 	}
 }
 
@@ -123,35 +138,32 @@ func (u *balancer) balance() {
 // moveOne gives a partition of donor to the member with fewest that can take one, if that
 // has at least two fewer.
 func (u *balancer) moveOne(donor int) bool {
-	var (
-		taker, below = -1, u.shares[donor].count - 1
-		chosen       Partition
-	)
+	from := &u.shares[donor]
+	taker, place, below := -1, 0, from.count-1
 	for other := range u.members {
 		if u.shares[other].count >= below {
 			continue
 		}
-		if p, found := u.offer(donor, other); found {
-			taker, below, chosen = other, u.shares[other].count, p
+		found := u.offer(from, other)
+		if found >= 0 {
+			taker, place, below = other, found, u.shares[other].count
 		}
 	}
 	if taker >= 0 {
-		u.give(taker, chosen)
+		u.give(taker, from.take(place))
 	}
 	return taker >= 0
 }
 
-// offer finds a partition of donor to whose topic taker subscribes.
-func (u *balancer) offer(donor, taker int) (_ Partition, found bool) {
-	from := &u.shares[donor]
-	if from.searched == nil {
-		from.searched = make([]int32, len(u.members))
+// offer returns the place of a share's first topic to which taker subscribes, or -1.
+func (u *balancer) offer(s *share, taker int) int {
+	if s.unfit == nil {
+		s.unfit = make([]bool, len(u.members))
 	}
-	for _, p := range from.given[from.searched[taker]:] {
-		if u.owner[p] == donor && u.members[taker].Subscribes(u.topics[p.Topic].Name) {
-			return p, true
-		}
-		from.searched[taker]++
+	if s.unfit[taker] {
+		return -1
 	}
-	return Partition{}, false
+	place := slices.IndexFunc(s.topics, func(id meta.UUID) bool { return u.members[taker].Subscribes(u.topics[id].Name) })
+	s.unfit[taker] = place < 0
+	return place
 }

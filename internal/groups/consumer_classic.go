@@ -51,7 +51,9 @@ type namedPartitions map[string][]int32
 func ownedIn(subscription kmsg.ConsumerMemberMetadata) namedPartitions {
 	owned := namedPartitions{}
 	for _, topic := range subscription.OwnedPartitions {
-		owned[topic.Topic] = append(owned[topic.Topic], topic.Partitions...)
+		if len(topic.Partitions) > 0 {
+			owned[topic.Topic] = append(owned[topic.Topic], topic.Partitions...)
+		}
 	}
 	return owned
 }
@@ -91,6 +93,9 @@ func (e *entry) joinConsumerGroup(ctx context.Context, g *consumerGroup, r JoinR
 		return Joined{}, err
 	}
 	owned := ownedIn(subscription)
+	if m.number == 0 && r.MemberID != "" && len(owned) > 0 {
+		return Joined{}, ErrUnknownMember // it was removed, and has yet to learn that others have its partitions
+	}
 	u := update{member: m, profile: classicProfile(storedMember{
 		ID: id, InstanceID: cmp.Or(r.InstanceID, m.InstanceID), ClientID: r.ClientID, ClientHost: r.ClientHost,
 		SessionTimeout: r.SessionTimeout, RebalanceTimeout: r.RebalanceTimeout, Protocols: r.Protocols,

@@ -157,7 +157,7 @@ func TestAStaticConsumerKeepsItsPartitionsThroughARestart(t *testing.T) {
 func TestASubscriptionFollowsTheTopics(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
 		c := newConsumer("c", "named")
-		c.regex = "a|ab.|x"
+		c.regex = "(?i)a|AB.|x"
 		b.createTopic("ab", 1)
 		b.createTopic("xx", 1)
 		b.converge(c)
@@ -331,6 +331,8 @@ func TestAnInvalidHeartbeatIsRefusedWithItsCauseAndChangesNothing(t *testing.T) 
 			{func(r *ConsumerHeartbeat) { r.Assignor = new("sticky") }, ErrUnsupportedAssignor, "uniform or range"},
 			{func(r *ConsumerHeartbeat) { r.Regex = new("a)|(b") }, ErrInvalidRegex, "unexpected )"},
 			{func(r *ConsumerHeartbeat) { r.Regex = new(strings.Repeat("a", maxRegexBytes+1)) }, ErrInvalidRegex, "the limit is"},
+			{func(r *ConsumerHeartbeat) { r.Regex = new(`(?si)[B-\x{1E942}]`) }, ErrInvalidRegex, "only ASCII"},
+			{func(r *ConsumerHeartbeat) { r.Regex = new("(?i:[B-\U0001E942])") }, ErrInvalidRegex, "only ASCII"},
 			{func(r *ConsumerHeartbeat) { r.Regex = new(strings.Repeat(".{1000}", 20)) }, ErrInvalidRegex, "repetitions"},
 		} {
 			r := newConsumer("new", "t").fullRequest()

@@ -42,9 +42,9 @@ func (e *entry) convertToConsumerGroup(ctx context.Context) (*consumerGroup, err
 		if decoded[i], err = decodeMember(m, classic.protocol); err != nil {
 			return nil, fmt.Errorf("%w: it is a classic group that can't be converted: member %q: %w", meta.ErrUnknownGroup, m.ID, err)
 		}
-		names = sortedSet(slices.Concat(names, decoded[i].assigned.topics(), decoded[i].owned.topics()))
+		names = append(append(names, decoded[i].assigned.topics()...), decoded[i].owned.topics()...)
 	}
-	index, err := e.c.lookUp(ctx, names, nil)
+	index, err := e.c.lookUp(ctx, sortedSet(names), nil)
 	if err != nil {
 		return nil, err
 	}

@@ -105,6 +105,19 @@ func TestAConvertedMemberHoldsWhatItWasStillRevoking(t *testing.T) {
 	})
 }
 
+func TestAClassicMemberThatWasRemovedCanNotJoinWithItsPartitions(t *testing.T) {
+	inCluster(t, func(t *testing.T, b *broker) {
+		b.createTopic("a", 1)
+		old, modern := newCooperative("old"), newConsumer("modern", "a")
+		b.leadAlone(old, assignmentOf(0))
+		b.passTime(2*session, modern)
+		b.wantAssigned(modern, "a0")
+		old.Protocols = ownedProtocols(0)
+		b.join(old).wantResult(ErrUnknownMember)
+		equal(t, "once it has given them up", b.rejoin(old), "[]")
+	})
+}
+
 func TestAJoinThatWaitsInAClassicGroupIsToldToJoinItsSuccessor(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
 		b.createTopic("a", 3)

@@ -27,6 +27,7 @@ const (
 	memberOverhead = 1 << 10
 	// partitionOverhead estimates the bytes that a consumer group holds for a partition.
 	partitionOverhead = 160
+	stringHeader      = 16
 
 	maxMemberID   = 512 // has room for the ids that JoinGroup gives out
 	maxRegexes    = 100 // in one group
@@ -101,7 +102,8 @@ func (g *consumerGroup) checkUpdate(u update, topics []assignor.Topic, freeBytes
 	if growth > 0 && g.memberBytes()+growth > g.limits.groupBytes {
 		return ErrGroupFull
 	}
-	if growth += topicBytes(topics) - topicBytes(g.topics); growth > 0 && int64(growth) > freeBytes {
+	growth += topicBytes(topics) + u.index.size() - topicBytes(g.topics) - g.index.size()
+	if growth > 0 && int64(growth) > freeBytes {
 		return ErrBrokerFull
 	}
 	return nil
@@ -135,7 +137,7 @@ func (g *classicGroup) size() int {
 	return bytes
 }
 
-func (g *consumerGroup) size() int { return g.memberBytes() + topicBytes(g.topics) }
+func (g *consumerGroup) size() int { return g.memberBytes() + topicBytes(g.topics) + g.index.size() }
 
 func (g *consumerGroup) memberBytes() (bytes int) {
 	for _, m := range g.members {
@@ -153,9 +155,8 @@ func (p profile) size() int {
 }
 
 func textBytes(texts []string) (bytes int) {
-	const header = 16
 	for _, text := range texts {
-		bytes += header + len(text)
+		bytes += stringHeader + len(text)
 	}
 	return bytes
 }

@@ -25,6 +25,16 @@ type topicIndex struct {
 // isOf reports whether x, which may be nil, is up to date.
 func (x *topicIndex) isOf(generation uint64) bool { return x != nil && x.generation == generation }
 
+// size estimates the bytes of x, which may be nil, beyond those of the group's topics.
+func (x *topicIndex) size() (bytes int) {
+	if x != nil {
+		for _, names := range x.matches {
+			bytes += len(names) * stringHeader
+		}
+	}
+	return bytes
+}
+
 // subscription returns a function that reports whether a member subscribes to a topic.
 func (x *topicIndex) subscription(p *profile) func(topic string) bool {
 	matches := x.matches[p.Regex]
@@ -100,7 +110,7 @@ func (c *Coordinator) lookUp(ctx context.Context, names, regexes []string) (*top
 			x.matches[regex] = append(x.matches[regex], topic.Name)
 			x.add(topic)
 		}
-		slices.Sort(x.matches[regex]) // the database's order is that of its collation
+		slices.Sort(x.matches[regex])
 	}
 	for _, topic := range found {
 		if topic != nil {
@@ -152,6 +162,9 @@ func compileRegex(regex string) (*regexp.Regexp, error) {
 	if len(regex) > maxRegexBytes {
 		return nil, fmt.Errorf("%w: it has %d bytes, and the limit is %d", ErrInvalidRegex, len(regex), maxRegexBytes)
 	}
+	if foldsWideClasses(regex) {
+		return nil, fmt.Errorf(`%w: with (?i) it can have only ASCII, as topic names do, and no \p or \x{`, ErrInvalidRegex)
+	}
 	parsed, err := syntax.Parse(regex, syntax.Perl)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %s", ErrInvalidRegex, strings.TrimPrefix(err.Error(), "error parsing regexp: "))
@@ -165,6 +178,14 @@ func compileRegex(regex string) (*regexp.Regexp, error) {
 	}
 	compiled.Longest()
 	return compiled, nil
+}
+
+var caseFlag, beyondASCII = regexp.MustCompile(`\(\?[msU]*i`), regexp.MustCompile(`[^[:ascii:]]|\\[pP]|\\x\{`)
+
+// foldsWideClasses reports whether parsing could take seconds, as it folds the case of each
+// character in a class.
+func foldsWideClasses(regex string) bool {
+	return caseFlag.MatchString(regex) && beyondASCII.MatchString(regex)
 }
 
 // expandedSize is about the length of the program that a regex compiles to.

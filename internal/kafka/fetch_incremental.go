@@ -46,15 +46,16 @@ func (s *Server) fetchIncremental(ctx context.Context, client session, req *kmsg
 	defer s.fetchSessions.release(cached)
 	f := cached.session
 	f.set(req.Topics)
+	if err := s.fetchSessions.resize(cached); err != nil { // what it forgets next has grown its maps too
+		resp.ErrorCode = s.code(req, err)
+		return resp
+	}
 	f.forget(req.ForgottenTopics)
 	if len(f.partitions) == 0 {
 		s.fetchSessions.close(client.user, req.SessionID)
 		return s.fetchFull(ctx, client, req)
 	}
-	if err := s.fetchSessions.resize(cached); err != nil {
-		resp.ErrorCode = s.code(req, err)
-		return resp
-	}
+	_ = s.fetchSessions.resize(cached) // it has only shrunk
 
 	read := s.readRequest(client, req)
 	refused := s.checkPartitions(ctx, f, read.LeaderEpoch)
@@ -88,7 +89,8 @@ func (s *Server) checkPartitions(ctx context.Context, f *fetchSession, leaderEpo
 	f.unchecked, f.leaderEpoch = nil, leaderEpoch
 	gone := s.findSuccessors(ctx, f, found)
 	for _, p := range unchecked {
-		if p.unchecked = false; p.forgotten {
+		p.unchecked = false
+		if p.forgotten {
 			continue
 		}
 		topic := found[p.topic]
@@ -182,7 +184,8 @@ func (s *Server) answerChanges(f *fetchSession, req *kmsg.FetchRequest, resp *fe
 	)
 	for _, result := range results {
 		p, out := result.partition, s.fetchedPartition(req, result.partition.index, result.Result)
-		if changed := p.noteSent(&out); !changed && out.ErrorCode == 0 && len(result.Records) == 0 {
+		changed := p.noteSent(&out)
+		if !changed && out.ErrorCode == 0 && len(result.Records) == 0 {
 			continue
 		}
 		if len(result.Records) > 0 {

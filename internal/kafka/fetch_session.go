@@ -137,7 +137,8 @@ func (f *fetchSession) forget(topics []kmsg.FetchRequestForgottenTopic) {
 			p.forgotten = true
 			delete(f.partitions, p.fetchPartitionKey)
 			f.bytes -= fetchPartitionBytes
-			if topic.partitions--; topic.partitions == 0 {
+			topic.partitions--
+			if topic.partitions == 0 {
 				delete(f.topics, topic.key)
 				f.bytes -= topic.key.bytes()
 			}

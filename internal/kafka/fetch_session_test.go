@@ -227,3 +227,19 @@ func TestIdleFetchInASessionLooksNothingUp(t *testing.T) {
 	equal(t, "topics in the answer", len(c.resume(id, 2).Topics), 0)
 	equal(t, "lookups", b.locates.Load(), before)
 }
+
+func TestASessionIsChargedForWhatOneFetchAddsAndForgets(t *testing.T) {
+	const partitions = 1000
+	b := start(t)
+	topic, c := b.topic("t", 1), b.dial()
+	req := sessionRequest(c.openSession(topic, 1), 1, topic, partitions)
+	req.ForgottenTopics = []kmsg.FetchRequestForgottenTopic{{Topic: topic.Name}}
+	for i := int32(1); i < partitions; i++ {
+		req.ForgottenTopics[0].Partitions = append(req.ForgottenTopics[0].Partitions, i)
+	}
+	wantCode(t, call[*kmsg.FetchResponse](c, req).ErrorCode, nil)
+	b.withSessions(func(cache *fetchSessionCache) {
+		equal(t, "charged for them all", cache.bytes >= partitions*fetchPartitionBytes, true)
+		equal(t, "partitions", cache.byID[req.SessionID].partitions, 1)
+	})
+}

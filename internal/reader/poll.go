@@ -126,7 +126,8 @@ func (wr *watcher) possiblyChanged(ctx context.Context, blocks map[logBlock]bloc
 		}
 	}
 	before := wr.checksums
-	if wr.checksums = make(map[logBlock]int64, len(dense)); len(dense) == 0 {
+	wr.checksums = make(map[logBlock]int64, len(dense))
+	if len(dense) == 0 {
 		return logs, nil
 	}
 	checksums, err := wr.store.BoundsChecksums(ctx, ranges)
