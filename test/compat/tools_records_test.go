@@ -65,7 +65,13 @@ func TestCompatToolsWriteReadAndDeleteRecords(t *testing.T) {
 		{line: "console-producer --topic __consumer_offsets --sync", input: "value\n", exit: 1, refused: "InvalidTopicException"},
 		{line: "topics --list", want: "__consumer_offsets\nidle\norders"},
 		{line: "topics --list --exclude-internal", want: "idle\norders"},
-		{line: "topics --describe --topic __consumer_offsets", want: "PartitionCount: 50"},
+		{
+			line: "topics --describe --topic __consumer_offsets", want: "PartitionCount: 50",
+			// The tool prints settings in the order of a hash table of all that the broker has.
+			compare: func(output string) string {
+				return inAnyOrder(strings.NewReplacer("Configs: ", "\n", ",", "\n").Replace(output))
+			},
+		},
 
 		{line: logDirs, compare: without(`"logDir":"[^"]+"|"size":[1-9]\d*`), want: `{"partition":"orders-0",,"offsetLag":0,"isFuture":false}`},
 		{line: deletion(2), want: "partition: orders-0 low_watermark: 2"},
