@@ -199,7 +199,7 @@ func migrationEdges(s *scenario, topic string) {
 func randomConsumerHeartbeat(s *scenario) {
 	g := s.group(s.prefix + mixedGroup)
 	topics := func() []string {
-		names := mostly(s, 3, []string{"a"}, []string{"a", "b"}, []string{"b", "c"}, []string{})
+		names := mostly(s, 3, []string{"a"}, []string{"a", "b"}, []string{"b", "c"})
 		for i := range names {
 			names[i] = s.prefix + names[i]
 		}
@@ -221,7 +221,7 @@ func randomConsumerHeartbeat(s *scenario) {
 	req.MemberEpoch = mostly(s, 6, c.epoch, -1, -1, -2, max(c.epoch-1, 1), c.epoch+1)
 	req.Topics = mostly(s, 3, c.assigned, nil, nil, []ownedTopic{})
 	if s.oneIn(8) {
-		req.SubscribedTopicNames, req.RebalanceTimeoutMillis = topics(), pick[int32](s, -1, sessionMillis)
+		req.SubscribedTopicNames, req.RebalanceTimeoutMillis = mostly(s, 8, topics(), []string{}), pick[int32](s, -1, sessionMillis)
 	}
 	s.consumerHeartbeat(atAnyVersion(s, req))
 }

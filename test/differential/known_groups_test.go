@@ -44,6 +44,7 @@ func groupDifferences() []knownDifference {
 			{apis: apis{kmsg.ConsumerGroupHeartbeat}, field: "Assignment.Topics", kafka: absent, ebb: success,
 				when: requestIs(func(r *consumerHeartbeat) bool { return r.SubscribedTopicRegex != nil })},
 		}},
+		{page: "joins without topics", reason: kafkaBug, unseen: "What Kafka assigns then is arbitrary, so random members join with a topic."},
 		{page: "may repeat its join", reason: "A lost response would otherwise stop the member for good.", shows: []excuse{
 			{apis: apis{kmsg.ConsumerGroupHeartbeat}, kafka: "UNRELEASED_INSTANCE_ID", ebb: success, when: func(d difference) bool {
 				return d.request.(*consumerHeartbeat).Group == d.scenario.prefix+"repeated"
