@@ -13,9 +13,9 @@ import (
 
 // The expected values here are the answers of Kafka 4.4.
 
-func (c *client) describeGroup(name string) kmsg.DescribeGroupsResponseGroup {
+func (c *client) describeGroup() kmsg.DescribeGroupsResponseGroup {
 	c.t.Helper()
-	return call[*kmsg.DescribeGroupsResponse](c, &kmsg.DescribeGroupsRequest{Version: 6, Groups: []string{name}, IncludeAuthorizedOperations: true}).Groups[0]
+	return call[*kmsg.DescribeGroupsResponse](c, &kmsg.DescribeGroupsRequest{Version: 6, Groups: []string{"g"}, IncludeAuthorizedOperations: true}).Groups[0]
 }
 
 func (c *client) describeConsumers(name string) kmsg.ConsumerGroupDescribeResponseGroup {
@@ -58,7 +58,7 @@ func TestOffsetMetadataIsCountedInCharactersAndCheckedLast(t *testing.T) {
 	tooLong := strings.Repeat("x", 4097)
 	wantCode(t, commit("missing", tooLong), kerr.UnknownTopicOrPartition)
 	wantCode(t, commit("t", tooLong), kerr.OffsetMetadataTooLarge)
-	wantCode(t, c.describeGroup("g").ErrorCode, kerr.GroupIDNotFound)
+	wantCode(t, c.describeGroup().ErrorCode, kerr.GroupIDNotFound)
 	wantCode(t, commit("t", strings.Repeat("é", 4096)), nil)
 	c.joinAndSync()
 	wantCode(t, commit("t", tooLong), kerr.UnknownMemberID)
@@ -66,9 +66,9 @@ func TestOffsetMetadataIsCountedInCharactersAndCheckedLast(t *testing.T) {
 
 func TestGroupOperationsAreGivenOnlyForAGroupThatIsFound(t *testing.T) {
 	c := start(t).dial()
-	equal(t, "operations", c.describeGroup("g").AuthorizedOperations, -1<<31)
+	equal(t, "operations", c.describeGroup().AuthorizedOperations, -1<<31)
 	c.joinAndSync()
-	equal(t, "operations", c.describeGroup("g").AuthorizedOperations, 3400)
+	equal(t, "operations", c.describeGroup().AuthorizedOperations, 3400)
 }
 
 func TestListGroupsIgnoresSpacesAroundAState(t *testing.T) {
@@ -85,11 +85,11 @@ func TestRebalancingGroupIsDescribedWithItsFormerAssignment(t *testing.T) {
 		Group: "g", Generation: 1, MemberID: id, GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{{MemberID: id, MemberAssignment: []byte("all")}},
 	})
 	describe := func() string {
-		group := c.describeGroup("g")
+		group := c.describeGroup()
 		return fmt.Sprintf("%s %s", group.State, group.Members[0].MemberAssignment)
 	}
 	b.dial().send(joinRequest(3, ""))
-	testenv.Eventually(t, "the rebalance", func() bool { return len(c.describeGroup("g").Members) == 2 })
+	testenv.Eventually(t, "the rebalance", func() bool { return len(c.describeGroup().Members) == 2 })
 	equal(t, "group", describe(), "PreparingRebalance all")
 	call[*kmsg.JoinGroupResponse](c, joinRequest(3, id))
 	equal(t, "group", describe(), "CompletingRebalance all")

@@ -6,11 +6,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// offsetCommit is from a client that is no member.
-func (s *scenario) offsetCommit(group, topic string, partition int32, offset int64) *kmsg.OffsetCommitRequest {
+// offsetCommit is for the first partition, from a client that is no member.
+func (s *scenario) offsetCommit(group, topic string, offset int64) *kmsg.OffsetCommitRequest {
 	return &kmsg.OffsetCommitRequest{Version: 9, Group: group, Generation: -1, RetentionTimeMillis: -1, Topics: []kmsg.OffsetCommitRequestTopic{{
 		Topic: topic, TopicID: s.topicID(topic),
-		Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Partition: partition, Offset: offset, LeaderEpoch: -1, Timestamp: -1}},
+		Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: offset, LeaderEpoch: -1, Timestamp: -1}},
 	}}}
 }
 
@@ -31,10 +31,10 @@ func offsetCommitEdges(s *scenario) {
 		func(_ *kmsg.OffsetCommitRequest, p *partition) { p.LeaderEpoch = 7 },
 		func(_ *kmsg.OffsetCommitRequest, p *partition) { p.LeaderEpoch = -2 },
 		func(r *kmsg.OffsetCommitRequest, _ *partition) {
-			r.Topics = append(r.Topics, s.offsetCommit("", a, 0, 3).Topics...)
+			r.Topics = append(r.Topics, s.offsetCommit("", a, 3).Topics...)
 		},
 		func(r *kmsg.OffsetCommitRequest, _ *partition) {
-			r.Topics = s.offsetCommit("", s.prefix+"unknown", 0, 3).Topics
+			r.Topics = s.offsetCommit("", s.prefix+"unknown", 3).Topics
 		},
 		func(r *kmsg.OffsetCommitRequest, _ *partition) { r.Generation, r.MemberID = 1, "stranger" },
 		func(r *kmsg.OffsetCommitRequest, _ *partition) { r.MemberID = "stranger" },
@@ -48,19 +48,19 @@ func offsetCommitEdges(s *scenario) {
 			r.Group, r.InstanceID, r.Generation = g.name, new("i1"), g.generation
 		},
 	} {
-		req := s.offsetCommit(simple, a, 0, 5)
+		req := s.offsetCommit(simple, a, 5)
 		change(req, &req.Topics[0].Partitions[0])
 		s.atEachVersion(req)
 		s.send(s.offsetFetch(req.Group, nil))
 		s.send(&kmsg.DescribeGroupsRequest{Version: 6, Groups: []string{req.Group}})
 	}
 	s.group(s.prefix + "other")
-	toUnknown := s.offsetCommit(s.prefix+"unknown", a, 0, 5)
+	toUnknown := s.offsetCommit(s.prefix+"unknown", a, 5)
 	toUnknown.MemberID, toUnknown.Generation = "stranger", 1
 	for _, version := range s.versions(kmsg.OffsetCommit)[1:] { // the first has no generation
 		s.send(at(version, toUnknown))
 	}
-	s.send(s.offsetCommit(simple, offsetsTopic, 0, 0))
+	s.send(s.offsetCommit(simple, offsetsTopic, 0))
 	s.send(s.offsetFetch(simple, nil))
 }
 

@@ -25,8 +25,8 @@ func (s *scenario) fetchRequest(topic string, partition int32, offset int64) *km
 
 // filledTopic has three batches of three records in each of two partitions. The first starts
 // within its second batch.
-func (s *scenario) filledTopic(name string, settings ...string) string {
-	topic := s.createTopic(name, 3, settings...)
+func (s *scenario) filledTopic() string {
+	topic := s.createTopic("a", 3)
 	for i := range int32(6) {
 		s.produce(topic, i%2, withTime(batchtest.Times(0, 5, 2), s.baseTime()+int64(i)))
 	}
@@ -35,7 +35,7 @@ func (s *scenario) filledTopic(name string, settings ...string) string {
 }
 
 func fetchEdges(s *scenario) {
-	a, zstd := s.filledTopic("a"), s.createTopic("zstd", 1, "compression.type=zstd")
+	a, zstd := s.filledTopic(), s.createTopic("zstd", 1, "compression.type=zstd")
 	s.produce(zstd, 0, s.compressed(s.batch(2), zstdCodec))
 	for _, offset := range []int64{-2, -1, 0, 3, 4, 8, 9, 10, math.MaxInt64} {
 		s.atEachVersion(s.fetchRequest(a, 0, offset))

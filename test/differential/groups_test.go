@@ -27,7 +27,7 @@ func (s *scenario) groupsOfEachKind() []string {
 	s.stableGroup("stable", a)
 	s.join(joinGroup(s.prefix+"completing", a, "range"))
 	s.leave(leaveGroup(s.prefix+"empty", leaver{MemberID: s.join(joinGroup(s.prefix+"empty", a, "range"))}))
-	s.send(s.offsetCommit(s.group(s.prefix+"simple").name, a, 0, 1))
+	s.send(s.offsetCommit(s.group(s.prefix+"simple").name, a, 1))
 	s.consumerHeartbeat(s.consumerJoin(s.prefix+"consumer", "c1", a))
 	return []string{s.prefix + "stable", s.prefix + "completing", s.prefix + "empty", s.prefix + "simple", s.prefix + "consumer", s.prefix + "unknown", ""}
 }
@@ -82,7 +82,7 @@ func randomListGroups(s *scenario) {
 
 // emptyGroupNameEdges must run alone, as all scenarios share that name.
 func emptyGroupNameEdges(s *scenario) {
-	s.atEachVersion(s.offsetCommit("", s.createTopic("b", 1), 0, 1), s.offsetFetch("", nil), &kmsg.DescribeGroupsRequest{Groups: []string{""}},
+	s.atEachVersion(s.offsetCommit("", s.createTopic("b", 1), 1), s.offsetFetch("", nil), &kmsg.DescribeGroupsRequest{Groups: []string{""}},
 		&kmsg.DeleteGroupsRequest{Groups: []string{""}})
 }
 
@@ -91,7 +91,7 @@ func deleteGroupsEdges(s *scenario) {
 	names := s.groupsOfEachKind()
 	s.atEachVersion(&kmsg.DeleteGroupsRequest{}, &kmsg.DeleteGroupsRequest{Groups: names})
 	for _, version := range s.versions(kmsg.DeleteGroups) {
-		s.send(s.offsetCommit(names[3], s.prefix+"a", 0, 1))
+		s.send(s.offsetCommit(names[3], s.prefix+"a", 1))
 		s.send(&kmsg.DeleteGroupsRequest{Version: version, Groups: []string{names[3], names[3]}})
 		s.send(s.offsetFetch(names[3], nil))
 	}

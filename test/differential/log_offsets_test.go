@@ -16,7 +16,7 @@ func listOffsets(topic string, partition int32, timestamp int64, epoch int32) *k
 }
 
 func listOffsetsEdges(s *scenario) {
-	a, stamped := s.filledTopic("a"), s.createTopic(appendTimeTopic, 1, "message.timestamp.type=LogAppendTime")
+	a, stamped := s.filledTopic(), s.createTopic(appendTimeTopic, 1, "message.timestamp.type=LogAppendTime")
 	s.produce(stamped, 0, s.batch(3))
 	for _, timestamp := range []int64{-7, -6, -5, -4, maxTimestamp, -2, -1, 0, s.baseTime() + 6, s.baseTime() + 9, s.baseTime() + 11, math.MaxInt64} {
 		s.atEachVersion(listOffsets(a, 0, timestamp, -1), listOffsets(a, 1, timestamp, 0), listOffsets(a, 2, timestamp, -1), listOffsets(stamped, 0, timestamp, -1))
@@ -52,7 +52,7 @@ func offsetForLeaderEpoch(topic string, partition, epoch, current int32) *kmsg.O
 }
 
 func offsetForLeaderEpochEdges(s *scenario) {
-	a := s.filledTopic("a")
+	a := s.filledTopic()
 	for _, epoch := range []int32{-2, -1, 0, 1} {
 		s.atEachVersion(offsetForLeaderEpoch(a, 0, epoch, -1), offsetForLeaderEpoch(a, 2, epoch, -1), offsetForLeaderEpoch(a, 0, 0, epoch))
 	}
@@ -95,7 +95,7 @@ func (s *scenario) learnStarts(response kmsg.Response) {
 }
 
 func deleteRecordsEdges(s *scenario) {
-	a := s.filledTopic("a")
+	a := s.filledTopic()
 	for _, offset := range []int64{-2, 0, 4, 5, 10, 9, -1} {
 		s.atEachVersion(deleteRecords(a, 0, offset), deleteRecords(a, 2, offset))
 	}

@@ -88,8 +88,8 @@ func (s *scenario) changeTopics(req kmsg.Request) {
 }
 
 func createTopicsEdges(s *scenario) {
-	assigned := func(name string, assignment ...newAssignment) newTopic {
-		return newTopic{Topic: s.prefix + name, NumPartitions: -1, ReplicationFactor: -1, ReplicaAssignment: assignment}
+	assigned := func(assignment ...newAssignment) newTopic {
+		return newTopic{Topic: s.prefix + "x", NumPartitions: -1, ReplicationFactor: -1, ReplicaAssignment: assignment}
 	}
 	on := func(partition int32, replicas ...int32) newAssignment {
 		return newAssignment{Partition: partition, Replicas: replicas}
@@ -109,8 +109,8 @@ func createTopicsEdges(s *scenario) {
 		{Topic: x, NumPartitions: 1}, {Topic: x, NumPartitions: 1, ReplicationFactor: -2}, {Topic: x, NumPartitions: 1, ReplicationFactor: 3}, {Topic: x},
 		{Topic: x, NumPartitions: 1, ReplicationFactor: -1, ReplicaAssignment: []newAssignment{on(0, 1)}},
 		{Topic: x, NumPartitions: -1, ReplicationFactor: 1, ReplicaAssignment: []newAssignment{on(0, 1)}},
-		assigned("x", on(1, 1), on(0, 1)), assigned("x", on(1, 1)), assigned("x", on(0, 1), on(0, 1)), assigned("x", on(-1, 1)),
-		assigned("x", on(0)), assigned("x", on(0, 2)), assigned("x", on(0, 1, 1)), assigned("x", on(0, 1), on(1, 1, 1)),
+		assigned(on(1, 1), on(0, 1)), assigned(on(1, 1)), assigned(on(0, 1), on(0, 1)), assigned(on(-1, 1)),
+		assigned(on(0)), assigned(on(0, 2)), assigned(on(0, 1, 1)), assigned(on(0, 1), on(1, 1, 1)),
 	}
 	for _, name := range illegalTopicNames() {
 		cases = append(cases, topicWith(name, 1), topicWith(name, 0))
