@@ -250,7 +250,7 @@ func (g *consumerGroup) mayCommit(r CommitRequest) error {
 		return ErrUnknownMember
 	case m.Classic == nil && !r.SupportsMemberEpochs:
 		return fmt.Errorf("%w: a member that uses the consumer protocol commits with version 9 or later", ErrUnsupportedVersion)
-	case m.Classic != nil || r.Generation >= m.epoch:
+	case r.Generation >= m.epoch:
 		return m.checkEpoch(r.Generation)
 	}
 	for _, p := range r.Partitions {
@@ -259,7 +259,7 @@ func (g *consumerGroup) mayCommit(r CommitRequest) error {
 			since, held = m.revoking[p]
 		}
 		if !held || r.Generation < since {
-			return ErrStaleEpoch
+			return m.checkEpoch(r.Generation)
 		}
 	}
 	return nil

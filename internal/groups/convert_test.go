@@ -78,7 +78,8 @@ func TestAGroupChangesItsProtocolAndBackWhileAClassicMemberReads(t *testing.T) {
 		b.converge(modern)
 		b.wantAssigned(modern, "a1")
 		must(t, b.heartbeat(old))
-		wantError(t, b.commitAs(old.MemberID, old.joined.Generation-1, a, 0), ErrIllegalGeneration)
+		must(t, b.commitAs(old.MemberID, old.joined.Generation-1, a, 0)) // it had that partition then too
+		wantError(t, b.commitAs(old.MemberID, old.joined.Generation-1, a, 1), ErrIllegalGeneration)
 
 		must(t, b.quit(modern, leaveEpoch))
 		b = b.handOver(-1)

@@ -167,6 +167,24 @@ func TestClassicMemberIsNotAskedToJoinBeforeThereIsANewAssignment(t *testing.T) 
 	wantCode(t, call[*kmsg.HeartbeatResponse](c, heartbeat).ErrorCode, kerr.RebalanceInProgress)
 }
 
+func TestClassicMemberCommitsWithAnEarlierEpochForWhatItHadThen(t *testing.T) {
+	b := start(t)
+	b.topic("t", 1)
+	b.topic("other", 1)
+	c, other := b.dial(), consumerJoinRequest("a")
+	other.SubscribedTopicNames = []string{"other"}
+	c.consumerHeartbeat(other)
+	first := call[*kmsg.JoinGroupResponse](c, joinRequest(3, ""))
+	other.MemberID = "b"
+	c.consumerHeartbeat(other)
+	equal(t, "generation", call[*kmsg.JoinGroupResponse](c, joinRequest(3, first.MemberID)).Generation, first.Generation+1)
+	for topic, want := range map[string]*kerr.Error{"t": nil, "other": kerr.IllegalGeneration} {
+		req := commitRequest(8, topic, kmsg.OffsetCommitRequestTopicPartition{})
+		req.MemberID, req.Generation = first.MemberID, first.Generation
+		wantCode(t, c.commit(req)[0].ErrorCode, want)
+	}
+}
+
 func TestConsumersThatAreRemovedTogetherTakeOneEpoch(t *testing.T) {
 	c := start(t).dial()
 	for _, id := range []string{"a", "b", "c"} {

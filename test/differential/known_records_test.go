@@ -56,7 +56,7 @@ func recordDifferences() []knownDifference {
 			}},
 		}},
 		{page: "fails only its own partition", reason: keptWorking, shows: []excuse{
-			{apis: apis{kmsg.Produce}, field: "Topics.Partitions", kafka: "CORRUPT_MESSAGE", ebb: success, when: isNamed("beside")},
+			{apis: apis{kmsg.Produce}, field: "Topics.Partitions", kafka: "CORRUPT_MESSAGE|UNKNOWN_SERVER_ERROR", ebb: success, when: isNamed("beside")},
 			{apis: apis{kmsg.Produce}, field: "Topics.Partitions", kafka: "INVALID_RECORD|UNKNOWN_SERVER_ERROR", ebb: "INVALID_REQUIRED_ACKS"},
 		}},
 		{page: "A fetch waits at most a minute", reason: "A connection that is idle for longer is closed.", unseen: needsTime},

@@ -110,6 +110,9 @@ func produceOddBatchEdges(s *scenario) {
 	req = s.produceRequest(s.createTopic("beside", 1), 0, batchtest.Encode(s.batch(1)))
 	req.Topics = append(req.Topics, s.produceRequest(odd, 0, batchtest.Encode(b)).Topics...)
 	s.send(req)
+	b.Magic, b.Attributes = 2, zstdCodec+1
+	req.Topics[1].Partitions[0].Records = batchtest.Encode(b)
+	s.send(at(6, req))
 	req = s.produceRequest(s.createTopic("twice", 1), 0, batchtest.Encode(s.batch(1)))
 	req.Topics = append(req.Topics, req.Topics...)
 	s.send(req)
@@ -176,6 +179,9 @@ func randomProduce(s *scenario) {
 			if s.oneIn(25) {
 				b = s.batch(2)
 				records = pick(s, damages()...)(b)
+			}
+			if batches := decodeBatches(records); req.Version < 7 && len(batches) > 0 && batches[0].Attributes&codecBits > zstdCodec {
+				records = records[:headerSize] // Kafka would fail the other partitions too, unseen with acks=0
 			}
 			sent[topicPartition{t.id, partition}] = b
 			topic.Partitions = append(topic.Partitions, kmsg.ProduceRequestTopicPartition{Partition: partition, Records: records})
