@@ -70,6 +70,11 @@ func fetchEdges(s *scenario) {
 		change(req, &req.Topics[0].Partitions[0])
 		s.atEachVersion(req)
 	}
+	// There is room for a batch of each partition, unless a part of another is sent.
+	size, tight := int32(len(batchtest.Encode(batchtest.Times(0, 5, 2)))), s.fetchRequest(a, 0, 4)
+	tight.MaxBytes, tight.Topics[0].Partitions[0].PartitionMaxBytes = 2*size, size+size/2
+	tight.Topics = append(tight.Topics, s.fetchRequest(a, 1, 0).Topics...)
+	s.atEachVersion(tight)
 	fetchSessionEdges(s)
 }
 

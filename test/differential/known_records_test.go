@@ -1,6 +1,8 @@
 package differential
 
 import (
+	"math"
+	"slices"
 	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -59,6 +61,9 @@ func recordDifferences() []knownDifference {
 			{apis: apis{kmsg.Produce}, field: "Topics.Partitions", kafka: "CORRUPT_MESSAGE|UNKNOWN_SERVER_ERROR", ebb: success, when: isNamed("beside")},
 			{apis: apis{kmsg.Produce}, field: "Topics.Partitions", kafka: "INVALID_RECORD|UNKNOWN_SERVER_ERROR", ebb: "INVALID_REQUIRED_ACKS"},
 		}},
+		{page: "has only whole batches", reason: "No client can use a part of one.", shows: []excuse{
+			{apis: apis{kmsg.Fetch}, field: "Topics.Partitions.Batches", kafka: absent, ebb: success, when: kafkaSpentTheLimitOnAPart},
+		}},
 		{page: "A fetch waits at most a minute", reason: "A connection that is idle for longer is closed.", unseen: needsTime},
 		{page: "ignores the last fetched epoch", reason: "Only replicas send it, and there are none.", shows: []excuse{
 			{apis: apis{kmsg.Fetch}, field: "Topics.Partitions", kafka: "NONE|OFFSET_OUT_OF_RANGE", ebb: "NONE|OFFSET_OUT_OF_RANGE",
@@ -77,4 +82,18 @@ func recordDifferences() []knownDifference {
 		{page: "scans the partition's index", reason: "An index by time would cost every commit.", unseen: needsTime},
 		{page: "the tagged field `0xebb0`", reason: "It is Ebb's own.", unseen: "Kafka ignores the field."},
 	}
+}
+
+// kafkaSpentTheLimitOnAPart holds if a fetch has a limit for all its partitions, and Kafka's answer
+// has a batch that is cut short.
+func kafkaSpentTheLimitOnAPart(d difference) bool {
+	history := d.scenario.history
+	for _, topic := range history[len(history)-1].kafka.answer.response.(*kmsg.FetchResponse).Topics {
+		for _, p := range topic.Partitions {
+			if len(slices.Concat(wholeBatches(p.RecordBatches)...)) < len(p.RecordBatches) {
+				return d.request.(*kmsg.FetchRequest).MaxBytes < math.MaxInt32
+			}
+		}
+	}
+	return false
 }
