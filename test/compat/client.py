@@ -83,7 +83,8 @@ def member():
         "group.id": setting("TOPIC"),
         "group.protocol": setting("PROTOCOL"),
         "auto.offset.reset": "earliest",
-        "auto.commit.interval.ms": 1000,
+        # An automatic commit that meets a coordinator's move is sent again, and can undo a later commit.
+        "enable.auto.commit": False,
     }
     if setting("PROTOCOL") == "consumer":
         config["group.remote.assignor"] = setting("ASSIGNOR")
@@ -98,11 +99,14 @@ def member():
     def reporter(event):
         return lambda _, partitions: [report(event, p.partition) for p in partitions]
 
-    def revoked(consumer, partitions):
+    def commit(consumer):
         try:
             consumer.commit(asynchronous=False)
         except kafka.KafkaException as failure:
             print(failure, file=sys.stderr)  # as when there is nothing new to commit
+
+    def revoked(consumer, partitions):
+        commit(consumer)
         reporter("revoked")(consumer, partitions)
 
     consumer = kafka.Consumer(connection() | config)
@@ -112,6 +116,8 @@ def member():
     )
     for message in poll(consumer):
         report("read", message.partition(), message.offset())
+        if message.offset() % 25 == 0:
+            commit(consumer)
     consumer.close()
 
 

@@ -182,7 +182,7 @@ type history struct {
 }
 
 func historyOf(events []event) history {
-	h := history{owners: map[int32]string{}, read: map[int32]int64{}}
+	h, lastOwners := history{owners: map[int32]string{}, read: map[int32]int64{}}, map[int32]string{}
 	for _, e := range events {
 		owner := h.owners[e.partition]
 		switch {
@@ -191,11 +191,13 @@ func historyOf(events []event) history {
 			h.moves++
 		case e.what == "revoked" && owner == e.member:
 			delete(h.owners, e.partition)
+			lastOwners[e.partition] = owner
 			h.moves++
 		case e.what == "read" && owner == e.member && e.offset == h.read[e.partition]:
 			h.read[e.partition]++
 		default:
-			h.violations = append(h.violations, fmt.Sprintf("%+v while the owner was %q and the next offset %d", e, owner, h.read[e.partition]))
+			h.violations = append(h.violations, fmt.Sprintf("%+v while the owner was %q, after %q, and the next offset %d",
+				e, owner, lastOwners[e.partition], h.read[e.partition]))
 		}
 	}
 	return h
