@@ -24,7 +24,7 @@ test: export GORACE := atexit_sleep_ms=0
 test: tools
 	go test -race -timeout 60m -p 3 -parallel 8 ./test/e2e ./...
 
-# Runs confluent-kafka, kafkajs and the Java client against the built binary.
+# Compares the built binary with Apache Kafka, and runs other clients and their tests against it.
 compat:
 	scripts/compat.sh
 

@@ -73,4 +73,4 @@ export EBB_COMPAT_MODULES="${EBB_COMPAT_MODULES:-$home/kafkajs/node_modules}"
 export EBB_COMPAT_JARS="${EBB_COMPAT_JARS:-$home/jars}"
 
 # With CI=true a missing program fails a test that would otherwise be skipped.
-CI=true EBB_COMPAT=true exec go test -count=1 -timeout=20m -v -run '^TestCompat' ./test/compat ./test/differential "$@"
+CI=true EBB_COMPAT=true exec go test -count=1 -timeout=60m -p 1 -v -run '^TestCompat' ./test/compat ./test/differential "$@"
