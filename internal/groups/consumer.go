@@ -155,7 +155,8 @@ func (g *consumerGroup) add(m *consumer) {
 func (g *consumerGroup) countHeld(m *consumer, delta int) {
 	for _, partitions := range []map[Partition]int32{m.assigned, m.revoking} {
 		for p := range partitions {
-			if g.holders[p] += delta; g.holders[p] == 0 {
+			g.holders[p] += delta
+			if g.holders[p] == 0 {
 				delete(g.holders, p)
 			}
 		}

@@ -30,9 +30,9 @@ func newConsumer(name string, topics ...string) *consumerClient {
 	return &consumerClient{Identity: Identity{MemberID: name}, topics: topics}
 }
 
-func newStaticConsumer(name, instance string, topics ...string) *consumerClient {
+func newStaticConsumer(name string, topics ...string) *consumerClient {
 	c := newConsumer(name, topics...)
-	c.InstanceID = instance
+	c.InstanceID = "pod"
 	return c
 }
 

@@ -130,9 +130,9 @@ func TestACommitIsFencedByTheEpochInWhichItsPartitionWasAssigned(t *testing.T) {
 func TestAStaticConsumerKeepsItsPartitionsThroughARestart(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
 		b.createTopic("a", 2)
-		static, other := newStaticConsumer("before", "pod", "a"), newConsumer("other", "a")
+		static, other := newStaticConsumer("before", "a"), newConsumer("other", "a")
 		b.converge(static, other)
-		epoch, restarted := static.epoch, newStaticConsumer("after", "pod", "a")
+		epoch, restarted := static.epoch, newStaticConsumer("after", "a")
 		wantError(t, b.beat(restarted), ErrUnreleasedInstance)
 
 		must(t, b.quit(static, staticLeaveEpoch))
@@ -148,7 +148,7 @@ func TestAStaticConsumerKeepsItsPartitionsThroughARestart(t *testing.T) {
 		b.passTime(DefaultSessionTimeout, other)
 		b.wantAssigned(other, "a0 a1")
 
-		b.converge(newStaticConsumer("third", "pod", "a"), other)
+		b.converge(newStaticConsumer("third", "a"), other)
 		must(t, b.leave(Identity{InstanceID: "pod"})) // as an operator does
 		b.wantConsumerGroup(Assigning, 1)
 	})
@@ -217,7 +217,7 @@ func TestAnotherCoordinatorGoesOnFromEachStepOfARebalance(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
 		b.createTopic("a", 3)
 		b.createTopic("b", 1)
-		first, second := newConsumer("first", "a"), newStaticConsumer("second", "pod")
+		first, second := newConsumer("first", "a"), newStaticConsumer("second")
 		second.regex = "[ab]"
 		for _, c := range []*consumerClient{first, second, first, second, first, second} {
 			must(t, b.beat(c))

@@ -93,7 +93,7 @@ func TestAGroupChangesItsProtocolAndBackWhileAClassicMemberReads(t *testing.T) {
 }
 
 func TestAConvertedMemberHoldsWhatItWasStillRevoking(t *testing.T) {
-	inCluster(t, func(t *testing.T, b *broker) {
+	inCluster(t, func(_ *testing.T, b *broker) {
 		b.createTopic("a", 2)
 		old, modern := newCooperative("old"), newConsumer("modern", "a")
 		old.Protocols = ownedProtocols(0, 1)
@@ -190,7 +190,7 @@ func TestAnEmptyGroupTakesTheProtocolOfItsNextMemberAndKeepsItsOffsets(t *testin
 func TestAStaticMemberChangesItsProtocolAtARestart(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
 		b.createTopic("a", 2)
-		old, modern, other := newCooperative("old"), newStaticConsumer("modern", "pod", "a"), newConsumer("other", "a")
+		old, modern, other := newCooperative("old"), newStaticConsumer("modern", "a"), newConsumer("other", "a")
 		old.InstanceID = "pod"
 		b.leadAlone(old, assignmentOf(0, 1))
 		must(t, b.beat(modern))

@@ -97,7 +97,7 @@ var toolDifferences = regexp.MustCompile(strings.Join([]string{
 	`127\.0\.0\.\d+(:\d+)?`,
 	`TopicId: \S+`,
 	`-[0-9a-f]{8}-[0-9a-f-]{27}`, `-[A-Z2-7]{26}`, // of a classic member's id
-`[\w-]{22} +/`, // one that the member chose, before its host
+	`[\w-]{22} +/`, // one that the member chose, before its host
 	// Ebb has no eligible leader replicas (KIP-966), so the tool prints N/A for them. For their
 	// sake Kafka sets a cluster default.
 	` N/A`,
