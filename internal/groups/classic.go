@@ -55,14 +55,13 @@ type response[T any] struct {
 // generation and one of them assigns the partitions.
 type classicGroup struct {
 	groupConfig
+	memberList[*member]
 
 	phase          Phase
 	generation     int32
 	protocolType   string
 	protocol       string
 	leader         string
-	members        []*member // oldest first
-	byID           map[string]*member
 	pendingMembers map[string]time.Time // expiry by member id, for ids issued and not yet used to join (KIP-394)
 
 	deadline        time.Time // for members to join, or else to sync; zero once they have
@@ -73,7 +72,7 @@ type classicGroup struct {
 }
 
 func newClassicGroup(config groupConfig) *classicGroup {
-	return &classicGroup{groupConfig: config, phase: Empty, byID: map[string]*member{}, pendingMembers: map[string]time.Time{}}
+	return &classicGroup{groupConfig: config, memberList: newMemberList[*member](), phase: Empty, pendingMembers: map[string]time.Time{}}
 }
 
 // queueResponse queues the response to a waiting request, if there is one.
@@ -115,32 +114,8 @@ func (g *classicGroup) failWaiting(m *member, err error) {
 	queueResponse(g, &m.syncing, Synced{}, err)
 }
 
-func (g *classicGroup) memberCount() int  { return len(g.members) }
 func (g *classicGroup) isEmpty() bool     { return g.phase == Empty }
 func (g *classicGroup) isAllStored() bool { return len(g.members)+len(g.pendingMembers) == 0 }
-
-func (g *classicGroup) byInstance(id string) *member {
-	if id != "" {
-		for _, m := range g.members {
-			if m.InstanceID == id {
-				return m
-			}
-		}
-	}
-	return nil
-}
-
-func (g *classicGroup) identify(who Identity) (*member, error) {
-	m := g.byID[who.MemberID]
-	switch {
-	case m != nil && (who.InstanceID == "" || who.InstanceID == m.InstanceID):
-		return m, nil
-	case g.byInstance(who.InstanceID) != nil:
-		return nil, ErrFenced
-	default:
-		return nil, ErrUnknownMember
-	}
-}
 
 // renewSession checks that who is a member of the current generation, renews its session
 // and returns it.
@@ -178,16 +153,13 @@ func (g *classicGroup) leave(members ...Identity) []error {
 	return outcomes
 }
 
-// remove takes out a member. A static one can be named by its instance id alone (KIP-345).
+// remove takes out a member, or an id that was issued and not yet used.
 func (g *classicGroup) remove(who Identity) error {
 	if _, ok := g.pendingMembers[who.MemberID]; ok {
 		delete(g.pendingMembers, who.MemberID)
 		return nil
 	}
-	if static := g.byInstance(who.InstanceID); static != nil && who.MemberID == "" {
-		who.MemberID = static.ID
-	}
-	m, err := g.identify(who)
+	m, err := g.identifyLeaving(who)
 	if err != nil {
 		return err
 	}

@@ -25,14 +25,13 @@ const (
 // member holds it.
 type consumerGroup struct {
 	groupConfig
+	memberList[*consumer]
 
 	epoch           int32
 	assignmentEpoch int32            // the epoch of the members' targets
 	topics          []assignor.Topic // that those were computed for, by name
 	index           *topicIndex      // nil until the first heartbeat on this broker
 
-	members []*consumer // oldest first
-	byID    map[string]*consumer
 	// holders counts the members that have a partition or have yet to revoke it. It is
 	// above one only for what a classic group's leader had given out twice.
 	holders map[Partition]int
@@ -90,7 +89,7 @@ func newConsumerGroup(config groupConfig, epoch int32) *consumerGroup {
 	epoch = max(epoch, 1)
 	return &consumerGroup{
 		groupConfig: config, epoch: epoch, assignmentEpoch: epoch,
-		byID: map[string]*consumer{}, holders: map[Partition]int{},
+		memberList: newMemberList[*consumer](), holders: map[Partition]int{},
 	}
 }
 
@@ -106,37 +105,12 @@ func (g *consumerGroup) phase() Phase {
 	return Stable
 }
 
-func (g *consumerGroup) memberCount() int  { return len(g.members) }
 func (g *consumerGroup) isEmpty() bool     { return len(g.members) == 0 }
 func (g *consumerGroup) isAllStored() bool { return g.isEmpty() }
 
 // No request waits in a consumer group.
 func (g *consumerGroup) flush()      {}
 func (g *consumerGroup) abort(error) {}
-
-func (g *consumerGroup) byInstance(id string) *consumer {
-	if id != "" {
-		for _, m := range g.members {
-			if m.InstanceID == id {
-				return m
-			}
-		}
-	}
-	return nil
-}
-
-// identify finds a member by its instance id if who has one, and otherwise by its member id.
-func (g *consumerGroup) identify(who Identity) (*consumer, error) {
-	m := g.byID[who.MemberID]
-	switch {
-	case m != nil && (who.InstanceID == "" || who.InstanceID == m.InstanceID):
-		return m, nil
-	case g.byInstance(who.InstanceID) != nil:
-		return nil, ErrFenced
-	default:
-		return nil, ErrUnknownMember
-	}
-}
 
 // add makes m the newest member, with the partitions that it has.
 func (g *consumerGroup) add(m *consumer) {
@@ -168,11 +142,8 @@ func (g *consumerGroup) countHeld(m *consumer, delta int) {
 func (g *consumerGroup) leave(members ...Identity) []error {
 	outcomes, leaving := make([]error, len(members)), map[*consumer]bool{}
 	for i, who := range members {
-		if static := g.byInstance(who.InstanceID); static != nil && who.MemberID == "" {
-			who.MemberID = static.ID
-		}
 		var m *consumer
-		m, outcomes[i] = g.identify(who)
+		m, outcomes[i] = g.identifyLeaving(who)
 		leaving[m] = true
 	}
 	g.evict("a member left", func(m *consumer) bool { return leaving[m] })

@@ -27,7 +27,7 @@ func (c *Coordinator) DescribeConsumerGroup(ctx context.Context, name string) (d
 		d = ConsumerDescription{Phase: g.phase(), Epoch: g.epoch, AssignmentEpoch: g.assignmentEpoch, Assignor: g.assignor()}
 		for _, m := range g.members {
 			d.Members = append(d.Members, Consumer{
-				Identity: Identity{m.ID, m.InstanceID}, ClientID: m.ClientID, ClientHost: m.ClientHost, RackID: m.RackID,
+				Identity: m.identity(), ClientID: m.ClientID, ClientHost: m.ClientHost, RackID: m.RackID,
 				Classic: m.Classic != nil, Epoch: m.epoch, Topics: m.Topics, Regex: m.Regex,
 				Assigned: sortedPartitions(m.held()), Target: m.target,
 			})
