@@ -67,7 +67,7 @@ func (s *Server) topicNames(ctx context.Context, members []groups.Consumer) (map
 			refs = append(refs, catalog.Ref{ID: topic.id})
 		}
 	}
-	topics, err := s.findTopics(ctx, firstOfEach(refs, func(ref catalog.Ref) meta.UUID { return ref.ID }))
+	topics, err := s.findTopics(ctx, distinct(refs))
 	names := map[meta.UUID]string{}
 	for _, topic := range topics {
 		if topic != nil {

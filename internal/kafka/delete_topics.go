@@ -27,9 +27,8 @@ func (s *Server) deleteTopics(ctx context.Context, _ session, req *kmsg.DeleteTo
 			refs = append(refs, catalog.Ref{Name: emptyIfNull(t.Topic), ID: t.TopicID})
 		}
 	}
-	itself := func(ref catalog.Ref) catalog.Ref { return ref }
-	named := countByKey(refs, itself)
-	refs = firstOfEach(refs, itself)
+	named := countByKey(refs, func(ref catalog.Ref) catalog.Ref { return ref })
+	refs = distinct(refs)
 	for i, l := range s.findLatest(ctx, refs) {
 		ref, name := refs[i], &refs[i].Name
 		byID := ref.ID != meta.UUID{}

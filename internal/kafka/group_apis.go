@@ -76,8 +76,8 @@ func nullIfEmpty(text string) *string {
 	return &text
 }
 
-// distinct drops the names that have occurred before, so that repeating one does
+// distinct drops the items that have occurred before, so that repeating one does
 // not multiply the response.
-func distinct(names []string) []string {
-	return firstOfEach(names, func(name string) string { return name })
+func distinct[Item comparable](items []Item) []Item {
+	return firstOfEach(items, func(item Item) Item { return item })
 }

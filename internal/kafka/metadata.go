@@ -88,7 +88,7 @@ func (s *Server) metadataTopics(ctx context.Context, client session, req *kmsg.M
 			refs[i].Name = *t.Topic
 		}
 	}
-	refs = firstOfEach(refs, func(ref catalog.Ref) catalog.Ref { return ref })
+	refs = distinct(refs)
 	found := s.find(ctx, refs)
 
 	mayCreate := req.AllowAutoTopicCreation || req.Version < 4 // which has no flag
