@@ -51,13 +51,14 @@ func (b *Broker) jobSpecs() (specs []scheduler.Spec, err error) {
 	if config.ReadOnly {
 		return nil, nil
 	}
+	merger := rewrite.NewMerger(rewrite.Config{
+		Index: controlPlane.Rewrites, Objects: controlPlane.Objects, Store: b.stores.objects, Owns: b.stores.fence.Owns,
+		Delay: config.MergeDelay, Memory: config.MergeMemory, UploadTTL: config.UploadTTL,
+	})
 	parts := builtin.Parts{
 		DB: controlPlane.DB, Retention: controlPlane.Retention, DeleteQueue: b.stores.fence.DeleteQueue(),
 		Expiry: controlPlane.Expiry, Delayed: controlPlane.Delayed, ObjectStore: b.stores.objects, Metrics: b.metrics,
-		Rewrites: rewrite.NewMerger(rewrite.Config{
-			Index: controlPlane.Rewrites, Objects: controlPlane.Objects, Store: b.stores.objects, Owns: b.stores.fence.Owns,
-			Delay: config.MergeDelay, Memory: config.MergeMemory, UploadTTL: config.UploadTTL,
-		}),
+		Rewrites: merger, Compactions: rewrite.NewCompactor(merger, controlPlane.Compactions),
 		RetentionInterval: config.RetentionInterval, RetentionMaxPartitions: config.RetentionMaxPartitions,
 		CleanerMaxObjects: config.CleanerMaxObjects, SweeperBatchSize: config.SweeperBatchSize,
 	}

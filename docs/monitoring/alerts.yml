@@ -20,6 +20,7 @@ groups:
                label_replace(ebb_retention_lag_seconds > 300, "name", "retention", "", "")
             or label_replace(ebb_cleaner_lag_seconds > 300, "name", "cleaner", "", "")
             or label_replace(ebb_merger_lag_seconds > 300, "name", "merger", "", "")
+            or label_replace(ebb_compactor_lag_seconds > 300, "name", "compactor", "", "")
             or label_replace(ebb_delivery_lag_seconds > 30, "name", "delivery", "", "")
           )
           unless ebb_job_paused == 1
@@ -84,6 +85,15 @@ groups:
         annotations:
           summary: 'The merger on {{ $labels.instance }} found live records missing or damaged in the object store.'
           action: 'Run `ebb check --deep`, which names the objects and the offsets.'
+
+      - alert: EbbCompactionBlocked
+        expr: max by (job) (ebb_compactor_blocked_partitions) > 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: 'Partitions that cannot be compacted: {{ $value }}.'
+          action: 'Run `ebb status`, which names them and the cause.'
 
       - alert: EbbErasureOverdue
         expr: max by (job) (ebb_erasure_overdue_seconds) > 0

@@ -248,6 +248,30 @@ tests:
               summary: 'Job merger on a is 10m 0s behind.'
               action: 'Run `ebb status` to see whether it is saturated, failing or stalled, and look for "job failed" in the log.'
 
+  - name: a partition that stays blocked fires, as does the compactor's lag
+    interval: 1m
+    input_series:
+      - series: 'ebb_compactor_blocked_partitions{job="ebb", instance="a"}'
+        values: '1x4 0 2x15'
+      - series: 'ebb_compactor_lag_seconds{job="ebb", instance="a"}'
+        values: '600x10'
+    alert_rule_test:
+      - {eval_time: 12m, alertname: EbbCompactionBlocked}
+      - eval_time: 17m
+        alertname: EbbCompactionBlocked
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ebb}
+            exp_annotations:
+              summary: 'Partitions that cannot be compacted: 2.'
+              action: 'Run `ebb status`, which names them and the cause.'
+      - eval_time: 8m
+        alertname: EbbJobLagging
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ebb, instance: a, name: compactor}
+            exp_annotations:
+              summary: 'Job compactor on a is 10m 0s behind.'
+              action: 'Run `ebb status` to see whether it is saturated, failing or stalled, and look for "job failed" in the log.'
+
   - name: pinned bytes fire only where no merger can work
     interval: 1m
     input_series:

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"time"
 
 	"github.com/ebbstream/ebb/internal/audit"
 	"github.com/ebbstream/ebb/internal/auth"
@@ -32,6 +33,10 @@ type ControlPlane struct {
 	}
 	Rewrites interface {
 		Backlog(ctx context.Context) (meta.RewriteBacklog, error)
+	}
+	Compactions interface {
+		Explain(ctx context.Context, logs []meta.LogID) ([]meta.CompactionStatus, error)
+		Summary(ctx context.Context, limit int) (lag time.Duration, blocked []meta.BlockedLog, err error)
 	}
 	Erasure interface {
 		Status(ctx context.Context) (meta.ErasureStatus, error)

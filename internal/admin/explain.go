@@ -9,6 +9,7 @@ import (
 	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/audit"
 	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/settings"
 )
 
 const explainedPerPage = 500
@@ -46,14 +47,30 @@ func (b *backend) explainTopic(r *http.Request, _ adminapi.Empty) (adminapi.Expl
 
 	out := adminapi.Explanation{Topic: name, Now: explainedTime(explained[0].Now), Next: to % len(topic.Logs)}
 	for _, e := range topic.Layers.DescribeTopic() {
-		if strings.HasPrefix(e.Key, "retention.") {
+		if strings.HasPrefix(e.Key, "retention.") || topic.Settings.Compaction.Enable && settings.IsOfCompaction(e.Key) {
 			out.Settings = append(out.Settings, adminapi.ExplainedSetting{Key: e.Key, Value: e.Value, Source: e.Source.String(), Prefix: e.Chain[0].Prefix})
 		}
 	}
 	for i, k := range explained {
 		out.Partitions = append(out.Partitions, explainPartition(from+i, k))
 	}
-	return out, nil
+	if !topic.Settings.Compaction.Enable {
+		return out, nil
+	}
+	compactions, err := b.ControlPlane.Compactions.Explain(r.Context(), topic.Logs[from:to])
+	for i, c := range compactions {
+		out.Partitions[i].Compaction = explainCompaction(c)
+	}
+	return out, err
+}
+
+func explainCompaction(c meta.CompactionStatus) *adminapi.ExplainedCompaction {
+	at, reason := c.NextPass()
+	out := &adminapi.ExplainedCompaction{CleanTo: max(c.CleanTo, c.Start), DirtyBytes: min(c.DirtyBytes, c.Bytes), WaitsFor: string(reason), Failure: c.Failure}
+	if at != meta.Never {
+		out.NextPass = explainedTime(at)
+	}
+	return out
 }
 
 func explainPartition(partition int, k meta.OldestRecord) adminapi.ExplainedPartition {

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/http"
 	"slices"
@@ -67,6 +68,9 @@ func (b *backend) readCluster(ctx context.Context, into *adminapi.Status) error 
 	if err != nil {
 		return err
 	}
+	if into.Compaction, err = b.compactionStatus(ctx); err != nil {
+		return err
+	}
 	into.Format = formatOf(backlog.Level)
 	into.Merging = &adminapi.Merging{Lag: inSeconds(backlog.Lag), ErasureOverdue: inSeconds(erasure.Overdue())}
 	if backlog.Level >= 2 && erasure.Earliest != meta.Never {
@@ -83,8 +87,18 @@ func (b *backend) readCluster(ctx context.Context, into *adminapi.Status) error 
 	return nil
 }
 
+func (b *backend) compactionStatus(ctx context.Context) (*adminapi.Compaction, error) {
+	const shown = 10
+	lag, blocked, err := b.ControlPlane.Compactions.Summary(ctx, shown)
+	status := &adminapi.Compaction{Lag: inSeconds(lag), Blocked: []adminapi.BlockedPartition{}}
+	for _, log := range blocked {
+		status.Blocked = append(status.Blocked, adminapi.BlockedPartition(log))
+	}
+	return status, err
+}
+
 // withMerging makes a verdict worse for what the whole cluster leaves undone, whichever
-// brokers run the merger.
+// brokers run the merger and the compactor.
 func withMerging(verdict adminapi.Verdict, s adminapi.Status) adminapi.Verdict {
 	seconds := func(s float64) string { return units.FormatDuration(time.Duration(max(s, 1)) * time.Second) }
 	worse := func(level adminapi.Level, summary, detail string) adminapi.Verdict {
@@ -97,7 +111,12 @@ func withMerging(verdict adminapi.Verdict, s adminapi.Status) adminapi.Verdict {
 	case verdict.Level == adminapi.LevelTrouble:
 	case s.Merging.ErasureOverdue > 0:
 		return worse(adminapi.LevelTrouble, "Erasure is overdue", "unreadable bytes are "+seconds(s.Merging.ErasureOverdue)+" past their deadline")
+	case len(s.Compaction.Blocked) > 0:
+		first := s.Compaction.Blocked[0]
+		return worse(adminapi.LevelTrouble, "A partition can't be compacted", fmt.Sprintf("topic %s, partition %d: %s", first.Topic, first.Partition, first.Failure))
 	case verdict.Level == adminapi.LevelWarning:
+	case s.Compaction.Lag >= mergeLagLimit.Seconds():
+		return worse(adminapi.LevelWarning, "Housekeeping is behind", "partitions have waited "+seconds(s.Compaction.Lag)+" for a broker to run the compactor")
 	case s.Merging.Lag >= mergeLagLimit.Seconds():
 		return worse(adminapi.LevelWarning, "Housekeeping is behind", "objects have waited "+seconds(s.Merging.Lag)+" for a broker to run the merger")
 	case s.Format.Level < 2 && s.Storage.Pinned > s.Storage.Live+framingPerObject*s.Storage.Objects:

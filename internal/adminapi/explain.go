@@ -14,7 +14,7 @@ type Explanation struct {
 	Next       int                  `json:"next,omitempty"` // the from of the next page, if there is one
 }
 
-// ExplainedSetting is a retention setting, with the place that it comes from.
+// ExplainedSetting is a setting of retention or compaction, with the place that it comes from.
 type ExplainedSetting struct {
 	Key    string `json:"key"`
 	Value  string `json:"value"`
@@ -32,11 +32,22 @@ type ExplainedPartition struct {
 	Delayed   int64  `json:"delayed"` // records that wait for their time
 	KeptBy    KeptBy `json:"kept_by"`
 
-	AppendedAt  time.Time      `json:"appended_at,omitzero"`
-	ExpiresAt   time.Time      `json:"expires_at,omitzero"`
-	GrowthBytes int64          `json:"growth_bytes,omitempty"` // to be written before the size limit lets it go
-	Reader      *SlowestReader `json:"reader,omitempty"`
-	Overdue     *OverdueTrim   `json:"overdue,omitempty"`
+	AppendedAt  time.Time            `json:"appended_at,omitzero"`
+	ExpiresAt   time.Time            `json:"expires_at,omitzero"`
+	GrowthBytes int64                `json:"growth_bytes,omitempty"` // to be written before the size limit lets it go
+	Reader      *SlowestReader       `json:"reader,omitempty"`
+	Overdue     *OverdueTrim         `json:"overdue,omitempty"`
+	Compaction  *ExplainedCompaction `json:"compaction,omitempty"` // absent unless the topic is compacted
+}
+
+// ExplainedCompaction tells why a partition may still have replaced values or tombstones.
+type ExplainedCompaction struct {
+	CleanTo    int64 `json:"clean_to"` // below this offset a key has one record at most
+	DirtyBytes int64 `json:"dirty_bytes"`
+	// WaitsFor is clean, dirty_ratio, min_age, max_lag, tombstones, running or blocked.
+	WaitsFor string    `json:"waits_for"`
+	NextPass time.Time `json:"next_pass,omitzero"` // absent if that takes more records
+	Failure  string    `json:"failure,omitempty"`
 }
 
 // KeptBy names the retention rule that keeps a partition's oldest record. If several

@@ -11,10 +11,24 @@ type Status struct {
 	ForcedShutdown time.Time `json:"forced_shutdown,omitzero"`
 
 	// These are absent without the control plane.
-	Brokers []LiveBroker `json:"brokers,omitempty"`
-	Storage *StoredBytes `json:"storage,omitempty"`
-	Format  *Format      `json:"format,omitempty"`
-	Merging *Merging     `json:"merging,omitempty"`
+	Brokers    []LiveBroker `json:"brokers,omitempty"`
+	Storage    *StoredBytes `json:"storage,omitempty"`
+	Format     *Format      `json:"format,omitempty"`
+	Merging    *Merging     `json:"merging,omitempty"`
+	Compaction *Compaction  `json:"compaction,omitempty"`
+}
+
+// Compaction tells how the whole cluster keeps up with its compacted topics.
+type Compaction struct {
+	Lag     float64            `json:"lag_seconds"` // how overdue the oldest partition is that no broker has begun
+	Blocked []BlockedPartition `json:"blocked"`     // up to ten
+}
+
+// BlockedPartition is one that can't be compacted.
+type BlockedPartition struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Failure   string `json:"failure"`
 }
 
 // Merging tells how the whole cluster keeps up with merging and erasure.

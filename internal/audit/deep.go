@@ -21,9 +21,10 @@ const (
 
 // intactBatch is a batch whose CRC is correct.
 type intactBatch struct {
-	position, size, records int32
-	topic                   int32 // index in its object's topics
-	needed                  bool  // consumers can get all of it
+	offset               int64 // only if a rewrite has stamped it
+	position, size, span int32
+	topic                int32 // index in its object's topics
+	needed               bool  // consumers can get all of it
 }
 
 // objectContents is what the store has in an object.
@@ -129,7 +130,9 @@ func findIntact(data []byte) (o objectContents, err error) {
 				if damage != nil {
 					break
 				}
-				o.batches = append(o.batches, intactBatch{position: int32(at), size: int32(b.Size()), records: b.Count(), topic: int32(len(o.topics) - 1)})
+				o.batches = append(o.batches, intactBatch{
+					offset: b.BaseOffset(), position: int32(at), size: int32(b.Size()), span: int32(b.Span()), topic: int32(len(o.topics) - 1),
+				})
 				at += b.Size()
 			}
 		}
@@ -137,19 +140,27 @@ func findIntact(data []byte) (o objectContents, err error) {
 	return o, err
 }
 
-// storedRecords is how many records the batches of r must have.
-func storedRecords(r reference) int64 {
-	return r.LastOffset - r.FirstOffset + 1 + int64(r.Duplicates)
+// offsetOf is [meta.Extent.OffsetOf] for a batch that has that offset in its header.
+func (r *reference) offsetOf(stamped, next int64) int64 {
+	if r.Merged {
+		return max(stamped, next)
+	}
+	return next
+}
+
+// canEndAt is [meta.Extent.CanEndAt], where duplicates have taken offsets too.
+func (r *reference) canEndAt(next int64) bool {
+	return (&meta.Extent{LastOffset: r.LastOffset, Merged: r.Merged}).CanEndAt(next - int64(r.Duplicates))
 }
 
 // matches reports whether r is exactly a run of the batches, with all their records.
 func (o *objectContents) matches(r reference) bool {
 	batches, i := o.batches, o.search(r.Position)
-	at, end, records := r.Position, r.Position+r.Size, int64(0)
+	at, end, next := r.Position, r.Position+r.Size, r.FirstOffset
 	for ; at < end && i < len(batches) && batches[i].position == at; i++ {
-		at, records = at+batches[i].size, records+int64(batches[i].records)
+		at, next = at+batches[i].size, r.offsetOf(batches[i].offset, next)+int64(batches[i].span)
 	}
-	return at == end && records == storedRecords(r)
+	return at == end && r.canEndAt(next)
 }
 
 // confirmCorrupt reads r as a fetch would, which needs no footer.
@@ -166,18 +177,19 @@ func (c *checker) confirmCorrupt(ctx context.Context, r reference) error {
 		return c.report(c.findingFor(r, Missing, "the store does not have the object"))
 	}
 
-	var records int64
+	next := r.FirstOffset
 	for at := 0; at < int(r.Size); {
 		b, _, err := batch.Cut(data[at:])
 		if err != nil {
 			// What follows is lost too: its offsets depend on this batch's count.
-			r.FirstOffset = min(r.FirstOffset+records, r.LastOffset)
+			r.FirstOffset = min(next, r.LastOffset)
 			return c.report(c.findingFor(r, Corrupt, "at byte %d: %v", int(r.Position)+at, err))
 		}
-		at, records = at+b.Size(), records+int64(b.Count())
+		at, next = at+b.Size(), r.offsetOf(b.BaseOffset(), next)+b.Span()
 	}
-	if records != storedRecords(r) {
-		return c.report(c.findingFor(r, Corrupt, "the batches' record count is %d, and %d were committed", records, storedRecords(r)))
+	if !r.canEndAt(next) {
+		return c.report(c.findingFor(r, Corrupt, "the batches' record count is %d, and %d were committed",
+			next-r.FirstOffset, r.LastOffset+1-r.FirstOffset+int64(r.Duplicates)))
 	}
 	return nil
 }

@@ -30,8 +30,9 @@ func (o *objectContents) markReferenced(r reference) {
 	offset := r.FirstOffset
 	for i := o.search(r.Position); i < len(o.batches) && o.batches[i].position < r.Position+r.Size; i++ {
 		b := &o.batches[i]
+		offset = r.offsetOf(b.offset, offset)
 		b.needed = b.needed || r.Readable() && r.Duplicates == 0 && (r.DelayedID != 0 || offset >= r.LogStart)
-		offset += int64(b.records)
+		offset += int64(b.span)
 	}
 }
 

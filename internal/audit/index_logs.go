@@ -35,6 +35,7 @@ type reference struct {
 	ObjectSize     int32
 	Position, Size int32
 	Removed        int32 // positions that it covers beyond its size
+	Merged         bool  // as in a [meta.Extent]
 	Duplicates     int   // records in it that take no offset
 
 	// PurgeMissing says that it can't be read and that no purge is going to drop it.
@@ -53,6 +54,7 @@ type logPart struct {
 
 	Start, End                 int64
 	StartPosition, EndPosition int64
+	Compacted                  bool // its start position is no extent's
 
 	Extents []reference
 	Last    bool // no extent follows these
@@ -88,9 +90,9 @@ func (c *logScan) next(tx *sqldb.Tx) error {
 	)
 	logs := tx.Queue(`
 		SELECT id, coalesce((SELECT name FROM topics WHERE topics.id = topic_id AND NOT deleted), ''), partition_index,
-		       start_offset, end_offset, start_position, end_position
+		       start_offset, end_offset, start_position, end_position, compacted_to > 0
 		FROM logs WHERE id >= $1 ORDER BY id LIMIT $2`, c.log, logsPerAuditPage).
-		Into(&l.ID, &l.Topic, &l.Partition, &l.Start, &l.End, &l.StartPosition, &l.EndPosition).
+		Into(&l.ID, &l.Topic, &l.Partition, &l.Start, &l.End, &l.StartPosition, &l.EndPosition, &l.Compacted).
 		Each(func() { parts[l.ID] = new(l) })
 	if err := tx.Send(); err != nil {
 		return err
@@ -132,12 +134,12 @@ func (c *logScan) readExtents(tx *sqldb.Tx, parts map[meta.LogID]*logPart, lastL
 		dropped []byte
 	)
 	return tx.Queue(`
-		SELECT e.log_id, e.last_offset - e.records + 1, e.last_offset, e.end_position, e.object_position, e.size, e.removed, e.dropped,
+		SELECT e.log_id, e.last_offset - e.records + 1, e.last_offset, e.end_position, e.object_position, e.size, e.removed, e.merged, e.dropped,
 		       e.object_id, coalesce(o.nonce, 0), o.id IS NOT NULL, coalesce(o.size, 0)
 		FROM extents AS e LEFT JOIN objects AS o ON o.id == e.object_id
 		WHERE (e.log_id, e.last_offset) > ($1, $2) AND e.log_id <= $3 ORDER BY e.log_id, e.last_offset LIMIT $4`,
 		c.log, c.offset, lastLog, c.limit).
-		Into(&c.log, &r.FirstOffset, &c.offset, &r.EndPosition, &r.Position, &r.Size, &r.Removed, &dropped,
+		Into(&c.log, &r.FirstOffset, &c.offset, &r.EndPosition, &r.Position, &r.Size, &r.Removed, &r.Merged, &dropped,
 			&r.Object.ID, &r.Object.Nonce, &r.HasRow, &r.ObjectSize).
 		Each(func() {
 			part := parts[c.log]

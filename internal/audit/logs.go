@@ -48,7 +48,7 @@ func (c *checker) checkReference(r reference) error {
 }
 
 func insideObject(r reference) bool {
-	return r.Position >= 0 && r.Size > 0 && int64(r.Position)+int64(r.Size) <= int64(r.ObjectSize)
+	return r.Position >= 0 && (r.Size > 0 || r.Size == 0 && r.Merged) && int64(r.Position)+int64(r.Size) <= int64(r.ObjectSize)
 }
 
 // logPosition is where the next extent of a log must begin.
@@ -72,6 +72,9 @@ func (c *checker) checkOrder(part *logPart, at *logPosition) error {
 			first = max(first, part.Start) // the start can lie inside an extent
 		}
 		got := logPosition{part.ID, first, e.EndPosition - int64(e.Size) - int64(e.Removed)}
+		if part.Compacted && at.offset == part.Start {
+			got.position = at.position
+		}
 		if i == 0 && part.Joined && part.Start < at.offset && first < at.offset {
 			got = *at
 		}

@@ -126,7 +126,7 @@ func Cut(data []byte) (b Batch, rest []byte, err error) {
 	if size := declaredSize(data); size < headerSize || size > int64(len(data)) {
 		return Batch{}, nil, fmt.Errorf("%w: it declares %d bytes and %d are present", ErrCorrupt, size, len(data))
 	}
-	b = first(data)
+	b = First(data)
 	if declared, actual := binary.BigEndian.Uint32(data[crcAt:]), checksum(b.data); declared != actual {
 		return Batch{}, nil, fmt.Errorf("%w: its CRC is %08x and it declares %08x", ErrCorrupt, actual, declared)
 	}
@@ -138,7 +138,7 @@ func Cut(data []byte) (b Batch, rest []byte, err error) {
 func All(data []byte) iter.Seq[Batch] {
 	return func(yield func(Batch) bool) {
 		for rest := data; len(rest) > 0; {
-			b := first(rest)
+			b := First(rest)
 			if !yield(b) {
 				return
 			}
@@ -147,7 +147,8 @@ func All(data []byte) iter.Seq[Batch] {
 	}
 }
 
-func first(data []byte) Batch {
+// First is the first batch of [All].
+func First(data []byte) Batch {
 	return Batch{data: data[:declaredSize(data)], maxTime: int64At(data, maxTimeAt)}
 }
 
@@ -176,8 +177,12 @@ func (b Batch) checkHeader() error {
 // Size is the length of the batch in bytes, header included.
 func (b Batch) Size() int { return len(b.data) }
 
-// Count is the number of records, and so of offsets.
+// Count is the number of records.
 func (b Batch) Count() int32 { return int32At(b.data, countAt) }
+
+// Span is the number of offsets from its first record to its last. It is above [Batch.Count] only
+// after compaction.
+func (b Batch) Span() int64 { return int64(int32At(b.data, lastOffsetDeltaAt)) + 1 }
 
 // MaxTime is the greatest timestamp among the records.
 func (b Batch) MaxTime() int64 { return b.maxTime }
@@ -224,14 +229,17 @@ type Stamp struct {
 // AppendStamped appends the batch as a consumer receives it.
 func (b Batch) AppendStamped(dst []byte, s Stamp) []byte {
 	dst = b.AppendTo(dst)
-	data := dst[len(dst)-b.Size():]
+	setStamp(dst[len(dst)-b.Size():], s)
+	return dst
+}
+
+func setStamp(data []byte, s Stamp) {
 	binary.BigEndian.PutUint64(data[baseOffsetAt:], uint64(s.BaseOffset))
 	binary.BigEndian.PutUint32(data[leaderEpochAt:], uint32(s.LeaderEpoch))
 	if s.LogAppendTime {
 		binary.BigEndian.PutUint16(data[attributesAt:], uint16(int16At(data, attributesAt)|logAppendTimeBit))
 		setMaxTime(data, s.AppendTime)
 	}
-	return dst
 }
 
 // Stamped is a stored batch and its place in the log.

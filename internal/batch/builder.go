@@ -22,7 +22,7 @@ func BeginRebuild() (end func()) {
 // The zero value is empty.
 type Builder struct {
 	records           []byte
-	count             int32
+	count, lastDelta  int32
 	baseTime, maxTime int64
 }
 
@@ -30,7 +30,9 @@ type Builder struct {
 func (w *Builder) Len() int { return int(w.count) }
 
 // Add appends a copy of r, without the headers whose key is in omit.
-func (w *Builder) Add(r Record, omit ...string) {
+func (w *Builder) Add(r Record, omit ...string) { w.addAt(w.count, r, omit) }
+
+func (w *Builder) addAt(offsetDelta int32, r Record, omit []string) {
 	if w.count == 0 {
 		w.baseTime, w.maxTime = r.Time, r.Time
 	}
@@ -45,7 +47,7 @@ func (w *Builder) Add(r Record, omit ...string) {
 	start := len(w.records)
 	w.records = append(w.records, 0) // attributes
 	out := binary.AppendVarint(w.records, r.Time-w.baseTime)
-	out = binary.AppendVarint(out, int64(w.count))
+	out = binary.AppendVarint(out, int64(offsetDelta))
 	out = appendNullable(appendNullable(out, r.Key), r.Value)
 	out = binary.AppendVarint(out, headers)
 	for key, value := range r.Headers() {
@@ -55,7 +57,7 @@ func (w *Builder) Add(r Record, omit ...string) {
 	}
 	var length [binary.MaxVarintLen64]byte
 	w.records = slices.Insert(out, start, binary.AppendVarint(length[:0], int64(len(out)-start))...)
-	w.count++
+	w.count, w.lastDelta = w.count+1, offsetDelta
 }
 
 func appendNullable(dst, field []byte) []byte {
@@ -74,7 +76,7 @@ func (w *Builder) Finish(codec Codec) Batch {
 	binary.BigEndian.PutUint32(data[lengthAt:], uint32(len(data)-leaderEpochAt))
 	data[magicAt] = magic
 	binary.BigEndian.PutUint16(data[attributesAt:], uint16(codec))
-	binary.BigEndian.PutUint32(data[lastOffsetDeltaAt:], uint32(w.count-1))
+	binary.BigEndian.PutUint32(data[lastOffsetDeltaAt:], uint32(w.lastDelta))
 	binary.BigEndian.PutUint64(data[baseTimeAt:], uint64(w.baseTime))
 	binary.BigEndian.PutUint64(data[producerIDAt:], none)
 	binary.BigEndian.PutUint16(data[producerEpochAt:], uint16(none>>48))
@@ -83,20 +85,12 @@ func (w *Builder) Finish(codec Codec) Batch {
 	setMaxTime(data, w.maxTime)
 
 	w.records, w.count = w.records[:0], 0
-	return first(data)
+	return First(data)
 }
 
 // Subset is a bitmap of a batch's records: bit i%8 of byte i/8 stands for record i. It is
 // a stored format. Nil is empty.
 type Subset []byte
-
-// Prefix returns the subset of the first n records.
-func Prefix(n int32) (s Subset) {
-	for record := range n {
-		s = s.With(record)
-	}
-	return s
-}
 
 // With returns the subset with a record added. It may change s.
 func (s Subset) With(record int32) Subset {
@@ -112,7 +106,8 @@ func (s Subset) Has(record int32) bool {
 	return int(record/8) < len(s) && s[record/8]&(1<<(record%8)) != 0
 }
 
-// Without rebuilds the batch without the dropped records. At least one must remain.
+// Without rebuilds the batch without the dropped records, whose offsets go to the others. At
+// least one must remain.
 func (b Batch) Without(dropped Subset) (Batch, error) {
 	defer BeginRebuild()()
 	var kept Builder
@@ -125,4 +120,60 @@ func (b Batch) Without(dropped Subset) (Batch, error) {
 		}
 	}
 	return kept.Finish(b.Codec()), nil
+}
+
+// Retain returns a stamped batch with only some of its records, which keep their offsets. keep
+// takes a record's place in the batch. The result begins and ends with a record, and has the size
+// 0 if none is left.
+func (b Batch) Retain(keep func(place int32) bool) (Batch, error) {
+	var count int32
+	for place := range b.Count() {
+		if keep(place) {
+			count++
+		}
+	}
+	switch count {
+	case 0:
+		return Batch{}, nil
+	case b.Count():
+		return b, nil
+	}
+
+	defer BeginRebuild()()
+	var (
+		kept         Builder
+		place, first int32
+	)
+	for r, err := range b.Records() {
+		if err != nil {
+			return Batch{}, err
+		}
+		if keep(place) {
+			if kept.count == 0 {
+				first = r.OffsetDelta
+			}
+			kept.addAt(r.OffsetDelta-first, r, nil)
+		}
+		place++
+	}
+	rebuilt := kept.Finish(b.Codec())
+	setStamp(rebuilt.data, Stamp{
+		BaseOffset: b.BaseOffset() + int64(first), LeaderEpoch: int32At(b.data, leaderEpochAt), LogAppendTime: b.LogAppendTime(), AppendTime: b.maxTime,
+	})
+	return rebuilt, nil
+}
+
+// From is [Batch.Retain] for the records from an offset on.
+func (b Batch) From(offset int64) (Batch, error) {
+	var skipped int32
+	for r, err := range b.Records() {
+		if err != nil {
+			return Batch{}, err
+		}
+		if b.BaseOffset()+int64(r.OffsetDelta) >= offset {
+			break
+		}
+		skipped++
+	}
+	return b.Retain(func(place int32) bool { return place >= skipped })
 }

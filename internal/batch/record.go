@@ -57,7 +57,7 @@ func (b Batch) scan(visit func(Record) bool) error {
 		}
 	}
 	count, baseTime, appendTime := b.Count(), b.BaseTime(), b.LogAppendTime()
-	c := cursor{rest: payload}
+	c, gaps, previous := cursor{rest: payload}, b.Span()-int64(count), int32(-1)
 	for i := range count {
 		if len(c.rest) == 0 {
 			return fmt.Errorf("%w: it declares %d records and holds %d", ErrInvalid, count, i)
@@ -69,11 +69,12 @@ func (b Batch) scan(visit func(Record) bool) error {
 		switch {
 		case !ok:
 			return fmt.Errorf("%w: the fields of record %d do not add up to its length", ErrInvalid, i)
-		case r.OffsetDelta != i:
+		case r.OffsetDelta <= previous || int64(r.OffsetDelta-i) > gaps:
 			return fmt.Errorf("%w: record %d has the offset delta %d", ErrInvalid, i, r.OffsetDelta)
 		case !visit(r):
 			return nil
 		}
+		previous = r.OffsetDelta
 	}
 	if len(c.rest) > 0 {
 		return fmt.Errorf("%w: %d bytes follow the last of its %d records", ErrInvalid, len(c.rest), count)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ebbstream/ebb/internal/sqldb"
 	"github.com/ebbstream/ebb/jobs/cleaner"
+	"github.com/ebbstream/ebb/jobs/compactor"
 	"github.com/ebbstream/ebb/jobs/delivery"
 	"github.com/ebbstream/ebb/jobs/merger"
 	"github.com/ebbstream/ebb/jobs/retention"
@@ -47,6 +48,7 @@ type Parts struct {
 	Expiry      sweeper.Store
 	Delayed     delivery.Store
 	Rewrites    merger.Store
+	Compactions compactor.Store
 
 	ObjectStore objectstore.Store
 	Metrics     prometheus.Registerer
@@ -93,6 +95,13 @@ func Jobs() []Job {
 		Spec: new(merger.Merger).Spec(),
 		New: func(p Parts) (Built, error) {
 			return merger.New(p.Rewrites, merger.Config{Registerer: p.Metrics})
+		},
+		Deletes: true,
+		Unit:    "item", Result: "Wrote {objects} ({bytes}).",
+	}, {
+		Spec: new(compactor.Compactor).Spec(),
+		New: func(p Parts) (Built, error) {
+			return compactor.New(p.Compactions, compactor.Config{Registerer: p.Metrics})
 		},
 		Deletes: true,
 		Unit:    "item", Result: "Wrote {objects} ({bytes}).",

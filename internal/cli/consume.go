@@ -27,6 +27,7 @@ type consumeCmd struct {
 	Group        string    `short:"g" placeholder:"NAME" help:"Read as a member of this consumer group: go on from its offsets, and commit what is printed. --from then applies where it has none."`
 	Keys         bool      `help:"Print each key, and a tab, before its value."`
 	KeySeparator separator `example:"':'" placeholder:"TEXT" help:"As --keys, with this in place of the tab."`
+	Null         *string   `placeholder:"TEXT" help:"Print this for a null value, as a tombstone has (default: (null) on a terminal, and otherwise nothing)."`
 
 	jsonFlag
 	clientFlags
@@ -137,6 +138,11 @@ func (r *consumer) readFor(ctx context.Context, span time.Duration) error {
 	defer cancel()
 	for !r.done() && poll.Err() == nil {
 		fetches := r.poll(poll)
+		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
+			if len(p.Records) > 0 {
+				r.skipTo(p.Partition, min(p.LogStartOffset, p.Records[0].Offset))
+			}
+		})
 		for records := fetches.RecordIter(); !records.Done() && !r.done(); {
 			if err := r.printRecord(records.Next()); err != nil {
 				return err
@@ -222,7 +228,9 @@ func (r *consumer) commit(ctx context.Context) error {
 }
 
 func (r *consumer) printRecord(record *kgo.Record) error {
-	r.skipTo(record.Partition, record.Offset)
+	if _, reading := r.next[record.Partition]; reading { // past any offsets that compaction has emptied
+		r.advance(record.Partition, record.Offset)
+	}
 	if _, reading := r.next[record.Partition]; !reading {
 		return nil
 	}

@@ -7,13 +7,15 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/adminapi"
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/settings"
 	"github.com/ebbstream/ebb/internal/units"
 )
 
 func (t explainedTopic) print(con *console) error {
 	rows := [][]string{{fmt.Sprintf("Topic %s was deleted.", t.Topic)}}
 	if t.Exists {
-		rows = slices.Concat(t.partitionRows(), [][]string{nil}, t.settingRows())
+		rows = slices.Concat(t.partitionRows(), [][]string{nil}, t.compactionRows(), t.settingRows())
 	}
 	if t.Storage != nil {
 		rows = slices.Concat(rows, [][]string{nil}, deadByteRows(*t.Storage))
@@ -54,13 +56,49 @@ func (t explainedTopic) partitionRows() [][]string {
 	return rows
 }
 
+// compactionRows end in an empty one, if there are any.
+func (t explainedTopic) compactionRows() [][]string {
+	rows := [][]string{{"PARTITION", "COMPACTED TO", "DIRTY", "OLD VALUES AND TOMBSTONES"}}
+	for _, p := range t.Partitions {
+		if c := p.Compaction; c != nil {
+			rows = append(rows, []string{formatInt(p.Partition), formatInt(c.CleanTo), units.FormatSize(c.DirtyBytes), describeCompaction(*c, t.Now)})
+		}
+	}
+	if len(rows) == 1 {
+		return nil
+	}
+	return append(rows, nil)
+}
+
+func describeCompaction(c adminapi.ExplainedCompaction, now time.Time) string {
+	due := describeWait(c.NextPass.Sub(now))
+	switch reason := meta.CompactionReason(c.WaitsFor); {
+	case reason == meta.CompactionClean:
+		return "none, but for a tombstone that is the last record"
+	case reason == meta.CompactionDirtyRatio:
+		return "kept until min.cleanable.dirty.ratio is reached, as max.compaction.lag.ms is not set"
+	case reason == meta.CompactionBlocked:
+		return fmt.Sprintf("can't be compacted: %s; the next try is due %s", c.Failure, due)
+	case reason == meta.CompactionRunning:
+		return "a pass has begun"
+	case !c.NextPass.After(now):
+		return "wait for the job compactor, due " + due
+	case reason == meta.CompactionMinAge:
+		return "too young for min.compaction.lag.ms or the merge delay; the next pass is " + due
+	case reason == meta.CompactionMaxLag:
+		return "below min.cleanable.dirty.ratio; by max.compaction.lag.ms the next pass is " + due
+	default:
+		return "the next tombstones go " + due + ", by delete.retention.ms"
+	}
+}
+
 func (t explainedTopic) settingRows() [][]string {
 	consumed := slices.ContainsFunc(t.Settings, func(s adminapi.ExplainedSetting) bool {
 		return s.Key == "retention.consumed.enable" && strings.EqualFold(s.Value, "true")
 	})
 	rows := [][]string{{"SETTING", "VALUE", "SOURCE"}}
 	for _, s := range t.Settings {
-		if consumed || s.Source != "default" || isEssential(s.Key) {
+		if consumed || s.Source != "default" || isEssential(s.Key) || settings.IsOfCompaction(s.Key) {
 			rows = append(rows, []string{s.Key, annotate(s.Key, s.Value), strings.TrimSpace(s.Source + " " + s.Prefix)})
 		}
 	}

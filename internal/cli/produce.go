@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -28,6 +29,7 @@ type produceCmd struct {
 
 	Key          *string   `short:"k" xor:"key" placeholder:"KEY" help:"Key of every record."`
 	KeySeparator separator `xor:"key" example:"'\\t'" placeholder:"TEXT" help:"Split each line into key and value where this first occurs. \\t is a tab. Empty lines are then skipped."`
+	Null         *string   `placeholder:"TEXT" help:"Write a value that is exactly this text as null. On a compacted topic that is a tombstone, which deletes its key."`
 	Header       []pair    `short:"H" sep:"none" example:"source=import" placeholder:"KEY=VALUE" help:"Header of every record. Repeat it for more."`
 	Partition    *index    `short:"p" example:"0" placeholder:"N" help:"Partition to write to (default: by key, or spread)."`
 	Compression  string    `short:"z" enum:"none,gzip,snappy,lz4,zstd" default:"snappy" help:"One of ${enum}."`
@@ -104,6 +106,9 @@ func (p *produceCmd) prepareTopic(ctx context.Context, c *client) (batchBytes in
 	settings, err := c.topicSettings(ctx, p.Topic)
 	if err != nil {
 		return 0, err
+	}
+	if strings.Contains(settings["cleanup.policy"].Value, "compact") && p.Key == nil && p.KeySeparator == "" {
+		return 0, usagef("topic %q is compacted, so each record needs a key: add --key or --key-separator", p.Topic)
 	}
 	limit, err := strconv.Atoi(settings["max.message.bytes"].Value)
 	if err != nil {

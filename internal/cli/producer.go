@@ -153,6 +153,9 @@ func (p *producer) nextRecord(lines *lineReader) (*kgo.Record, error) {
 				"Correct --key-separator or the line, and go on from this line: those before it are written", separator, line)
 		}
 	}
+	if null := p.flags.Null; null != nil && string(record.Value) == *null {
+		record.Value = nil
+	}
 	return &record, nil
 }
 

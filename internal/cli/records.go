@@ -14,10 +14,16 @@ type recordPrinter struct {
 	out          *bufio.Writer
 	json, escape bool
 	separator    separator // between key and value; empty for no key
+	null         []byte    // in place of a null value
 }
 
 func newRecordPrinter(con *console, flags *consumeCmd) *recordPrinter {
 	p := &recordPrinter{out: bufio.NewWriterSize(con.out, 64<<10), json: flags.JSON, escape: con.outIsTTY, separator: flags.KeySeparator}
+	if flags.Null != nil {
+		p.null = []byte(*flags.Null)
+	} else if p.escape {
+		p.null = []byte("(null)")
+	}
 	if flags.Keys {
 		p.separator = cmp.Or(p.separator, "\t")
 	}
@@ -32,7 +38,11 @@ func (p *recordPrinter) print(record *kgo.Record) error {
 	if p.separator != "" {
 		line = append(p.appendField(line, record.Key), p.separator...)
 	}
-	_, err := p.out.Write(append(p.appendField(line, record.Value), '\n'))
+	value := record.Value
+	if value == nil {
+		value = p.null
+	}
+	_, err := p.out.Write(append(p.appendField(line, value), '\n'))
 	return err
 }
 

@@ -25,6 +25,17 @@ func printRestoreReport(con *console, r restore.Report) error {
 			return err
 		}
 	}
+	if len(r.Compacted) > 0 {
+		var later int64
+		for _, c := range r.Compacted {
+			later += c.NewEnd - c.End
+		}
+		err := con.printf("\nCompacted since the backup: %s, taken as compaction left them, with %s beyond the backup's ends.",
+			plural(len(r.Compacted), "partition"), plural(later, "offset"))
+		if err != nil {
+			return err
+		}
+	}
 	if err := printMissing(con, r.Missing); err != nil {
 		return err
 	}

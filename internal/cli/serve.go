@@ -55,8 +55,8 @@ type serveCmd struct {
 	CleanerGrace           durationOrZero `group:"Jobs" config:"CleanerGrace" default:"1m" help:"How long an unreferenced object stays, for reads in flight; 0 for not at all."`
 	CleanerMaxObjects      count          `group:"Jobs" config:"CleanerMaxObjects" default:"20000" help:"Most objects deleted in one cycle."`
 	SweeperBatchSize       count          `group:"Jobs" config:"SweeperBatchSize" default:"5000" help:"Most expired rows deleted in one transaction."`
-	MergeDelay             duration       `group:"Jobs" config:"MergeDelay" default:"5m" help:"Age at which small extents (runs of one partition's records in one object) are first merged."`
-	MergeMemory            size           `group:"Jobs" config:"MergeMemory" default:"256MiB" help:"Memory for merging; at least 16MiB."`
+	MergeDelay             duration       `group:"Jobs" config:"MergeDelay" default:"5m" help:"Age at which small extents (runs of one partition's records in one object) are first merged or compacted."`
+	MergeMemory            size           `group:"Jobs" config:"MergeMemory" default:"256MiB" help:"Memory for merging and compacting together; at least 16MiB."`
 
 	LogFormat string `group:"Logging" enum:"text,json" default:"text" help:"Format of the log on standard error: ${enum}."`
 	LogLevel  string `group:"Logging" enum:"debug,info,warn,error" default:"info" help:"Least level logged: ${enum}."`

@@ -6,6 +6,9 @@ import (
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 type topicTrimCmd struct {
@@ -58,6 +61,10 @@ func (cmd *topicTrimCmd) trim(ctx context.Context, c *client) ([]trimmedPartitio
 	responses, failed := c.admin.DeleteRecords(ctx, request)
 	var trimmed []trimmedPartition
 	for _, r := range responses.Sorted() {
+		if errors.Is(r.Err, kerr.PolicyViolation) {
+			return trimmed, fmt.Errorf("trim topic %q: %w\nTo allow that, and so also its retention limits: %s",
+				cmd.Topic, meta.ErrCompactOnly, c.suggest("topic", "alter", cmd.Topic, "--set", "cleanup.policy=compact,delete"))
+		}
 		if r.Err != nil {
 			failed = errors.Join(failed, fmt.Errorf("trim partition %d: %w", r.Partition, c.topicError(cmd.Topic, r.Err, "")))
 			continue

@@ -14,10 +14,12 @@
 package clustermarker
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ebbstream/ebb/internal/meta"
@@ -66,6 +68,17 @@ type marker struct {
 	Closed bool `json:"closed,omitempty"`
 	// Mixed says that a broker of release 1 runs, and may soon be the only writer.
 	Mixed bool `json:"mixed,omitempty"`
+	// Cuts tell a restore which compactions were lost, until their objects are deleted.
+	Cuts cuts `json:"cuts,omitzero"`
+}
+
+// cuts are those of the last failovers, newest first. The rest are zero.
+type cuts [8]meta.Cut
+
+func (c cuts) with(more []meta.Cut) (all cuts) {
+	sorted := slices.SortedFunc(slices.Values(append(c[:], more...)), func(a, b meta.Cut) int { return cmp.Compare(b.Epoch, a.Epoch) })
+	copy(all[:], slices.Compact(sorted))
+	return all
 }
 
 func (m marker) writtenByRelease1() bool { return m.Latest == "" }

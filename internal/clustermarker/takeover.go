@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/objectstore"
 )
 
@@ -26,6 +27,8 @@ type Takeover struct {
 	FormatLevel int
 	// Token is what the database must adopt before brokers accept it after [Takeover.Fence].
 	Token Token
+	// Cuts are those of the last failovers, and some that are zero.
+	Cuts []meta.Cut
 
 	store  objectstore.Store
 	found  marker
@@ -55,6 +58,7 @@ func PlanTakeover(ctx context.Context, tokens TokenStore, store objectstore.Stor
 		FormatLevel: max(found.Format, db.FormatLevel),
 		Epoch:       max(found.Epoch, db.LeaderEpoch) + 1,
 		Token:       Token{Generation: max(found.Generation, db.Generation) + 1, Value: rand.Text()},
+		Cuts:        found.Cuts[:],
 		store:       store, found: found, readAt: readAt,
 	}, nil
 }
@@ -102,6 +106,6 @@ func (t *Takeover) Fence(ctx context.Context, epoch int32) error {
 	}
 	return write(ctx, t.store, marker{
 		Format: t.FormatLevel, ClusterID: t.found.ClusterID, Generation: t.Token.Generation, Epoch: epoch,
-		Token: t.Token.Value, Latest: t.Token.Value, Closed: true,
+		Token: t.Token.Value, Latest: t.Token.Value, Closed: true, Cuts: t.found.Cuts,
 	})
 }

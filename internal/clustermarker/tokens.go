@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
 
@@ -24,6 +25,7 @@ type DatabaseState struct {
 	LeaderEpoch int32
 	FormatLevel int
 	Timeline    string
+	Cuts        []meta.Cut // of the last failovers
 
 	Tokens         map[string]int64 // the generation of each requested token that it has
 	Oldest         int64            // the generation of the oldest token; 0 if there is none
@@ -58,6 +60,9 @@ func (s *Tokens) state(ctx context.Context, mode sqldb.Mode, tokens []string) (D
 			       (SELECT value = 1 FROM counters WHERE name = 'token_wanted')
 			FROM cluster AS c`).
 			Into(&state.ClusterID, &state.Generation, &state.LeaderEpoch, &state.FormatLevel, &state.Timeline, &state.Oldest, &state.Closed, &state.WriteRequested)
+		var cut meta.Cut
+		tx.Queue(`SELECT epoch, compaction_version FROM restores WHERE compaction_version IS NOT NULL ORDER BY epoch DESC LIMIT $1`, len(cuts{})).
+			Into(&cut.Epoch, &cut.Version).Each(func() { state.Cuts = append(state.Cuts, cut) })
 		var t Token
 		tx.Queue(`SELECT token, generation FROM marker_tokens WHERE token IN $1`, sqldb.Texts(tokens)).
 			Into(&t.Value, &t.Generation).Each(func() { state.Tokens[t.Value] = t.Generation })

@@ -45,6 +45,9 @@ func Parse(records []byte, topic settings.Values, now time.Time) (Batch, error) 
 		if err != nil {
 			return fmt.Errorf("%w: record %d %w", batch.ErrInvalid, r.OffsetDelta, err)
 		}
+		if topic.Compaction.Enable && r.Key == nil {
+			return fmt.Errorf("%w: record %d has no key, and the topic is compacted", batch.ErrInvalid, r.OffsetDelta)
+		}
 		if h.id != nil || h.delayed {
 			b.Conditionals++
 		}

@@ -84,7 +84,7 @@ func TestBadTopicIsRefusedWithItsCause(t *testing.T) {
 		{newTopic("t", 0, 1), kerr.InvalidPartitions, "count is 0"},
 		{newTopic("t", 1<<30, 1), kerr.InvalidPartitions, "want 1 to 100000"},
 		{newTopic("t", 1, 0), kerr.InvalidReplicationFactor, "factor is 0"},
-		{configured("cleanup.policy", new("compact")), kerr.InvalidConfig, "compact"},
+		{configured("cleanup.policy", new("archive")), kerr.InvalidConfig, "compact,delete"},
 		{configured("no.such.key", new("1")), kerr.InvalidConfig, "no.such.key"},
 		{configured("retention.ms", nil), kerr.InvalidConfig, "null"},
 		{both, kerr.InvalidRequest, "must be -1"},

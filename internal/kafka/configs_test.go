@@ -115,7 +115,7 @@ func TestBadAlterationIsRefusedWhole(t *testing.T) {
 		cause string
 	}{
 		{editRequest(1, topic, good, bad), kerr.InvalidConfig, "lots"},
-		{editRequest(1, topic, good, configEdit{Name: "cleanup.policy", Op: 2, Value: new("compact")}), kerr.InvalidConfig, "compact"},
+		{editRequest(1, topic, good, configEdit{Name: "cleanup.policy", Op: 2, Value: new("archive")}), kerr.InvalidConfig, "compact,delete"},
 		{editRequest(1, topic, good, configEdit{Name: "retention.bytes"}), kerr.InvalidRequest, "null"},
 		{editRequest(1, topic, good, configEdit{Name: "retention.bytes", Op: 9}), kerr.InvalidRequest, "operation 9"},
 		{editRequest(1, topic, good, good), kerr.InvalidRequest, "more than once"},

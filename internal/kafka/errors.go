@@ -88,6 +88,7 @@ func knownCode(err error) *kerr.Error {
 		{batch.ErrTransactional, kerr.TransactionalIDAuthorizationFailed},
 		{reader.ErrCorrupt, kerr.CorruptMessage},
 		{clustermarker.ErrReadOnly, kerr.PolicyViolation},
+		{meta.ErrCompactOnly, kerr.PolicyViolation},
 		{meta.ErrEpochEnded, kerr.NotLeaderForPartition},
 		{settings.ErrInvalid, kerr.InvalidConfig},
 		{meta.ErrFormatLevel, kerr.InvalidConfig},

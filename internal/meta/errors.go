@@ -19,6 +19,8 @@ var (
 	ErrAlreadyCommitted     = errors.New("the object was committed before")
 	ErrInternalTopic        = errors.New("is internal: it stays empty, and can't be created, written, changed or deleted")
 	ErrFormatLevel          = errors.New("the cluster's format level is too low")
+	ErrCompactOnly          = errors.New("records can't be deleted from a topic whose cleanup.policy is compact alone")
+	ErrOvertaken            = errors.New("a trim, a policy or another rewrite has overtaken the compaction")
 	ErrOlderBroker          = errors.New("a broker of an older release is live")
 	ErrClockSkew            = errors.New("nothing is deleted or delivered by time while the clocks differ")
 )

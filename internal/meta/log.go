@@ -16,8 +16,8 @@ type Bounds struct{ Start, End, Bytes int64 }
 // LogIDRange is the logs with the ids from First to Last, inclusive.
 type LogIDRange struct{ First, Last LogID }
 
-// Extent is a run of one log's batches in one object. The batches take its
-// offsets densely, in order.
+// Extent is a run of one log's batches in one object. Each offset of a log belongs to
+// one extent.
 type Extent struct {
 	Log                     LogID
 	Object                  Object
@@ -32,6 +32,23 @@ type Extent struct {
 	// Removed is the positions that it covers in the log, less its size: what rewrites
 	// have left out.
 	Removed int32
+	// Merged says that a rewrite has stamped its batches and listed it in a footer. Compaction
+	// may then have left gaps, or no batch at all. Otherwise the batches take its offsets in order.
+	Merged bool
+}
+
+// OffsetOf returns the first offset of one of the extent's batches. next is the offset after the
+// batch before it, or the extent's first.
+func (e *Extent) OffsetOf(b batch.Batch, next int64) int64 {
+	if e.Merged {
+		return b.BaseOffset()
+	}
+	return next
+}
+
+// CanEndAt reports whether the extent's last batch may be followed by an offset.
+func (e *Extent) CanEndAt(next int64) bool {
+	return next == e.LastOffset+1 || e.Merged && next <= e.LastOffset
 }
 
 // Range is a part of a log that a fetch asks for.
@@ -48,7 +65,9 @@ type Span struct {
 	Bounds  Bounds
 	Extents []Extent
 	Ahead   []Extent // those that follow
-	Err     error    // ErrUnknownLog, or ErrOffsetOutOfRange with Bounds set
+	// Compacted says that the first extent may have no record from the range's offset on.
+	Compacted bool
+	Err       error // ErrUnknownLog, or ErrOffsetOutOfRange with Bounds set
 }
 
 // LogEpoch is a log as a client knew it under a leader epoch.

@@ -114,6 +114,9 @@ type RewriteLog struct {
 	NotBefore          int64 // for its next trim
 	Settings           settings.Values
 	Epochs             Epochs
+	// Version is that of the last compaction that changed it, or 0. None has looked at the offsets
+	// from CompactedTo on.
+	Version, CompactedTo int64
 }
 
 // UnknownEpoch is that of records from before the oldest leader epoch that is remembered.
@@ -138,12 +141,17 @@ func (e Epochs) At(offset int64) (epoch int32) {
 	return epoch
 }
 
+// Current returns the last epoch.
+func (e Epochs) Current() int32 { return e[len(e)-1].Epoch }
+
 // Move replaces a run of one log's extents, or one delayed record, with its copy.
 type Move struct {
 	From []*Placed
 	To   Placed
 	// Start is that of the log as it was read. Only a copy that could not be cut begins below it.
 	Start int64
+	// Version is the log's as the copy's footer has it.
+	Version int64
 	// EraseMs is the log's retention.erase.ms, for whichever copy the swap leaves unused.
 	EraseMs int64
 }
@@ -194,4 +202,20 @@ type TopicErasure struct {
 // Gone reports whether the index shows that the store has none of those bytes.
 func (e TopicErasure) Gone() bool {
 	return e.Level >= 2 && (e.UnreadableAt == 0 || e.EraseBy < e.Earliest && !e.Backfilling)
+}
+
+// RecoveredObject is a merged object whose copies a restore makes live. What else it holds gets
+// the deadline EraseMs from then.
+type RecoveredObject struct {
+	Object
+	Size    int
+	Copies  []Placed
+	EraseMs int64
+}
+
+// RecoveredLog is a log that a restore takes as compaction has left it.
+type RecoveredLog struct {
+	Log                          LogID
+	End, EndPosition, AppendedAt int64
+	Version, CompactedTo         int64
 }

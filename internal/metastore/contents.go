@@ -22,7 +22,7 @@ func (s *Rewrites) Contents(ctx context.Context, objects []meta.Object) ([]meta.
 	for _, o := range objects {
 		c.objects[o.ID] = o
 	}
-	err := s.db.Do(ctx, sqldb.Read, c.readManifests)
+	err := s.db.Do(ctx, sqldb.Read, func(tx *sqldb.Tx) error { return c.readManifests(tx, func(manifestEntry) bool { return true }) })
 	if err == nil {
 		c.logs, err = s.Logs(ctx, c.logIDs())
 	}
@@ -52,7 +52,7 @@ type listedEntry struct {
 	object meta.ObjectID
 }
 
-func (c *contents) readManifests(tx *sqldb.Tx) error {
+func (c *contents) readManifests(tx *sqldb.Tx, wanted func(manifestEntry) bool) error {
 	var (
 		object meta.ObjectID
 		packed []byte
@@ -60,7 +60,12 @@ func (c *contents) readManifests(tx *sqldb.Tx) error {
 	)
 	tx.Queue(`SELECT object_id, packed FROM manifests WHERE object_id IN $1`, sqldb.Ints(slices.Collect(maps.Keys(c.objects)))).
 		Into(&object, &packed).Each(func() {
-		if err := unpackManifest(packed, func(e manifestEntry) { c.listed = append(c.listed, listedEntry{e, object}) }); err != nil {
+		err := unpackManifest(packed, func(e manifestEntry) {
+			if wanted(e) {
+				c.listed = append(c.listed, listedEntry{e, object})
+			}
+		})
+		if err != nil {
 			damage = fmt.Errorf("object %s: %w", c.objects[object].Key, err)
 		}
 	})
@@ -111,10 +116,10 @@ func (c *contents) readRows(tx *sqldb.Tx, entries []listedEntry) {
 	)
 	tx.Queue(`
 		SELECT log_id, last_offset - records + 1, last_offset, end_position, object_id, object_position, size, removed,
-		       appended_at, max_time, log_append_time, dropped
+		       appended_at, max_time, log_append_time, dropped, merged
 		FROM $1 AS v CROSS JOIN extents WHERE log_id == v.log AND last_offset >= v.first_offset AND last_offset <= v.final_offset`, rows).
 		Into(&e.Log, &e.FirstOffset, &e.LastOffset, &e.EndPosition, &e.Object.ID, &e.Position, &e.Size, &e.Removed,
-			&e.AppendTime, &e.MaxTime, &e.LogAppendTime, &dropped).Each(func() {
+			&e.AppendTime, &e.MaxTime, &e.LogAppendTime, &dropped, &e.Merged).Each(func() {
 		e.FirstAppendTime, e.Dropped = e.AppendTime, append([]byte(nil), dropped...)
 		c.add(e)
 	})
@@ -176,9 +181,10 @@ func describeLogs(tx *sqldb.Tx, ids []meta.LogID, into map[meta.LogID]*meta.Rewr
 		uuid    []byte
 	)
 	tx.Queue(`
-		SELECT id, topic_id, (SELECT uuid FROM topics WHERE topics.id = topic_id), partition_index, start_offset, end_position, not_before
+		SELECT id, topic_id, (SELECT uuid FROM topics WHERE topics.id = topic_id), partition_index, start_offset, end_position, not_before,
+		       compaction_version, compacted_to
 		FROM logs WHERE id IN $1 AND NOT deleted`, sqldb.Ints(ids)).
-		Into(&l.ID, &topic, &uuid, &l.Partition, &l.Start, &l.EndPosition, &l.NotBefore).Each(func() {
+		Into(&l.ID, &topic, &uuid, &l.Partition, &l.Start, &l.EndPosition, &l.NotBefore, &l.Version, &l.CompactedTo).Each(func() {
 		l.TopicUUID = meta.UUID(uuid)
 		into[l.ID] = new(l)
 		byTopic[topic] = append(byTopic[topic], into[l.ID])

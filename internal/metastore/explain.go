@@ -45,7 +45,8 @@ func explainLogs(tx *sqldb.Tx, ids []meta.LogID, l limits) ([]meta.OldestRecord,
 	)
 	for _, id := range ids {
 		log := logs[id]
-		starts, searches = append(starts, point{id, log.start}), append(searches, newSearch(log, l, now))
+		s := newSearch(log, l, now)
+		starts, searches = append(starts, s.at(log.start)), append(searches, s)
 		readers = append(readers, readSlowest(tx, log, l.consumed))
 	}
 	oldest := probe(tx, starts...)

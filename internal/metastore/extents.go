@@ -14,12 +14,12 @@ const maxSpanExtents = 128
 
 func insertExtents(tx *sqldb.Tx, extents []meta.Extent) {
 	const numbers = `log_id, last_offset, records, end_position, object_id, object_position, size, removed, appended_at, max_time`
-	rows := sqldb.NewTable(numbers + ", log_append_time boolean, dropped bytea")
+	rows := sqldb.NewTable(numbers + ", log_append_time boolean, dropped bytea, merged boolean")
 	for _, e := range extents {
 		rows.Add(e.Log, e.LastOffset, e.LastOffset-e.FirstOffset+1, e.EndPosition, e.Object.ID, e.Position, e.Size, e.Removed,
-			e.AppendTime, e.MaxTime, e.LogAppendTime, e.Dropped)
+			e.AppendTime, e.MaxTime, e.LogAppendTime, e.Dropped, e.Merged)
 	}
-	tx.Queue(`INSERT INTO extents (`+numbers+`, log_append_time, dropped) SELECT * FROM $1 AS v`, rows)
+	tx.Queue(`INSERT INTO extents (`+numbers+`, log_append_time, dropped, merged) SELECT * FROM $1 AS v`, rows)
 }
 
 // extentColumns are the columns of a [meta.Extent]. If its object has no row, the key is
@@ -27,7 +27,7 @@ func insertExtents(tx *sqldb.Tx, extents []meta.Extent) {
 const extentColumns = `
 	log_id, last_offset - records + 1, last_offset, end_position, object_id,
 	coalesce((SELECT nonce FROM objects WHERE id = object_id), 0),
-	object_position, size, removed, appended_at, max_time, log_append_time, dropped`
+	object_position, size, removed, appended_at, max_time, log_append_time, dropped, merged`
 
 // selectExtents reads the extents of log $1 from the one that holds offset $2.
 const selectExtents = `SELECT ` + extentColumns + ` FROM extents WHERE log_id = $1 AND last_offset >= $2`
@@ -41,7 +41,7 @@ func (s *Logs) scanExtents(statement *sqldb.Statement, yield func(meta.Extent), 
 		dropped []byte
 	)
 	statement.Into(append([]any{&e.Log, &e.FirstOffset, &e.LastOffset, &e.EndPosition, &e.Object.ID, &nonce,
-		&e.Position, &e.Size, &e.Removed, &e.AppendTime, &e.MaxTime, &e.LogAppendTime, &dropped}, more...)...).Each(func() {
+		&e.Position, &e.Size, &e.Removed, &e.AppendTime, &e.MaxTime, &e.LogAppendTime, &dropped, &e.Merged}, more...)...).Each(func() {
 		e.Object, e.Dropped = s.object(e.Object.ID, nonce), append(batch.Subset(nil), dropped...)
 		yield(e)
 	})
@@ -49,7 +49,7 @@ func (s *Logs) scanExtents(statement *sqldb.Statement, yield func(meta.Extent), 
 
 // Locate finds, in one snapshot, the extent that holds each range's offset and
 // those that follow, until they pass its MaxBytes or number 128. Within that
-// number it goes on for AheadBytes.
+// number it goes on for AheadBytes. It leaves out those that compaction has emptied.
 func (s *Logs) Locate(ctx context.Context, ranges []meta.Range) ([]meta.Span, error) {
 	ids := make([]meta.LogID, len(ranges))
 	for i, r := range ranges {
@@ -68,11 +68,11 @@ func (s *Logs) Locate(ctx context.Context, ranges []meta.Range) ([]meta.Span, er
 				spans[i].Err = meta.ErrUnknownLog
 				continue
 			}
-			spans[i].Bounds = log.bounds()
+			spans[i].Bounds, spans[i].Compacted = log.bounds(), r.Offset < log.compactedTo
 			if r.Offset < log.start || r.Offset > log.end {
 				spans[i].Err = fmt.Errorf("%w: got %d, and the partition runs from %d to %d", meta.ErrOffsetOutOfRange, r.Offset, log.start, log.end)
 			} else if r.Offset < log.end {
-				wants.Add(i, r.Log, r.Offset, r.MaxBytes+r.AheadBytes, log.end)
+				wants.Add(i, r.Log, r.Offset, max(r.MaxBytes+r.AheadBytes, 1), log.end)
 			}
 		}
 		s.fillSpans(queueSpans(tx, wants), spans, ranges)
@@ -87,10 +87,10 @@ func (s *Logs) Locate(ctx context.Context, ranges []meta.Range) ([]meta.Span, er
 // queueSpans reads at least the extents that each of the wants needs. One statement
 // serves them all, as PostgreSQL takes longer to plan it than to run it.
 func queueSpans(tx *sqldb.Tx, wants *sqldb.Table) *sqldb.Statement {
-	const following = `FROM extents WHERE log_id = v.log AND last_offset >= v.from_offset ORDER BY last_offset`
+	const following = `FROM extents WHERE log_id = v.log AND last_offset >= v.from_offset AND size > 0 ORDER BY last_offset`
 	return tx.Queue(`
 		SELECT `+extentColumns+`, v.slot FROM $1 AS v CROSS JOIN extents
-		WHERE log_id == v.log AND last_offset >= v.from_offset AND last_offset <= coalesce(
+		WHERE log_id == v.log AND last_offset >= v.from_offset AND size > 0 AND last_offset <= coalesce(
 			(SELECT last_offset FROM (SELECT last_offset, end_position `+following+` LIMIT $2) AS near
 			 WHERE end_position >= (SELECT end_position `+following+` LIMIT 1) + v.bytes ORDER BY last_offset LIMIT 1),
 			(SELECT last_offset `+following+` LIMIT 1 OFFSET $2 - 1),
@@ -103,7 +103,7 @@ func (s *Logs) fillSpans(statement *sqldb.Statement, spans []meta.Span, ranges [
 	bytes := make([]int, len(spans))
 	s.scanExtents(statement, func(e meta.Extent) {
 		span, r := &spans[slot], ranges[slot]
-		if len(span.Extents) == 0 || bytes[slot] < r.MaxBytes {
+		if len(span.Extents) == 0 || bytes[slot] < r.MaxBytes || span.Compacted && bytes[slot] == 0 {
 			span.Extents = append(span.Extents, e)
 		} else if bytes[slot] < r.MaxBytes+r.AheadBytes {
 			span.Ahead = append(span.Ahead, e)

@@ -13,7 +13,7 @@ import (
 // checkLevel refuses a policy that a cluster at a format level can't enforce.
 func checkLevel(level int, policy map[string]string) error {
 	if needed, key := settings.Level(policy); needed > level {
-		return fmt.Errorf("%w: %s needs level %d, and the cluster is at %d: run `ebb upgrade`", meta.ErrFormatLevel, key, needed, level)
+		return fmt.Errorf("%w: %s=%s needs level %d, and the cluster is at %d: run `ebb upgrade`", meta.ErrFormatLevel, key, policy[key], needed, level)
 	}
 	return nil
 }

@@ -4,19 +4,21 @@ import "github.com/ebbstream/ebb/internal/settings"
 
 // limits are a log's retention settings.
 type limits struct {
-	ms, bytes int64 // each can be [settings.NoLimit]
-	eraseMs   int64
-	consumed  settings.Consumed
+	ms, bytes   int64 // each can be [settings.NoLimit]
+	eraseMs     int64
+	consumed    settings.Consumed
+	compaction  settings.Compaction
+	compactOnly bool
 }
 
 func limitsOf(v settings.Values) limits {
-	return limits{v.RetentionMs, v.RetentionBytes, v.EraseMs, v.Consumed}
+	return limits{v.RetentionMs, v.RetentionBytes, v.EraseMs, v.Consumed, v.Compaction, v.CompactOnly}
 }
 
 // extentInfo is the part of an extent that retention looks at.
 type extentInfo struct {
 	firstOffset, lastOffset int64
-	endPosition, size       int64 // size counts positions, whatever rewrites have left out
+	endPosition, size       int64 // size counts positions, as [point] describes
 	appendedAt              int64
 }
 

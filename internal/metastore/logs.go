@@ -23,9 +23,14 @@ type logRow struct {
 	duePosition                int64
 	delayed                    int64
 	unreadableAt               int64
+	compactedTo, version       int64
 }
 
 func (l *logRow) empty() bool { return l.start == l.end }
+
+// isCompacted reports whether it has offsets that compaction may have left without a record. Its
+// start position is then no extent's, but lies below its end by the bytes that it has left.
+func (l *logRow) isCompacted() bool { return l.compactedTo > l.start }
 
 func (l *logRow) bounds() meta.Bounds {
 	return meta.Bounds{Start: l.start, End: l.end, Bytes: l.endPosition - l.startPosition}
@@ -39,7 +44,7 @@ func (l *logRow) markDue(now int64) { l.dueAt = min(l.dueAt, max(now, l.notBefor
 
 const selectLogs = `
 	SELECT id, topic_id, created_at, start_offset, end_offset, start_position, end_position,
-	       appended_at, due_at, not_before, due_position, delayed, unreadable_at
+	       appended_at, due_at, not_before, due_position, delayed, unreadable_at, compacted_to, compaction_version
 	FROM logs WHERE id IN $1 AND NOT deleted`
 
 // readLogs queues a read of the logs that are not deleted. One of an internal topic has no
@@ -72,7 +77,8 @@ func scanLogs(statement *sqldb.Statement) map[meta.LogID]*logRow {
 	logs := make(map[meta.LogID]*logRow)
 	var l logRow
 	statement.Into(&l.id, &l.topic, &l.createdAt, &l.start, &l.end, &l.startPosition, &l.endPosition,
-		&l.appendedAt, &l.dueAt, &l.notBefore, &l.duePosition, &l.delayed, &l.unreadableAt).Each(func() { logs[l.id] = new(l) })
+		&l.appendedAt, &l.dueAt, &l.notBefore, &l.duePosition, &l.delayed, &l.unreadableAt, &l.compactedTo, &l.version).
+		Each(func() { logs[l.id] = new(l) })
 	return logs
 }
 
@@ -92,7 +98,17 @@ func (s *Logs) Bounds(ctx context.Context, ids []meta.LogID) (map[meta.LogID]met
 // DeleteRecords moves a log's start up to before, or to its end if before is
 // -1, and returns the start (KIP-107).
 func (s *Logs) DeleteRecords(ctx context.Context, id meta.LogID, before int64) (start int64, err error) {
+	return s.moveStart(ctx, id, before, false)
+}
+
+// Discard is [Logs.DeleteRecords] for records that are lost, whatever the policy.
+func (s *Logs) Discard(ctx context.Context, id meta.LogID, before int64) (start int64, err error) {
+	return s.moveStart(ctx, id, before, true)
+}
+
+func (s *Logs) moveStart(ctx context.Context, id meta.LogID, before int64, lost bool) (start int64, err error) {
 	err = s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
+		tx.LockShared(catalogLock)
 		policies := readLogPolicies(tx, []meta.LogID{id})
 		logs := lockLogs(tx, id)
 		var position, now int64
@@ -108,6 +124,8 @@ func (s *Logs) DeleteRecords(ctx context.Context, id meta.LogID, before int64) (
 		switch {
 		case log == nil:
 			return meta.ErrUnknownLog
+		case !lost && policies.limits()[log.topic].compactOnly:
+			return meta.ErrCompactOnly
 		case before < -1 || before > log.end:
 			return fmt.Errorf("%w: got %d, and the partition ends at %d", meta.ErrOffsetOutOfRange, before, log.end)
 		case before == -1 || before == log.end:
@@ -117,6 +135,9 @@ func (s *Logs) DeleteRecords(ctx context.Context, id meta.LogID, before int64) (
 			tx.Queue(`INSERT INTO purges (log_id, from_offset, to_offset, erase_by) VALUES ($1, $2, $3, $4)`,
 				id, log.start, start, meta.Deadline(now, policies.limits()[log.topic].eraseMs))
 			tx.Queue(`UPDATE logs SET start_offset = $2, start_position = $3, unreadable_at = $4 WHERE id = $1`, id, start, position, now)
+			if start < log.compactedTo {
+				countBytes(tx, id)
+			}
 		}
 		return nil
 	})

@@ -16,7 +16,7 @@
 //
 //	try-locks (trim, purge, delivery, sweep), the catalog lock, cluster, backfill, rescans,
 //	topics, groups, a topic's offsets lock, logs, offsets, a reserved object,
-//	purges, dedupe ids, producers, delayed records, releases, other objects, totals
+//	purges, dedupe ids, producers, delayed records, releases, other objects, totals, compactions
 //
 // The lock of the users and that of the membership are never held with these, but
 // for a failover, which takes the users' after the cluster's, and for an upgrade, which takes
@@ -71,16 +71,17 @@ type Config struct {
 // Store is an open control plane. Its parts are safe for concurrent use. Whoever opens
 // it hands each user the part that it needs.
 type Store struct {
-	Cluster   *Cluster
-	Topics    *Topics
-	Logs      *Logs
-	Objects   *Objects
-	Groups    *Groups
-	Retention *Retention
-	Delayed   *Delayed
-	Expiry    *Expiry
-	Rewrites  *Rewrites
-	Erasure   *Erasure
+	Cluster     *Cluster
+	Topics      *Topics
+	Logs        *Logs
+	Objects     *Objects
+	Groups      *Groups
+	Retention   *Retention
+	Delayed     *Delayed
+	Expiry      *Expiry
+	Rewrites    *Rewrites
+	Erasure     *Erasure
+	Compactions *Compactions
 
 	// DB is for the packages that have their own SQL.
 	DB *sqldb.DB
@@ -125,7 +126,7 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	return &Store{
 		Cluster: &Cluster{s}, Topics: &Topics{s}, Logs: &Logs{s}, Objects: &Objects{s},
 		Groups: &Groups{s}, Retention: &Retention{s}, Delayed: &Delayed{s}, Expiry: &Expiry{s},
-		Rewrites: &Rewrites{s}, Erasure: &Erasure{s}, DB: db,
+		Rewrites: &Rewrites{s}, Erasure: &Erasure{s}, Compactions: &Compactions{s}, DB: db,
 	}, nil
 }
 

@@ -183,6 +183,7 @@ func (p *purge) dropLeftovers(tx *sqldb.Tx) []*sqldb.Statement {
 		}
 	}
 	return []*sqldb.Statement{
+		tx.Queue(`DELETE FROM compactions WHERE log_id IN $1`, logs),
 		tx.Queue(`
 			DELETE FROM offsets WHERE row_key(group_id, log_id) IN (
 				SELECT row_key(group_id, log_id) FROM offsets WHERE `+ofTheirTopics+` LIMIT $2 FOR UPDATE SKIP LOCKED)`, logs, p.limit),

@@ -3,6 +3,8 @@ package metastore
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/sqldb"
@@ -49,67 +51,93 @@ func (s *Rewrites) Waiting(ctx context.Context, ids []int64) (map[int64]meta.Wai
 	return records, nil
 }
 
-// Recover is a swap for a restore: it makes copies in an object live, whether or not that
-// has a row, in place of whatever rows they cover. No broker may run. What else the object
-// holds gets the deadline eraseMs from now.
-func (s *Rewrites) Recover(ctx context.Context, object meta.Object, size int, copies []meta.Placed, eraseMs int64) error {
-	id, nonce, err := s.parseKey(object.Key)
+// Recover is a swap for a restore: it makes copies in objects live, whether or not those
+// have rows, in place of whatever rows they cover. No broker may run.
+func (s *Rewrites) Recover(ctx context.Context, objects []meta.RecoveredObject, logs []meta.RecoveredLog) error {
+	return s.db.Do(ctx, sqldb.Long, func(tx *sqldb.Tx) error {
+		changed := map[meta.LogID]bool{}
+		for _, o := range objects {
+			if err := s.recoverObject(tx, o); err != nil {
+				return sqldb.Wrap(err, "recover the records in object "+o.Key)
+			}
+			for _, c := range o.Copies {
+				changed[c.Log] = true
+			}
+		}
+		for _, l := range logs {
+			tx.Queue(`
+				UPDATE logs SET end_offset = $2, end_position = $3, appended_at = greatest(appended_at, $4),
+					compaction_version = $5, compacted_to = $6, due_at = least(due_at, now_ms())
+				WHERE id = $1`, l.Log, l.End, l.EndPosition, l.AppendedAt, l.Version, l.CompactedTo)
+			tx.Queue(`UPDATE counters SET value = greatest(value, $1) WHERE name = 'compaction_version'`, l.Version)
+			changed[l.Log] = true
+		}
+		rows := readLogs(tx, slices.Collect(maps.Keys(changed))...)
+		err := tx.Send()
+		for _, log := range rows {
+			if log.isCompacted() {
+				countBytes(tx, log.id)
+			}
+		}
+		return err
+	})
+}
+
+func (s *Rewrites) recoverObject(tx *sqldb.Tx, o meta.RecoveredObject) error {
+	id, nonce, err := s.parseKey(o.Key)
 	if err != nil {
 		return err
 	}
-	err = s.db.Do(ctx, sqldb.Long, func(tx *sqldb.Tx) error {
-		var (
-			moves    = asMoves(copies)
-			released = releases{}
-			totals   meta.Totals
-			listed   = manifests{}
-			old      meta.ObjectID
-			oldSize  int64
-			oldRefs  int
-			now      int64
-		)
-		readClock(tx, &now)
-		tx.Queue(`SELECT size, refs FROM objects WHERE id = $1 AND nonce = $2`, id, nonce).Into(&oldSize, &oldRefs)
-		if err := tx.Send(); err != nil {
-			return err
-		}
-		if oldSize == 0 {
-			totals.Objects, totals.StoredBytes = 1, int64(size)
-		} else if oldRefs == 0 {
-			totals.DeadBytes = -oldSize
-		}
-		released.add(id, unreadable(0, meta.Deadline(now, eraseMs)))
+	var (
+		moves    = asMoves(o.Copies)
+		released = releases{}
+		totals   meta.Totals
+		listed   = manifests{}
+		old      meta.ObjectID
+		oldSize  int64
+		oldRefs  int
+		now      int64
+	)
+	readClock(tx, &now)
+	tx.Queue(`SELECT size, refs FROM objects WHERE id = $1 AND nonce = $2`, id, nonce).Into(&oldSize, &oldRefs)
+	if err := tx.Send(); err != nil {
+		return err
+	}
+	if oldSize == 0 {
+		totals.Objects, totals.StoredBytes = 1, int64(o.Size)
+	} else if oldRefs == 0 {
+		totals.DeadBytes = -oldSize
+	}
+	released.add(id, unreadable(0, meta.Deadline(now, o.EraseMs)))
 
-		extents, delayed := moveTables(moves)
-		for _, statement := range []*sqldb.Statement{
-			tx.Queue(`SELECT e.object_id, e.size`+movedExtents, extents),
-			tx.Queue(`SELECT d.object_id, d.size FROM $1 AS v CROSS JOIN delayed AS d WHERE d.id == v.id`, delayed),
-		} {
-			statement.Into(&old, &oldSize).Each(func() {
-				released.add(old, unreadable(1, meta.Deadline(now, eraseMs)))
-				totals.LiveBytes -= oldSize
-			})
-		}
-		adopted := tx.Queue(`
+	extents, delayed := moveTables(moves)
+	for _, statement := range []*sqldb.Statement{
+		tx.Queue(`SELECT e.object_id, e.size`+movedExtents, extents),
+		tx.Queue(`SELECT d.object_id, d.size FROM $1 AS v CROSS JOIN delayed AS d WHERE d.id == v.id`, delayed),
+	} {
+		statement.Into(&old, &oldSize).Each(func() {
+			released.add(old, unreadable(1, meta.Deadline(now, o.EraseMs)))
+			totals.LiveBytes -= oldSize
+		})
+	}
+	adopted := tx.Queue(`
 			INSERT INTO objects (id, nonce, state, size, refs) VALUES ($1, $2, 'committed', $3, $4)
 			ON CONFLICT (id) DO UPDATE SET state = 'committed', size = $3, refs = objects.refs + $4, delete_after = NULL
-			WHERE objects.nonce = $2`, id, nonce, size, len(copies))
-		if err := tx.Send(); err != nil {
-			return err
-		}
-		if adopted.Rows() == 0 {
-			return errors.New("its id is that of another object")
-		}
-		for i := range copies {
-			listed.addPlaced(&copies[i])
-			totals.LiveBytes += int64(copies[i].Size)
-		}
-		replaceRows(tx, moves)
-		listed.insert(tx)
-		dead, err := released.apply(tx, s.config)
-		totals.DeadBytes += dead
-		addTotals(tx, totals)
+			WHERE objects.nonce = $2`, id, nonce, o.Size, len(o.Copies))
+	if err := tx.Send(); err != nil {
 		return err
-	})
-	return sqldb.Wrap(err, "recover the records in object "+object.Key)
+	}
+	if adopted.Rows() == 0 {
+		return errors.New("its id is that of another object")
+	}
+	for i := range o.Copies {
+		listed.addPlaced(&o.Copies[i])
+		totals.LiveBytes += int64(o.Copies[i].Size)
+	}
+	replaceRows(tx, moves)
+	listed.insert(tx)
+	dead, err := released.apply(tx, s.config)
+	totals.DeadBytes += dead
+	addTotals(tx, totals)
+	return err
 }

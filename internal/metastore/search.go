@@ -16,12 +16,18 @@ const probesPerRound = 16
 type search struct {
 	log *logRow
 	rule
-	low, high int64       // the offsets that are still to be judged
-	boundary  *extentInfo // always an extent that the search saw; nil if none goes
+	low, high   int64       // the offsets that are still to be judged
+	boundary    *extentInfo // always an extent that the search saw; nil if none goes
+	countsBytes bool        // as for a [point]
 }
 
+func (s *search) at(offset int64) point { return point{s.log.id, offset, s.countsBytes} }
+
 func newSearch(log *logRow, l limits, now int64) *search {
-	return &search{log: log, rule: rule{limits: l, now: now, endPosition: log.endPosition}, low: log.start, high: log.end - 1}
+	return &search{
+		log: log, rule: rule{limits: l, now: now, endPosition: log.endPosition}, low: log.start, high: log.end - 1,
+		countsBytes: log.isCompacted() && !l.compactOnly,
+	}
 }
 
 // runSearches takes searches to their ends side by side, so that many cost as
@@ -38,7 +44,7 @@ func runSearches(tx *sqldb.Tx, searches ...*search) error {
 		asked := make([][]point, len(open))
 		for i, s := range open {
 			if round == 0 { // most often nothing goes, or all
-				asked[i] = []point{{s.log.id, s.low}, {s.log.id, s.high}}
+				asked[i] = []point{s.at(s.low), s.at(s.high)}
 			} else {
 				asked[i] = s.spread(max(probesPerRound/len(open), 1))
 			}
@@ -66,13 +72,13 @@ func findConsumedOffsets(tx *sqldb.Tx, searches []*search) error {
 	for i, s := range searches {
 		s.consumedOffset, s.consumedPosition = min(readers[i].next, s.log.end), s.log.endPosition
 		if s.log.start < s.consumedOffset && s.consumedOffset < s.log.end {
-			within = append(within, point{s.log.id, s.consumedOffset})
+			within = append(within, s.at(s.consumedOffset))
 		}
 	}
 	found := probe(tx, within...)
 	err := tx.Send()
 	for _, s := range searches {
-		if at := (point{s.log.id, s.consumedOffset}); slices.Contains(within, at) {
+		if at := s.at(s.consumedOffset); slices.Contains(within, at) {
 			s.consumedPosition = found[at].endPosition - found[at].size
 		}
 	}
@@ -84,7 +90,7 @@ func (s *search) spread(n int) []point {
 	points := make([]point, 0, n)
 	step := max((s.high-s.low+1)/int64(n+1), 1)
 	for offset := s.low + step - 1; offset <= s.high && len(points) < n; offset += step {
-		points = append(points, point{s.log.id, offset})
+		points = append(points, s.at(offset))
 	}
 	return points
 }
@@ -135,13 +141,16 @@ func (s *search) cut() cut {
 type point struct {
 	log    meta.LogID
 	offset int64
+	// countsBytes asks for positions as if rewrites had closed up the log towards its end. That
+	// takes a scan of its index. Otherwise they are those of the append.
+	countsBytes bool
 }
 
 // probe queues a read of the first extent that ends at or after each point.
 func probe(tx *sqldb.Tx, points ...point) map[point]extentInfo {
-	rows := sqldb.NewTable("log_id, at_offset")
+	rows := sqldb.NewTable("log_id, at_offset, counts_bytes boolean")
 	for _, at := range points {
-		rows.Add(at.log, at.offset)
+		rows.Add(at.log, at.offset, at.countsBytes)
 	}
 	var (
 		found = make(map[point]extentInfo, len(points))
@@ -149,12 +158,15 @@ func probe(tx *sqldb.Tx, points ...point) map[point]extentInfo {
 		m     extentInfo
 	)
 	tx.Queue(`
-		SELECT p.log_id, p.at_offset, e.last_offset - e.records + 1, e.last_offset, e.end_position, e.size + e.removed, e.appended_at
+		SELECT p.log_id, p.at_offset, p.counts_bytes, e.last_offset - e.records + 1, e.last_offset,
+		       e.end_position + CASE WHEN p.counts_bytes THEN (
+		           SELECT coalesce(sum(removed), 0) FROM extents WHERE log_id = p.log_id AND last_offset > e.last_offset) ELSE 0 END,
+		       e.size + CASE WHEN p.counts_bytes THEN 0 ELSE e.removed END, e.appended_at
 		FROM $1 AS p CROSS JOIN extents AS e
 		WHERE e.log_id == p.log_id AND e.last_offset = (
 			SELECT last_offset FROM extents WHERE log_id = p.log_id AND last_offset >= p.at_offset ORDER BY last_offset LIMIT 1)`,
 		rows).
-		Into(&at.log, &at.offset, &m.firstOffset, &m.lastOffset, &m.endPosition, &m.size, &m.appendedAt).
+		Into(&at.log, &at.offset, &at.countsBytes, &m.firstOffset, &m.lastOffset, &m.endPosition, &m.size, &m.appendedAt).
 		Each(func() { found[at] = m })
 	return found
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/ebbstream/ebb/internal/meta"
-	"github.com/ebbstream/ebb/internal/settings"
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
 
@@ -24,7 +23,7 @@ func (s *Logs) OffsetByAppendTime(ctx context.Context, id meta.LogID, q meta.App
 			return meta.ErrUnknownLog
 		}
 		// This is what retention would drop if it kept records for 1 ms and that time had come.
-		older := newSearch(log, limits{ms: 1, bytes: settings.NoLimit}, min(q.Time, now-q.Age.Milliseconds()))
+		older := newAgeSearch(log, log.start, 1, min(q.Time, now-q.Age.Milliseconds()))
 		if err := runSearches(tx, older); err != nil {
 			return err
 		}
@@ -35,7 +34,7 @@ func (s *Logs) OffsetByAppendTime(ctx context.Context, id meta.LogID, q meta.App
 		from, first, stamp := offset, log.end, int64(-1)
 		tx.Queue(`
 			SELECT last_offset - records + 1, max_time FROM extents
-			WHERE log_id = $1 AND last_offset >= $2 AND (max_time < 0 OR max_time >= $3 AND last_offset - records + 1 >= $2)
+			WHERE log_id = $1 AND last_offset >= $2 AND size > 0 AND (max_time < 0 OR max_time >= $3 AND last_offset - records + 1 >= $2)
 			ORDER BY last_offset LIMIT 1`,
 			id, from, q.Time).Into(&first, &stamp)
 		err := tx.Send()

@@ -110,10 +110,7 @@ func (w *swap) swapChunk(tx *sqldb.Tx, moves []meta.Move, chunk *swapChunk) erro
 	logs, existing := lockLogsSkipLocked(tx, ids...), readLogs(tx, ids...)
 	current := readFingerprints(tx, moves)
 	var now int64
-	held := tx.Queue(`
-		SELECT now_ms() FROM releases WHERE id = $1 AND object_id = $2 AND held_until > now_ms()
-			AND (SELECT leader_epoch FROM cluster) = $3 AND `+erasureFrom+` = $4 FOR UPDATE`,
-		w.held, w.Object.ID, w.lease.LeaderEpoch, w.lease.ErasureFrom).Into(&now)
+	held := w.lockRelease(tx, &now)
 	if err := tx.Send(); err != nil || held.Rows() == 0 {
 		return err
 	}
@@ -123,13 +120,28 @@ func (w *swap) swapChunk(tx *sqldb.Tx, moves []meta.Move, chunk *swapChunk) erro
 		switch log := logs[m.To.Log]; {
 		case log == nil && existing[m.To.Log] != nil:
 			chunk.busy = append(chunk.busy, m)
-		case log == nil || m.To.DelayedID == 0 && max(m.To.FirstOffset, m.Start) < log.start || current[i] != fingerprintOf(m):
+		case log == nil || !isCurrent(m, log, current[i]):
 		default:
 			chunk.made = append(chunk.made, m)
 		}
 	}
 	w.write(tx, chunk.made, logs, now)
 	return nil
+}
+
+// lockRelease queues a read of the clock, which finds no row if every move is void.
+func (w *swap) lockRelease(tx *sqldb.Tx, now *int64) *sqldb.Statement {
+	return tx.Queue(`
+		SELECT now_ms() FROM releases WHERE id = $1 AND object_id = $2 AND held_until > now_ms()
+			AND (SELECT leader_epoch FROM cluster) = $3 AND `+erasureFrom+` = $4 FOR UPDATE`,
+		w.held, w.Object.ID, w.lease.LeaderEpoch, w.lease.ErasureFrom).Into(now)
+}
+
+// isCurrent reports whether a locked log is as a move found it. A restore goes by the versions in
+// the footers, so a copy of compacted records must have the log's.
+func isCurrent(m meta.Move, log *logRow, rows fingerprint) bool {
+	overtaken := max(m.To.FirstOffset, m.Start) < log.start || m.Version != log.version && m.To.FirstOffset < log.compactedTo
+	return rows == fingerprintOf(m) && (m.To.DelayedID != 0 || !overtaken)
 }
 
 // A fingerprint stands for the rows that a move replaces. Only a rewrite changes live rows,
@@ -183,8 +195,10 @@ func (w *swap) write(tx *sqldb.Tx, moves []meta.Move, logs map[meta.LogID]*logRo
 	var (
 		released = releases{}
 		totals   meta.Totals
+		shrunk   = map[meta.LogID]int64{}
 	)
 	for _, m := range moves {
+		before := totals.LiveBytes
 		totals.LiveBytes += int64(m.To.Size)
 		for _, p := range m.From {
 			since := now
@@ -194,7 +208,15 @@ func (w *swap) write(tx *sqldb.Tx, moves []meta.Move, logs map[meta.LogID]*logRo
 			released.add(p.Object.ID, release{refs: 1, dirty: true, eraseBy: meta.Deadline(since, m.EraseMs), moved: true})
 			totals.LiveBytes -= int64(p.Size)
 		}
+		if logs[m.To.Log].isCompacted() {
+			shrunk[m.To.Log] += before - totals.LiveBytes
+		}
 	}
+	starts := sqldb.NewTable("id, bytes")
+	for id, bytes := range shrunk {
+		starts.Add(id, bytes)
+	}
+	tx.Queue(`UPDATE logs SET start_position = start_position + v.bytes FROM $1 AS v WHERE logs.id == v.id`, starts)
 	replaceRows(tx, moves)
 	released.insert(tx)
 	tx.Queue(`UPDATE releases SET refs = refs - $2 WHERE id = $1`, w.held, len(moves))

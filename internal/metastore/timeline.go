@@ -54,6 +54,7 @@ func (s *Cluster) failOver(tx *sqldb.Tx, t *timelineState, server sqldb.Server, 
 	if !t.release1 { // which would refuse every client that had seen the new epoch
 		t.epoch = max(t.epoch+1, s.LeaderEpoch()+1, clock)
 		beginEpoch(tx, t.epoch)
+		tx.Queue(`UPDATE restores SET compaction_version = (SELECT value FROM counters WHERE name = 'compaction_version') WHERE epoch = $1`, t.epoch)
 	}
 	// A broker's groups are in its memory, and go with its lease. And the brokers in a
 	// dump are the original's, to which no client of the copy may be sent.

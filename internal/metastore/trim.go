@@ -111,7 +111,7 @@ func (t *trim) apply(tx *sqldb.Tx) error {
 		readers []*slowest
 	)
 	for _, s := range t.searches {
-		ids, cuts = append(ids, s.log.id), append(cuts, point{s.log.id, s.cut().offset})
+		ids, cuts = append(ids, s.log.id), append(cuts, s.at(s.cut().offset))
 	}
 	tx.LockShared(catalogLock)
 	if t.offsetsLock != nil {
@@ -128,37 +128,45 @@ func (t *trim) apply(tx *sqldb.Tx) error {
 	}
 
 	current, changes := policies.limits(), newLogChanges()
+	var compacted []meta.LogID
 	for i, s := range t.searches {
 		l, exists := current[s.log.topic]
 		switch log := logs[s.log.id]; {
 		case log == nil && i > 0:
 			t.busy = append(t.busy, s.log.id)
-		case log == nil || !exists || l != t.limits[log.topic] || log.start != s.log.start || readers[i].next < s.consumedOffset:
+		case log == nil || !exists || l != t.limits[log.topic] || log.start != s.log.start || log.version != s.log.version ||
+			readers[i].next < s.consumedOffset:
 			// The search is out of date, and the log stays due.
 		default:
 			t.move(log, s.cut(), changes)
 			log.dueAt, log.duePosition = never, never
 			if oldest, ok := firsts[cuts[i]]; ok {
-				log.startPosition = oldest.endPosition - oldest.size // a swap may have merged the extents on both sides of the cut
+				if s.countsBytes || !log.isCompacted() {
+					log.startPosition = oldest.endPosition - oldest.size // a swap may have merged the extents on both sides of the cut
+				}
 				t.schedule(log, oldest, s, readers[i].next)
+				if l.compaction.Enable {
+					compacted = append(compacted, log.id)
+				}
 			}
 			changes.logs.Add(log.id, log.start, log.startPosition, log.dueAt, log.duePosition, log.notBefore, log.unreadableAt, l.consumed.Enable)
 		}
 	}
 	changes.write(tx)
+	queueCompactions(tx, compacted)
 	return nil
 }
 
 // move raises the start of a locked log to the cut, and begins a retention interval.
 func (t *trim) move(log *logRow, c cut, changes logChanges) {
 	// A search that frees nothing begins no interval, so that the next trim is on time.
-	// Under consumed retention it does: each offset commit would cause another search.
-	moves := c.offset > log.start
-	if moves || t.interval == 0 || t.skewed || t.limits[log.topic].consumed.Enable {
+	// Under consumed retention or compaction it does: each commit would cause another search.
+	moves, l := c.offset > log.start, t.limits[log.topic]
+	if moves || t.interval == 0 || t.skewed || l.consumed.Enable || l.compaction.Enable {
 		log.notBefore = t.now + t.interval
 	}
 	if moves {
-		changes.purges.Add(log.id, log.start, c.offset, meta.Deadline(t.now, t.limits[log.topic].eraseMs))
+		changes.purges.Add(log.id, log.start, c.offset, meta.Deadline(t.now, l.eraseMs))
 		log.start, log.startPosition, log.unreadableAt = c.offset, c.position, t.now
 		t.trimmed = append(t.trimmed, c.freed)
 	}
@@ -172,8 +180,9 @@ func (t *trim) schedule(log *logRow, oldest extentInfo, s *search, consumed int6
 	if log.endPosition >= log.duePosition || min(consumed, log.end) > s.consumedOffset {
 		log.markDue(t.now)
 	}
-	// Release 1 accepted offsets beyond the end. Any append may reach such an offset.
-	if consumed == beyondEnd {
+	// The compactor is to hear of any append. And release 1 accepted offsets beyond the end, which
+	// any append may reach.
+	if l.compaction.Enable || consumed == beyondEnd {
 		log.duePosition = min(log.duePosition, log.endPosition+1)
 	}
 }

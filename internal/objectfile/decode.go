@@ -16,7 +16,8 @@ var errShortFooter = errors.New("the footer ends inside a section")
 type Section struct {
 	Partition Partition
 	Batches   []Place  // in order of arrival; none in a merged object
-	Extents   []Extent // only in a merged object
+	Extents   []Extent // only in a merged object, as is Log
+	Log       LogState
 }
 
 // Places lists the section's batches, or else its extents.
@@ -108,13 +109,10 @@ func decodeFooter(tail []byte, footerAt int) (sections []Section, err error) {
 	if crcAt := trailerAt + 4; checksum(tail[:crcAt]) != binary.BigEndian.Uint32(tail[crcAt:]) {
 		return nil, errors.New("the footer fails its checksum")
 	}
-	cutEntry := (*Section).cutBatch
-	if string(tail[len(tail)-len(mergedMagic):]) == mergedMagic {
-		cutEntry = (*Section).cutExtent
-	}
+	merged := string(tail[len(tail)-len(mergedMagic):]) == mergedMagic
 	for footer := tail[:trailerAt]; len(footer) > 0; {
 		var section Section
-		section, footer, err = cutSection(footer, footerAt, cutEntry)
+		section, footer, err = cutSection(footer, footerAt, merged)
 		if err != nil {
 			return nil, err
 		}
@@ -123,7 +121,7 @@ func decodeFooter(tail []byte, footerAt int) (sections []Section, err error) {
 	return sections, nil
 }
 
-func cutSection(footer []byte, batchesEnd int, cutEntry func(*Section, []byte, int) ([]byte, error)) (s Section, rest []byte, err error) {
+func cutSection(footer []byte, batchesEnd int, merged bool) (s Section, rest []byte, err error) {
 	if len(footer) < sectionFixedSize {
 		return Section{}, nil, errShortFooter
 	}
@@ -133,8 +131,15 @@ func cutSection(footer []byte, batchesEnd int, cutEntry func(*Section, []byte, i
 	}
 	name, fixed, rest := footer[2:2+nameSize], footer[2+nameSize:], footer[sectionFixedSize+nameSize:]
 	s.Partition = Partition{Topic: string(name), TopicID: [16]byte(fixed), Index: int32(uint32At(fixed, 16))}
+	cutEntry := s.cutBatch
+	if merged {
+		cutEntry = s.cutExtent
+		if rest, err = s.cutLogState(rest); err != nil {
+			return Section{}, nil, err
+		}
+	}
 	for range uint32At(fixed, 20) {
-		if rest, err = cutEntry(&s, rest, batchesEnd); err != nil {
+		if rest, err = cutEntry(rest, batchesEnd); err != nil {
 			return Section{}, nil, err
 		}
 	}

@@ -24,15 +24,19 @@
 // record is a batch of its own, and its due time is in the database alone.
 //
 // Version 2 is that of merged objects, whose batches have their offsets. Its trailer ends in
-// the magic "EBB2", and a section counts and lists extents in place of batches. Each is
-// these signed varints:
+// the magic "EBB2", and a section counts and lists extents in place of batches. After the count
+// come these signed varints, first for the partition and then for each extent:
+//
+//	leader epoch, version of the last compaction, start, offset up to which it was compacted,
+//	number of leader epochs, then for each its number and first offset
 //
 //	position, size, first offset, last offset less the first, end position in the log,
-//	first append time, last append time less the first, leader epoch of the appends,
-//	number of delayed records, then for each its offset less the first and its id
+//	first append time, last append time less the first, leader epoch of the appends, greatest
+//	timestamp, number of delayed records, then for each its offset less the first and its id
 //
-// A delayed record that still waits is an extent with the offset -1. `ebb restore` reads
-// these footers to find records that have moved since a backup.
+// A delayed record that still waits is an extent with the offset -1, and one that compaction has
+// emptied has the size 0. `ebb restore` reads these footers to find records that have moved since
+// a backup.
 package objectfile
 
 import (

@@ -50,10 +50,13 @@ func verify(e meta.Extent, data []byte) ([]byte, error) {
 		if err != nil {
 			return data[:intact], &damageError{extent: e, offset: offset, cause: err.Error()}
 		}
-		offset += int64(b.Count())
+		if e.OffsetOf(b, offset) < offset {
+			break
+		}
+		offset = e.OffsetOf(b, offset) + b.Span()
 		intact += b.Size()
 	}
-	if intact != int(e.Size) || offset != e.LastOffset+1 {
+	if intact != int(e.Size) || !e.CanEndAt(offset) {
 		return nil, &damageError{extent: e, offset: e.FirstOffset, cause: "it holds other batches than those committed"}
 	}
 	return data, nil

@@ -132,17 +132,13 @@ func (r *Reader) batches(ctx context.Context, loads []*load, from int64) iter.Se
 	return func(yield func(batch.Stamped, error) bool) {
 		for _, l := range loads {
 			data, err := r.deduplicated(ctx, l)
-			stamp := batch.Stamp{
-				BaseOffset:    l.extent.FirstOffset,
-				LogAppendTime: l.extent.LogAppendTime,
-				AppendTime:    l.extent.AppendTime,
-			}
+			stamp, next := batch.Stamp{LogAppendTime: l.extent.LogAppendTime, AppendTime: l.extent.AppendTime}, l.extent.FirstOffset
 			for b := range batch.All(data) {
-				next := stamp.BaseOffset + int64(b.Count())
+				stamp.BaseOffset = l.extent.OffsetOf(b, next)
+				next = stamp.BaseOffset + b.Span()
 				if next > from && !yield(batch.Stamped{Batch: b, Stamp: stamp}, nil) {
 					return
 				}
-				stamp.BaseOffset = next
 			}
 			if err != nil {
 				yield(batch.Stamped{}, err)

@@ -14,17 +14,24 @@ func plan(req Request, spans []meta.Span, maxLoad int) (extents []meta.Extent, c
 	counts = make([]int, len(spans))
 	objects := make(map[meta.ObjectID]bool)
 	budget := req.MaxBytes
+	least := 1 // so that the fetch makes progress
 	for i, span := range spans {
 		room := min(req.Ranges[i].MaxBytes, budget)
-		for _, e := range span.Extents {
+		for j, e := range span.Extents {
 			size := bytesFrom(e, req.Ranges[i].Offset)
 			// Of an extent that does not fit, some batches may, unless it is just one.
 			useful := size <= room || (room > 0 && e.FirstOffset < e.LastOffset)
 			affordable := int(e.Size) <= maxLoad && (len(objects) < maxObjects || objects[e.Object.ID])
-			if len(extents) > 0 && (!useful || !affordable) {
+			if len(extents) >= least && (!useful || !affordable) {
 				break
 			}
 			size = min(size, room)
+			if span.Compacted && j == 0 && req.Ranges[i].Offset > e.FirstOffset { // it may have nothing more
+				size = 0
+				if len(extents) == 0 {
+					least++
+				}
+			}
 			extents = append(extents, e)
 			counts[i]++
 			objects[e.Object.ID] = true

@@ -26,7 +26,7 @@ type Topics interface {
 // Logs is what a restore needs of [metastore.Logs].
 type Logs interface {
 	Bounds(ctx context.Context, ids []meta.LogID) (map[meta.LogID]meta.Bounds, error)
-	DeleteRecords(ctx context.Context, id meta.LogID, before int64) (start int64, err error)
+	Discard(ctx context.Context, id meta.LogID, before int64) (start int64, err error)
 }
 
 // Delayed is what a restore needs of [metastore.Delayed].
@@ -39,7 +39,7 @@ type Rewrites interface {
 	Logs(ctx context.Context, ids []meta.LogID) (map[meta.LogID]*meta.RewriteLog, error)
 	Summarize(ctx context.Context, ranges []meta.Placed) ([]*meta.Placed, error)
 	Waiting(ctx context.Context, ids []int64) (map[int64]meta.WaitingRecord, error)
-	Recover(ctx context.Context, object meta.Object, size int, copies []meta.Placed, eraseMs int64) error
+	Recover(ctx context.Context, objects []meta.RecoveredObject, logs []meta.RecoveredLog) error
 }
 
 // Config describes a restore. The fields up to Store are required.

@@ -44,6 +44,13 @@ func (p *Plan) findMissing(ctx context.Context, topics []meta.Topic) error {
 	return nil
 }
 
+func (p *Plan) lossOf(log *meta.RewriteLog) *Loss {
+	if p.losses[log.ID] == nil {
+		p.losses[log.ID] = &Loss{Topic: log.Topic, Partition: log.Partition, log: log.ID, delayedIDs: map[int64]bool{}}
+	}
+	return p.losses[log.ID]
+}
+
 func (l *Loss) add(f adminapi.Finding) {
 	if f.Offsets == nil {
 		l.delayedIDs[f.DelayedID] = true

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/ebbstream/ebb/internal/adminapi"
@@ -25,7 +26,7 @@ type mergedObject struct {
 	meta.Object
 	size    int
 	unknown bool
-	extents []listedExtent // those that overlap a missing record
+	extents []listedExtent // those of logs with missing objects
 	copies  []meta.Placed  // those of its records that the restore takes
 
 	read   []byte // by the last GET
@@ -34,22 +35,13 @@ type mergedObject struct {
 
 // listedExtent is an extent of a footer.
 type listedExtent struct {
-	objectfile.Extent
+	mergedCopy
 	loss *Loss
 }
 
 // findMoved looks in the merged objects for the records whose own objects are missing. The
 // newest comes first, as its extents are made of whole extents of the older ones.
 func (p *Plan) findMoved(ctx context.Context) error {
-	var ids []meta.LogID
-	for _, l := range p.losses {
-		ids = append(ids, l.log)
-	}
-	logs, err := p.config.Rewrites.Logs(ctx, ids)
-	if err != nil {
-		return err
-	}
-	p.logs = logs
 	slices.SortFunc(p.merged, func(a, b *mergedObject) int { return cmp.Compare(b.ID, a.ID) })
 	for i, o := range p.merged {
 		if err := p.takeExtents(ctx, o); err != nil {
@@ -70,6 +62,9 @@ func (p *Plan) takeExtents(ctx context.Context, o *mergedObject) error {
 		from   []listedExtent
 	)
 	for _, e := range o.extents {
+		if log := p.logs[e.loss.log]; e.of.Version < log.Version && e.FirstOffset < log.CompactedTo {
+			continue // a compaction has overtaken it
+		}
 		for _, r := range e.loss.missing.within(e.FirstOffset, e.LastOffset) {
 			wanted, from = append(wanted, meta.Placed{Extent: meta.Extent{Log: e.loss.log, FirstOffset: r.First, LastOffset: r.Last}}), append(from, e)
 		}
@@ -84,20 +79,14 @@ func (p *Plan) takeExtents(ctx context.Context, o *mergedObject) error {
 			continue
 		}
 		row.FirstOffset = max(row.FirstOffset, e.FirstOffset) // a rewrite leaves out what was trimmed
-		place, found, err := p.locate(ctx, o, e.Extent, row)
+		found, err := p.locate(ctx, o, e.Extent, row)
 		if err != nil {
 			return err
 		}
 		if !found {
 			continue
 		}
-		row.Object, row.Position, row.Size, row.Removed = o.Object, int32(place.Position), int32(place.Size), row.Removed-int32(place.Size)
-		row.FirstAppendTime = e.FirstAppendTime
-		for _, d := range e.Delayed {
-			if row.FirstOffset <= d.Offset && d.Offset <= row.LastOffset {
-				row.Delivered = append(row.Delivered, meta.Delivered{Offset: d.Offset, DelayedID: d.ID})
-			}
-		}
+		row.Removed -= row.Size
 		o.copies = append(o.copies, *row)
 		e.loss.missing.remove(row.FirstOffset, row.LastOffset)
 	}
@@ -109,33 +98,52 @@ func (p *Plan) takeExtents(ctx context.Context, o *mergedObject) error {
 // nor at the same time.
 func sameHistory(rows *meta.Placed, e objectfile.Extent, log *meta.RewriteLog) bool {
 	for _, offset := range []int64{max(rows.FirstOffset, e.FirstOffset), rows.LastOffset} {
-		if epoch := log.Epochs.At(offset); epoch != e.LeaderEpoch && min(epoch, e.LeaderEpoch) != meta.UnknownEpoch {
+		if !sameEpoch(log.Epochs.At(offset), e.LeaderEpoch) {
 			return false
 		}
 	}
 	return e.FirstAppendTime <= rows.FirstAppendTime && rows.AppendTime <= e.LastAppendTime
 }
 
-// locate finds the bytes of some offsets of an extent. It fails to if they are damaged.
-func (p *Plan) locate(ctx context.Context, o *mergedObject, e objectfile.Extent, want *meta.Placed) (place objectfile.Place, found bool, err error) {
-	if want.FirstOffset == e.FirstOffset && want.LastOffset == e.LastOffset {
-		return e.Place, true, nil
-	}
-	if p.config.Opaque { // its positions in the log are those of its bytes
+// locate points want to the bytes that its offsets have in an extent. It fails to if they are damaged.
+func (p *Plan) locate(ctx context.Context, o *mergedObject, e objectfile.Extent, want *meta.Placed) (found bool, err error) {
+	place, found := e.Place, true
+	switch {
+	case want.FirstOffset == e.FirstOffset && want.LastOffset == e.LastOffset:
+		want.MaxTime = e.MaxTime
+	case p.config.Opaque: // its positions in the log are those of its bytes
 		end := e.Position + e.Size - int(e.EndPosition-want.EndPosition)
-		return objectfile.Place{Position: end - int(want.Removed), Size: int(want.Removed)}, true, nil
+		place = objectfile.Place{Position: end - int(want.Removed), Size: int(want.Removed)}
+	default:
+		var batches []placedBatch
+		batches, err = p.readBatches(ctx, o, e)
+		place, found = selectBatches(batches, e, want)
 	}
-	batches, err := p.readBatches(ctx, o, e)
+	want.Object, want.Position, want.Size, want.FirstAppendTime, want.Merged = o.Object, int32(place.Position), int32(place.Size), e.FirstAppendTime, !p.config.Opaque
+	for _, d := range e.Delayed {
+		if want.FirstOffset <= d.Offset && d.Offset <= want.LastOffset {
+			want.Delivered = append(want.Delivered, meta.Delivered{Offset: d.Offset, DelayedID: d.ID})
+		}
+	}
+	return found && err == nil, err
+}
+
+// selectBatches takes an extent's batches up to the first that is damaged. It sets want's MaxTime.
+func selectBatches(batches []placedBatch, e objectfile.Extent, want *meta.Placed) (place objectfile.Place, found bool) {
+	place, want.MaxTime = objectfile.Place{Position: e.Position}, math.MinInt64
 	for _, b := range batches {
-		if b.BaseOffset() == want.FirstOffset {
-			place.Position = b.position
-		}
-		if b.BaseOffset()+int64(b.Count())-1 == want.LastOffset && place.Position > 0 {
-			place.Size = b.position + b.Size() - place.Position
-			return place, true, nil
+		switch first, last := b.BaseOffset(), b.BaseOffset()+b.Span()-1; {
+		case last < want.FirstOffset:
+			place.Position += b.Size()
+		case first > want.LastOffset:
+			return place, true
+		case first < want.FirstOffset || last > want.LastOffset:
+			return place, false
+		default:
+			place.Size, want.MaxTime, found = place.Size+b.Size(), max(want.MaxTime, b.MaxTime()), last == want.LastOffset
 		}
 	}
-	return place, false, err
+	return place, found || place.Position+place.Size == e.Position+e.Size
 }
 
 type placedBatch struct {
@@ -234,7 +242,7 @@ func (p *Plan) dropCopiesBelowStarts() {
 		for _, c := range o.copies {
 			if c.DelayedID != 0 {
 				p.Report.Moved.Delayed++
-			} else {
+			} else if !p.losses[c.Log].compacted {
 				p.Report.Moved.Records += c.LastOffset + 1 - max(c.FirstOffset, p.losses[c.Log].NewStart)
 			}
 		}
@@ -249,6 +257,7 @@ func (p *Plan) dropCopiesBelowStarts() {
 
 // recoverMoved points the index to the copies.
 func (p *Plan) recoverMoved(ctx context.Context) error {
+	var objects []meta.RecoveredObject
 	for _, o := range p.merged {
 		if len(o.copies) == 0 {
 			continue
@@ -257,9 +266,7 @@ func (p *Plan) recoverMoved(ctx context.Context) error {
 		for _, c := range o.copies {
 			eraseMs = min(eraseMs, meta.Deadline(0, p.logs[c.Log].Settings.EraseMs))
 		}
-		if err := p.config.Rewrites.Recover(ctx, o.Object, o.size, o.copies, eraseMs); err != nil {
-			return err
-		}
+		objects = append(objects, meta.RecoveredObject{Object: o.Object, Size: o.size, Copies: o.copies, EraseMs: eraseMs})
 	}
-	return nil
+	return p.config.Rewrites.Recover(ctx, objects, p.recovered)
 }

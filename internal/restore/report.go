@@ -9,11 +9,12 @@ import (
 type Report struct {
 	Cluster string `json:"cluster"`
 	// Behind says that the cluster marker shows the database to be an old copy.
-	Behind      bool    `json:"behind"`
-	LeaderEpoch int32   `json:"leader_epoch"` // the one that the restore begins
-	Moved       Moved   `json:"moved"`
-	Missing     Missing `json:"missing"`
-	Unknown     Unknown `json:"unknown"`
+	Behind      bool        `json:"behind"`
+	LeaderEpoch int32       `json:"leader_epoch"` // the one that the restore begins
+	Moved       Moved       `json:"moved"`
+	Compacted   []Compacted `json:"compacted"` // by topic and partition
+	Missing     Missing     `json:"missing"`
+	Unknown     Unknown     `json:"unknown"`
 	// Other counts the findings that are no result of a backup's age, and that a
 	// restore does not repair.
 	Other map[adminapi.FindingKind]int64 `json:"other_findings"`
@@ -24,6 +25,15 @@ type Moved struct {
 	Records int64 `json:"records"`
 	Delayed int64 `json:"delayed_records"`
 	Objects int64 `json:"objects"` // that hold them now
+}
+
+// Compacted is a partition that was compacted since the backup. The restore takes it as it was then,
+// and so also the records from End up to NewEnd.
+type Compacted struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	End       int64  `json:"end"`
+	NewEnd    int64  `json:"new_end"`
 }
 
 // Missing is what the database refers to and the store does not have anywhere.
@@ -52,6 +62,7 @@ type Loss struct {
 	log        meta.LogID
 	missing    offsetSet
 	delayedIDs map[int64]bool
+	compacted  bool
 }
 
 // Unknown is what the store has and the database does not know.

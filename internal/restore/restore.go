@@ -47,9 +47,13 @@ type Plan struct {
 	takeover *clustermarker.Takeover
 	restart  meta.Restart
 
-	losses map[meta.LogID]*Loss            // of the logs with missing objects, even if nothing is lost
-	logs   map[meta.LogID]*meta.RewriteLog // the same logs
+	losses map[meta.LogID]*Loss            // of the logs with missing objects or compaction since, even if nothing is lost
+	logs   map[meta.LogID]*meta.RewriteLog // the same logs, and maybe more
 	merged []*mergedObject
+
+	copies    map[meta.LogID][]mergedCopy
+	recovered []meta.RecoveredLog
+	delivered []meta.DelayedRecord // they wait in the backup, and are in those logs
 }
 
 // NewPlan compares the two stores. It refuses while a broker uses either.
@@ -88,8 +92,9 @@ func NewPlan(ctx context.Context, config Config) (*Plan, error) {
 	}
 
 	p := &Plan{
-		Report: Report{Cluster: string(config.Cluster.ID()), Behind: takeover.Behind, LeaderEpoch: epoch},
+		Report: Report{Cluster: string(config.Cluster.ID()), Behind: takeover.Behind, LeaderEpoch: epoch, Compacted: []Compacted{}},
 		config: config, takeover: takeover, restart: meta.Restart{Epoch: epoch}, losses: map[meta.LogID]*Loss{},
+		copies: map[meta.LogID][]mergedCopy{},
 	}
 	if err := p.findMissing(ctx, topics); err != nil {
 		return nil, err
@@ -101,12 +106,30 @@ func NewPlan(ctx context.Context, config Config) (*Plan, error) {
 	if err := p.findUnknown(ctx, topics, bounds); err != nil {
 		return nil, err
 	}
+	if err := p.readLogs(ctx); err != nil {
+		return nil, err
+	}
+	if err := p.findCompacted(ctx, bounds); err != nil {
+		return nil, err
+	}
 	if err := p.findMoved(ctx); err != nil {
 		return nil, err
 	}
 	p.summarize(bounds)
 	p.dropCopiesBelowStarts()
 	return p, nil
+}
+
+// readLogs describes the logs that have missing objects, or compacted copies.
+func (p *Plan) readLogs(ctx context.Context) (err error) {
+	ids := slices.Collect(maps.Keys(p.losses))
+	for id, copies := range p.copies {
+		if p.losses[id] == nil && slices.ContainsFunc(copies, func(c mergedCopy) bool { return c.of.Version > 0 }) {
+			ids = append(ids, id)
+		}
+	}
+	p.logs, err = p.config.Rewrites.Logs(ctx, ids)
+	return err
 }
 
 func readBounds(ctx context.Context, logs Logs, topics []meta.Topic) (map[meta.LogID]meta.Bounds, error) {
@@ -166,6 +189,9 @@ func (p *Plan) Apply(ctx context.Context) error {
 			return fmt.Errorf("give up the missing records of topic %s, partition %d: %w", loss.Topic, loss.Partition, err)
 		}
 	}
+	if err := p.cancel(ctx, p.delivered); err != nil {
+		return err
+	}
 	if err := p.recoverMoved(ctx); err != nil { // after the starts have moved, so that no log has a gap in between
 		return err
 	}
@@ -181,15 +207,22 @@ func (p *Plan) Apply(ctx context.Context) error {
 }
 
 func (p *Plan) discard(ctx context.Context, loss *Loss) error {
-	for ids := range slices.Chunk(slices.Collect(maps.Keys(loss.delayedIDs)), cancelsPerStep) {
-		records := make([]meta.DelayedRecord, len(ids))
-		for i, id := range ids {
-			records[i] = meta.DelayedRecord{ID: id, Log: loss.log}
-		}
-		if _, err := p.config.Delayed.Cancel(ctx, records); err != nil {
+	var records []meta.DelayedRecord
+	for id := range loss.delayedIDs {
+		records = append(records, meta.DelayedRecord{ID: id, Log: loss.log})
+	}
+	if err := p.cancel(ctx, records); err != nil {
+		return err
+	}
+	_, err := p.config.Logs.Discard(ctx, loss.log, loss.NewStart)
+	return err
+}
+
+func (p *Plan) cancel(ctx context.Context, records []meta.DelayedRecord) error {
+	for some := range slices.Chunk(records, cancelsPerStep) {
+		if _, err := p.config.Delayed.Cancel(ctx, some); err != nil {
 			return err
 		}
 	}
-	_, err := p.config.Logs.DeleteRecords(ctx, loss.log, loss.NewStart)
-	return err
+	return nil
 }

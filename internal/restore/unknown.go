@@ -156,19 +156,23 @@ func (c *unknownCounter) logOf(p objectfile.Partition) meta.LogID {
 	return 0
 }
 
-// noteCopies keeps the part of a footer that overlaps missing records.
+// noteCopies keeps the extents of a merged object's footer.
 func (c *unknownCounter) noteCopies(o listedObject, unknown bool, footer []objectfile.Section) {
 	merged := &mergedObject{Object: meta.Object{ID: o.name.ID, Key: o.Key}, size: int(o.Size), unknown: unknown}
 	for _, section := range footer {
-		loss := c.plan.losses[c.logOf(section.Partition)]
+		log := c.logOf(section.Partition)
+		if log == 0 || c.plan.isAbandoned(section.Log) {
+			continue
+		}
 		for _, e := range section.Extents {
-			if loss != nil && (len(loss.missing.within(e.FirstOffset, e.LastOffset)) > 0 ||
-				slices.ContainsFunc(e.Delayed, func(d objectfile.DelayedRecord) bool { return loss.delayedIDs[d.ID] })) {
-				merged.extents = append(merged.extents, listedExtent{e, loss})
+			copied := mergedCopy{e, merged, &section.Log}
+			c.plan.copies[log] = append(c.plan.copies[log], copied)
+			if loss := c.plan.losses[log]; loss != nil {
+				merged.extents = append(merged.extents, listedExtent{copied, loss})
 			}
 		}
 	}
-	if len(merged.extents) > 0 {
+	if slices.ContainsFunc(footer, func(s objectfile.Section) bool { return len(s.Extents) > 0 }) {
 		c.plan.merged = append(c.plan.merged, merged)
 	}
 }

@@ -20,7 +20,7 @@ func follows(a, b *meta.Placed) bool {
 func appendMove(moves []meta.Move, from *meta.Placed, copied meta.Placed, log *meta.RewriteLog, delay int64) []meta.Move {
 	if len(moves) == 0 || !canJoin(&moves[len(moves)-1].To, &copied, log, delay) {
 		copied.Delivered = slices.Clip(copied.Delivered)
-		return append(moves, meta.Move{From: []*meta.Placed{from}, To: copied, Start: log.Start, EraseMs: log.Settings.EraseMs})
+		return append(moves, meta.Move{From: []*meta.Placed{from}, To: copied, Start: log.Start, Version: log.Version, EraseMs: log.Settings.EraseMs})
 	}
 	m := &moves[len(moves)-1]
 	m.From = append(m.From, from)
@@ -36,6 +36,15 @@ func appendMove(moves []meta.Move, from *meta.Placed, copied meta.Placed, log *m
 // their history, and either all or none of its parts have timestamps, which a search relies on.
 func canJoin(a, b *meta.Placed, log *meta.RewriteLog, delay int64) bool {
 	span, size := int64(maxSpan), int64(meta.MaxExtentBytes)
+	switch compaction := log.Settings.Compaction; {
+	case compaction.Enable && b.LastOffset >= log.CompactedTo: // its lags count from the last append of an extent
+		span = min(span, max(compaction.MaxLagMs/100, min(delay, compaction.MaxLagMs/10)))
+		if compaction.MinLagMs > delay {
+			span = min(span, max(compaction.MinLagMs/100, delay))
+		}
+	case log.Settings.CompactOnly:
+		span = meta.Never
+	}
 	if ms := log.Settings.RetentionMs; ms != settings.NoLimit {
 		span = min(span, max(ms/100, delay))
 	}
@@ -43,6 +52,7 @@ func canJoin(a, b *meta.Placed, log *meta.RewriteLog, delay int64) bool {
 		size = min(size, bytes/10)
 	}
 	return follows(a, b) && int64(a.Size)+int64(b.Size) <= size && b.AppendTime-a.FirstAppendTime <= span &&
-		int64(a.Removed)+int64(b.Removed) < 1<<30 && (a.MaxTime < 0) == (b.MaxTime < 0) &&
+		int64(a.Removed)+int64(b.Removed) < 1<<30 && b.LastOffset-a.FirstOffset < 1<<30 &&
+		((a.MaxTime < 0) == (b.MaxTime < 0) || a.Size == 0 || b.Size == 0) &&
 		log.Epochs.At(a.LastOffset) == log.Epochs.At(b.FirstOffset)
 }

@@ -15,8 +15,6 @@ type plan struct {
 	sources map[meta.ObjectID]*source
 	outputs []output // that are still to be written
 	eraseBy int64    // the first deadline among the sources
-
-	buffers [objectsPerStep]buffers
 }
 
 // source is a leased object.

@@ -41,7 +41,7 @@ type download struct {
 }
 
 // download fetches items into the read buffer.
-func (m *Merger) download(ctx context.Context, items []*meta.Placed, into *buffers) *download {
+func (e *engine) download(ctx context.Context, items []*meta.Placed, into *buffers) *download {
 	size := int(sizeOf(items))
 	buffer := slices.Grow(into.read[:0], size)[:size]
 	into.read = buffer
@@ -58,7 +58,7 @@ func (m *Merger) download(ctx context.Context, items []*meta.Placed, into *buffe
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	var (
-		budget   = m.config.Memory / 16 / objectsPerStep // for the GETs in flight
+		budget   = e.config.Memory / 16 / objectsPerStep // for the GETs in flight
 		perGet   = budget / parallelGets
 		inFlight = semaphore.NewWeighted(budget)
 		gets     sync.WaitGroup
@@ -73,7 +73,7 @@ func (m *Merger) download(ctx context.Context, items []*meta.Placed, into *buffe
 		}
 		gets.Go(func() {
 			defer inFlight.Release(weight)
-			n, err := m.get(ctx, run)
+			n, err := e.get(ctx, run)
 			mu.Lock()
 			defer mu.Unlock()
 			d.bytes += n
@@ -105,11 +105,16 @@ func leadingRun(items []*fetched, limit int64) []*fetched {
 	return items[:n]
 }
 
-func (m *Merger) get(ctx context.Context, run []*fetched) (bytes int64, err error) {
-	data, err := m.config.Store.Get(ctx, run[0].Object.Key, int64(run[0].Position), spanOf(run))
+func (e *engine) get(ctx context.Context, run []*fetched) (bytes int64, err error) {
+	if spanOf(run) == 0 { // compaction has emptied them
+		return 0, nil
+	}
+	data, err := e.config.Store.Get(ctx, run[0].Object.Key, int64(run[0].Position), spanOf(run))
 	for _, f := range run {
 		own := data[min(int(f.Position-run[0].Position), len(data)):]
-		f.data, f.err = f.data[:copy(f.data, own)], err
+		if f.Size > 0 {
+			f.data, f.err = f.data[:copy(f.data, own)], err
+		}
 	}
 	return int64(len(data)), err
 }

@@ -1,4 +1,5 @@
-// Package rewrite copies live records into new objects and swaps the index to them.
+// Package rewrite copies live records into new objects and swaps the index to them, to merge
+// objects and to compact logs.
 //
 //	lease ─► plan ─► for each new object: read ─► reserve ─► upload ─► swap
 //
@@ -89,9 +90,8 @@ type Config struct {
 // Merger implements [merger.Store]. It keeps a plan from one step to the next, so it is not
 // safe for concurrent use.
 type Merger struct {
-	config Config
-	plan   *plan // nil between leases
-	shrink int
+	*engine
+	plan *plan // nil between leases
 }
 
 // NewMerger returns a merger, which holds nothing that needs closing.
@@ -99,7 +99,7 @@ func NewMerger(config Config) *Merger {
 	config.Delay = cmp.Or(config.Delay, meta.DefaultMergeDelay)
 	config.Memory = cmp.Or(config.Memory, DefaultMemory)
 	config.UploadTTL = min(cmp.Or(config.UploadTTL, 2*leaseTime), 2*leaseTime)
-	return &Merger{config: config}
+	return &Merger{engine: &engine{config: config}}
 }
 
 // Step implements [merger.Store].
@@ -109,12 +109,7 @@ func (m *Merger) Step(ctx context.Context) (step merger.Step, err error) {
 		step.Lag = backlog.Lag
 		err = m.work(ctx, backlog, &step)
 	}
-	switch {
-	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		m.shrink = min(m.shrink+1, maxShrink)
-	case err == nil && step.Written > 0:
-		m.shrink = max(m.shrink-1, 0)
-	}
+	m.adaptStepSize(ctx, err == nil && step.Written > 0)
 	if m.plan != nil && (err != nil || len(m.plan.outputs) == 0) {
 		err = errors.Join(err, m.endLease(ctx))
 	}
@@ -155,12 +150,6 @@ func (m *Merger) work(ctx context.Context, backlog meta.RewriteBacklog, step *me
 	return m.writeNext(ctx, step)
 }
 
-// objectBytes gives a third of the memory to the buffers, of which each object has two. The
-// garbage collector needs as much again.
-func (m *Merger) objectBytes() int64 {
-	return min(m.config.Memory/3/2/objectsPerStep, maxObjectBytes) >> m.shrink
-}
-
 func (m *Merger) beginLease(ctx context.Context, queue int, step *merger.Step) error {
 	lease, err := m.config.Index.Lease(ctx, queue, meta.LeaseLimits{
 		Objects: maxSources >> m.shrink, Entries: int(m.config.Memory/bytesPerEntry) >> m.shrink,
@@ -191,6 +180,7 @@ func (m *Merger) beginLease(ctx context.Context, queue int, step *merger.Step) e
 func (m *Merger) endLease(ctx context.Context) error {
 	plan := m.plan
 	m.plan = nil
+	m.freeBuffers()
 	ctx, cancel := cleanUpContext(ctx)
 	defer cancel()
 	return m.config.Index.EndLease(ctx, plan.lease, plan.revisits())

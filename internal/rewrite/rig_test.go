@@ -3,6 +3,7 @@ package rewrite
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math"
@@ -28,6 +29,7 @@ import (
 	"github.com/ebbstream/ebb/internal/sqldb"
 	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/internal/writer"
+	"github.com/ebbstream/ebb/jobs/compactor"
 	"github.com/ebbstream/ebb/jobs/merger"
 	"github.com/ebbstream/ebb/objectstore"
 	"github.com/ebbstream/ebb/objectstore/dirstore"
@@ -58,9 +60,11 @@ type rig struct {
 	store *hookedStore
 	ahead time.Duration
 
-	writer *writer.Writer
-	merger *Merger
-	total  merger.Step // the sums of all steps
+	writer    *writer.Writer
+	merger    *Merger
+	compactor *Compactor
+	compacted compactor.Step // the sums of all its steps
+	total     merger.Step    // the sums of all steps
 }
 
 // hookedStore counts calls, and lets a test run something before one or fail it.
@@ -132,6 +136,7 @@ func (r *rig) open() {
 	r.plane.AdvanceClock(r.ahead)
 	r.writer = writer.New(writer.Config{Objects: r.plane.Objects, Store: r.store, FlushInterval: time.Nanosecond})
 	r.merger = r.newMerger(DefaultMemory)
+	r.compactor = NewCompactor(r.merger, r.plane.Compactions)
 }
 
 func (r *rig) close() {
@@ -329,6 +334,27 @@ func (r *rig) merge() {
 	r.Fatalf("the merger does not come to an end")
 }
 
+func (r *rig) tryCompactionStep(c *Compactor) (compactor.Step, error) {
+	step, err := c.Step(r.Context())
+	sum := &r.compacted
+	sum.Read, sum.Written, sum.Removed = sum.Read+step.Read, sum.Written+step.Written, sum.Removed+step.Removed
+	sum.Items, sum.Blocked, sum.Damage = sum.Items+step.Items, step.Blocked, errors.Join(sum.Damage, step.Damage)
+	return step, err
+}
+
+// compact takes steps until none is due.
+func (r *rig) compact() {
+	r.Helper()
+	for range 10_000 {
+		step, err := r.tryCompactionStep(r.compactor)
+		r.ok(err)
+		if !step.More {
+			return
+		}
+	}
+	r.Fatalf("the compactor does not come to an end")
+}
+
 func (r *rig) trim() {
 	r.Helper()
 	for more := true; more; {
@@ -378,6 +404,7 @@ func (r *rig) housekeep() {
 	r.trim()
 	r.purge()
 	r.merge()
+	r.compact()
 	r.purge()
 	r.clean()
 }

@@ -3,12 +3,10 @@ package rewrite
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/objectfile"
@@ -39,7 +37,7 @@ func (m *Merger) writeNext(ctx context.Context, step *merger.Step) (err error) {
 	outcomes := make([]outcome, min(len(plan.outputs), objectsPerStep))
 	var writing sync.WaitGroup
 	for i, out := range plan.outputs[:len(outcomes)] {
-		writing.Go(func() { outcomes[i].err = m.write(ctx, out, &plan.buffers[i], &outcomes[i]) })
+		writing.Go(func() { outcomes[i].err = m.write(ctx, out, &m.buffers[i], &outcomes[i]) })
 	}
 	writing.Wait()
 	plan.outputs = plan.outputs[len(outcomes):]
@@ -77,7 +75,14 @@ func (m *Merger) write(ctx context.Context, out output, buffers *buffers, o *out
 	if o.damage, err = m.confirmDamage(ctx, damaged); err != nil || len(moves) == 0 {
 		return err
 	}
-	return m.store(ctx, data, meta.Rewritten{Size: len(data), Moves: moves, Tier: out.tier, MergeAt: out.mergeAt}, o)
+	return m.store(ctx, data, meta.Rewritten{Size: len(data), Moves: moves, Tier: out.tier, MergeAt: out.mergeAt}, func(r meta.Rewritten) error {
+		o.written = int64(len(data))
+		made, err := m.config.Index.Swap(ctx, m.plan.lease, r)
+		for _, move := range made {
+			o.settled = append(o.settled, move.From...)
+		}
+		return err
+	})
 }
 
 // build makes an object in the write buffer. A batch that is rebuilt can grow, so it leaves
@@ -98,32 +103,9 @@ func (m *Merger) build(items []fetched, buffers *buffers) (data []byte, moves []
 		}
 		data, moves = grown, appendMove(moves, f.Placed, copied, log, m.config.Delay.Milliseconds())
 	}
-	data = objectfile.FinishMerged(data, plan.footer(moves))
+	data = objectfile.FinishMerged(data, footerOf(moves, plan.logs))
 	buffers.write = data
 	return data, moves, damaged
-}
-
-func (p *plan) footer(moves []meta.Move) (sections []objectfile.Section) {
-	for i := range moves {
-		to := &moves[i].To
-		log := p.logs[to.Log]
-		if i == 0 || to.Log != moves[i-1].To.Log {
-			sections = append(sections, objectfile.Section{Partition: objectfile.Partition{Topic: log.Topic, TopicID: log.TopicUUID, Index: log.Partition}})
-		}
-		e := objectfile.Extent{Place: objectfile.Place{Position: int(to.Position), Size: int(to.Size)}}
-		if to.DelayedID != 0 {
-			e.FirstOffset, e.LastOffset, e.Delayed = -1, -1, []objectfile.DelayedRecord{{Offset: -1, ID: to.DelayedID}}
-		} else {
-			e.FirstOffset, e.LastOffset, e.EndPosition = to.FirstOffset, to.LastOffset, to.EndPosition
-			e.FirstAppendTime, e.LastAppendTime, e.LeaderEpoch = to.FirstAppendTime, to.AppendTime, log.Epochs.At(to.FirstOffset)
-		}
-		for _, d := range to.Delivered {
-			e.Delayed = append(e.Delayed, objectfile.DelayedRecord{Offset: d.Offset, ID: d.DelayedID})
-		}
-		section := &sections[len(sections)-1]
-		section.Extents = append(section.Extents, e)
-	}
-	return sections
 }
 
 // confirmDamage keeps the items that are still live. The object of any other may rightly be gone.
@@ -154,35 +136,4 @@ func (m *Merger) confirmDamage(ctx context.Context, damaged []damage) (confirmed
 		confirmed = append(confirmed, fmt.Errorf("topic %s, partition %d, %s, in object %s: %w", log.Topic, log.Partition, what, d.Object.Key, d.cause))
 	}
 	return confirmed, err
-}
-
-// store takes an object through its reservation, its upload and its swap.
-func (m *Merger) store(ctx context.Context, data []byte, r meta.Rewritten, o *outcome) (err error) {
-	// As for any upload, none may run past half the TTL, and one that fails later is deleted again.
-	uploadBy := time.Now().Add(m.config.UploadTTL / 2)
-	if r.Object, err = m.config.Objects.Reserve(ctx, m.config.UploadTTL); err != nil {
-		return err
-	}
-	defer func() {
-		if err != nil && !time.Now().Before(uploadBy) {
-			ctx, cancel := cleanUpContext(ctx)
-			defer cancel()
-			err = errors.Join(err, m.config.Objects.Abandon(ctx, r.Object, m.config.UploadTTL/2))
-		}
-	}()
-	upload, cancel := context.WithDeadline(ctx, uploadBy)
-	defer cancel()
-	if err := m.config.Store.Put(upload, r.Object.Key, data); err != nil {
-		return fmt.Errorf("upload a merged object: %w", err)
-	}
-	o.written = int64(len(data))
-
-	for i := range r.Moves {
-		r.Moves[i].To.Object = r.Object
-	}
-	made, err := m.config.Index.Swap(ctx, m.plan.lease, r)
-	for _, move := range made {
-		o.settled = append(o.settled, move.From...)
-	}
-	return err
 }

@@ -150,13 +150,12 @@ func (k key) edit(current string, change Change) (string, error) {
 
 // Level returns the format level that a cluster needs for a policy, and the key that needs it.
 func Level(policy map[string]string) (level int, name string) {
-	level = 1
 	for _, k := range keys {
 		for _, candidate := range []string{k.topic, k.cluster} {
-			if _, set := policy[candidate]; set && k.level > level {
-				level, name = k.level, candidate
+			if value, set := policy[candidate]; set && k.needsLevel2 != nil && k.needsLevel2(value) {
+				return 2, candidate
 			}
 		}
 	}
-	return level, name
+	return 1, ""
 }

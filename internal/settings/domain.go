@@ -134,9 +134,14 @@ func dedupeRetention(s string) (ms int64, ok bool) {
 }
 
 func cleanupPolicies() domain {
-	valid := func(s string) bool { return slices.Equal(splitList(s), []string{"delete"}) }
-	return domain{typ: List, valid: valid, want: "delete, as Ebb does not support log compaction"}
+	valid := func(s string) bool {
+		policies := splitList(s)
+		return len(policies) > 0 && !slices.ContainsFunc(policies, func(p string) bool { return p != "delete" && p != "compact" })
+	}
+	return domain{typ: List, valid: valid, want: "delete, compact or compact,delete"}
 }
+
+func compacts(cleanupPolicy string) bool { return slices.Contains(splitList(cleanupPolicy), "compact") }
 
 // parseChecked reads a value that ints or longs has accepted.
 func parseChecked(checked string) int64 {

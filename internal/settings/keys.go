@@ -2,6 +2,7 @@ package settings
 
 import (
 	"math"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -12,7 +13,7 @@ type key struct {
 	cluster      string // its name on the cluster; empty if Kafka has none
 	defaultValue string
 	accepts      domain
-	level        int // the format level that a cluster needs for it to be set, if above 1
+	needsLevel2  func(value string) bool // nil if a cluster at any format level takes any value
 	doc          string
 	assign       func(into *Values, checked string) // nil if [Values] has no field for it
 	inert        bool                               // a Kafka setting that is checked, stored and read back, but has no effect
@@ -35,13 +36,38 @@ var keys = []key{
 		assign: func(v *Values, s string) { v.RetentionBytes = parseChecked(s) },
 	},
 	{
-		topic: EraseMsKey, cluster: EraseMsKey, defaultValue: strconv.Itoa(DefaultEraseMs), accepts: eraseTimes(), level: 2,
-		doc:    "Milliseconds within which bytes that can't be read any more leave the object store. -1 is no deadline.",
-		assign: func(v *Values, s string) { v.EraseMs = parseChecked(s) },
+		topic: EraseMsKey, cluster: EraseMsKey, defaultValue: strconv.Itoa(DefaultEraseMs), accepts: eraseTimes(),
+		needsLevel2: func(string) bool { return true },
+		doc:         "Milliseconds within which bytes that can't be read any more leave the object store. -1 is no deadline.",
+		assign:      func(v *Values, s string) { v.EraseMs = parseChecked(s) },
 	},
 	{
 		topic: "cleanup.policy", cluster: "log.cleanup.policy", defaultValue: "delete", accepts: cleanupPolicies(),
-		doc: "Only delete is supported.",
+		needsLevel2: compacts,
+		doc:         "delete applies the retention limits, compact keeps the last record of each key, and compact,delete does both.",
+		assign: func(v *Values, s string) {
+			v.Compaction.Enable, v.CompactOnly = compacts(s), !slices.Contains(splitList(s), "delete")
+		},
+	},
+	{
+		topic: "delete.retention.ms", cluster: "log.cleaner.delete.retention.ms", defaultValue: "86400000", accepts: longs(0),
+		doc:    "Milliseconds for which a tombstone stays after compaction has removed its key's values.",
+		assign: func(v *Values, s string) { v.Compaction.TombstoneMs = parseChecked(s) },
+	},
+	{
+		topic: "min.compaction.lag.ms", cluster: "log.cleaner.min.compaction.lag.ms", defaultValue: "0", accepts: longs(0),
+		doc:    "Milliseconds from its append during which compaction leaves a record alone.",
+		assign: func(v *Values, s string) { v.Compaction.MinLagMs = parseChecked(s) },
+	},
+	{
+		topic: "max.compaction.lag.ms", cluster: "log.cleaner.max.compaction.lag.ms", defaultValue: forever, accepts: longs(1),
+		doc:    "Milliseconds from a record's append after which its partition is compacted, whatever the dirty ratio.",
+		assign: func(v *Values, s string) { v.Compaction.MaxLagMs = parseChecked(s) },
+	},
+	{
+		topic: "min.cleanable.dirty.ratio", cluster: "log.cleaner.min.cleanable.ratio", defaultValue: "0.5", accepts: ratios(),
+		doc:    "Share of a partition's bytes that must be new since its last compaction for the next to begin.",
+		assign: func(v *Values, s string) { v.Compaction.DirtyRatio, _ = strconv.ParseFloat(s, 64) },
 	},
 	{
 		topic: "max.message.bytes", cluster: "message.max.bytes", defaultValue: "1048588", accepts: ints(0, math.MaxInt32),
@@ -114,7 +140,6 @@ var keys = []key{
 	inert("compression.lz4.level", "compression.lz4.level", "9", ints(1, 17)),
 	inert("compression.type", "compression.type", "producer", oneOf("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd")),
 	inert("compression.zstd.level", "compression.zstd.level", "3", ints(-131072, 22)),
-	inert("delete.retention.ms", "log.cleaner.delete.retention.ms", "86400000", longs(0)),
 	inert("errors.deadletterqueue.group.enable", "", "false", booleans()),
 	inert("file.delete.delay.ms", "log.segment.delete.delay.ms", "60000", longs(0)),
 	inert("flush.messages", "log.flush.interval.messages", forever, longs(1)),
@@ -124,15 +149,12 @@ var keys = []key{
 	inert("leader.replication.throttled.replicas", "", "", lists()),
 	inert("local.retention.bytes", "log.local.retention.bytes", "-2", longs(-2)),
 	inert("local.retention.ms", "log.local.retention.ms", "-2", longs(-2)),
-	inert("max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", forever, longs(1)),
 	inert("max.decompressed.message.bytes", "max.decompressed.message.bytes", "2147483639", ints(1, 2147483639)),
 	inert("message.downconversion.enable", "log.message.downconversion.enable", "true", booleans()),
 	inert("message.format.version", "log.message.format.version", "3.0-IV1", texts()),
 	inert("message.timestamp.after.max.ms", "log.message.timestamp.after.max.ms", forever, longs(0)),
 	inert("message.timestamp.before.max.ms", "log.message.timestamp.before.max.ms", forever, longs(0)),
 	inert("message.timestamp.difference.max.ms", "log.message.timestamp.difference.max.ms", forever, longs(0)),
-	inert("min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio", "0.5", ratios()),
-	inert("min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms", "0", longs(0)),
 	inert("min.insync.replicas", "min.insync.replicas", "1", ints(1, math.MaxInt32)),
 	inert("preallocate", "log.preallocate", "false", booleans()),
 	inert("remote.copy.lag.bytes", "log.remote.copy.lag.bytes", "-1", longs(-1)),
@@ -145,6 +167,11 @@ var keys = []key{
 	inert("segment.jitter.ms", "log.roll.jitter.ms", "0", longs(0)),
 	inert("segment.ms", "log.roll.ms", "604800000", longs(1)),
 	inert("unclean.leader.election.enable", "unclean.leader.election.enable", "false", booleans()),
+}
+
+// IsOfCompaction reports whether a topic's key is one of those that say when it is compacted.
+func IsOfCompaction(key string) bool {
+	return slices.Contains([]string{"cleanup.policy", "delete.retention.ms", "min.compaction.lag.ms", "max.compaction.lag.ms", "min.cleanable.dirty.ratio"}, key)
 }
 
 func inert(topic, cluster, defaultValue string, accepts domain) key {

@@ -30,8 +30,11 @@ type Values struct {
 	MaxMessageBytes int   // per batch
 	LogAppendTime   bool
 	Consumed        Consumed
-	Dedupe          Dedupe
-	Delay           bool // whether delay headers are honoured
+	Compaction      Compaction
+	// CompactOnly says that cleanup.policy lacks delete. The limits above are then off, whatever is set.
+	CompactOnly bool
+	Dedupe      Dedupe
+	Delay       bool // whether delay headers are honoured
 
 	AutoCreateTopics bool
 	Partitions       int // of a topic created without a count
@@ -47,6 +50,16 @@ type Consumed struct {
 // Groups names the groups that count. If it is empty, all count that have an
 // offset on the topic.
 func (c Consumed) Groups() []string { return splitList(c.groups) }
+
+// Compaction says whether and when a topic loses the records that have a later one with their
+// key. It is part of a stored format.
+type Compaction struct {
+	Enable      bool    `json:"enable"`
+	TombstoneMs int64   `json:"tombstone_ms"` // delete.retention.ms
+	MinLagMs    int64   `json:"min_lag_ms"`
+	MaxLagMs    int64   `json:"max_lag_ms"`
+	DirtyRatio  float64 `json:"dirty_ratio"`
+}
 
 // Dedupe says whether a topic drops records whose id it has seen.
 type Dedupe struct {
@@ -111,6 +124,9 @@ func (l Layers) Values() Values {
 		if k.assign != nil {
 			k.assign(&values, effective(l.chain(k)))
 		}
+	}
+	if values.CompactOnly {
+		values.RetentionMs, values.RetentionBytes, values.Consumed.Enable = NoLimit, NoLimit, false
 	}
 	return values
 }

@@ -8,13 +8,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ebbstream/ebb/internal/jobmetrics"
 	"github.com/ebbstream/ebb/internal/jobreport"
+	"github.com/ebbstream/ebb/internal/jobsteps"
 	"github.com/ebbstream/ebb/jobs/cleaner"
 	"github.com/ebbstream/ebb/scheduler"
 )
@@ -101,56 +101,21 @@ func (m *Merger) Spec() scheduler.Spec {
 
 // Run takes steps until no work is left or the cycle ends. A stop ends the step that runs.
 func (m *Merger) Run(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Result, error) {
-	var watching sync.WaitGroup
-	defer watching.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	watching.Go(func() {
-		select {
-		case <-cycle.Stopped():
-			cancel()
-		case <-ctx.Done():
+	return jobsteps.Run(ctx, cycle, m.maxBytes, m.lag, func(ctx context.Context) (jobsteps.Step, error) {
+		step, err := m.store.Step(ctx)
+		if step.Items < 0 || step.Read < 0 || step.Written < 0 {
+			step, err = Step{}, fmt.Errorf("the store reports %d items, %d bytes read and %d written", step.Items, step.Read, step.Written)
 		}
+		m.read.Add(float64(step.Read))
+		m.written.Add(float64(step.Written))
+		jobreport.FromContext(ctx).Objects(int64(step.Objects), step.Written)
+		m.damaged.Add(float64(len(step.Damage)))
+		for _, damage := range step.Damage[:min(len(step.Damage), maxDamageLines)] {
+			cycle.Logger().Error("a live object is missing or damaged, and is left as it is", "error", damage, "extents", len(step.Damage))
+		}
+		if err != nil {
+			err = fmt.Errorf("rewrite objects: %w", err)
+		}
+		return jobsteps.Step{Items: step.Items, Written: step.Written, More: step.More, Lag: step.Lag}, err
 	})
-
-	result := scheduler.Result{More: true}
-	for written := int64(0); result.More && written < m.maxBytes && !cycle.ShouldYield(); {
-		step, err := m.step(ctx, cycle)
-		result.Items, written = result.Items+step.Items, written+step.Written
-		switch {
-		case err != nil && cycle.Stopping():
-			return result, nil
-		case err != nil:
-			return scheduler.Result{Items: result.Items}, fmt.Errorf("rewrite objects: %w", err)
-		}
-		if result.More = step.More; step.Items == 0 { // another call now would do no better
-			break
-		}
-	}
-	return result, nil
-}
-
-func (m *Merger) step(ctx context.Context, cycle *scheduler.Cycle) (Step, error) {
-	m.lag.Begin()
-	step, err := m.store.Step(ctx)
-	if step.Items < 0 || step.Read < 0 || step.Written < 0 {
-		step, err = Step{}, fmt.Errorf("the store reports %d items, %d bytes read and %d written", step.Items, step.Read, step.Written)
-	}
-	switch {
-	case err != nil:
-	case step.More || step.Lag > 0:
-		m.lag.Behind(step.Lag)
-	default:
-		m.lag.CaughtUp(cycle.Interval())
-	}
-	m.lag.End(err)
-
-	m.read.Add(float64(step.Read))
-	m.written.Add(float64(step.Written))
-	jobreport.FromContext(ctx).Objects(int64(step.Objects), step.Written)
-	m.damaged.Add(float64(len(step.Damage)))
-	for _, damage := range step.Damage[:min(len(step.Damage), maxDamageLines)] {
-		cycle.Logger().Error("a live object is missing or damaged, and is left as it is", "error", damage, "extents", len(step.Damage))
-	}
-	return step, err
 }

@@ -81,7 +81,7 @@ final class Administer {
     alter(own, AlterConfigOp.OpType.SET, "segment.ms", "60000").get();
     alter(own, AlterConfigOp.OpType.DELETE, "retention.ms", null).get();
     alter(broker, AlterConfigOp.OpType.SET, "log.retention.bytes", "1000000").get();
-    show("compaction", refusal(alter(own, AlterConfigOp.OpType.SET, "cleanup.policy", "compact")));
+    show("an unknown policy", refusal(alter(own, AlterConfigOp.OpType.SET, "cleanup.policy", "archive")));
     var configs = admin.describeConfigs(List.of(own, broker)).all().get();
     for (var key : List.of("segment.ms", "retention.ms", "retention.bytes")) {
       var entry = configs.get(own).get(key);

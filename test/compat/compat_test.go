@@ -217,7 +217,7 @@ partitions: 4
 replicas: 3
 topics: [orders]
 ACLs: UnsupportedVersionException
-compaction: InvalidConfigurationException
+an unknown policy: InvalidConfigurationException
 segment.ms: 60000 DYNAMIC_TOPIC_CONFIG
 retention.ms: 604800000 DEFAULT_CONFIG
 retention.bytes: 1000000 DYNAMIC_DEFAULT_BROKER_CONFIG

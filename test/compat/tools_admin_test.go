@@ -87,7 +87,6 @@ func TestCompatToolsSayWhatEbbLacks(t *testing.T) {
 		{line: "leader-election --election-type preferred --all-topic-partitions", exit: 1, refused: "does not support ELECT_LEADERS"},
 		{line: "transactions list", exit: 1, refused: "does not support LIST_TRANSACTIONS"},
 		{line: perf + " --transactional-id payments", exit: 1, refused: "Transactional Id authorization failed"},
-		{line: "topics --create --topic table --config cleanup.policy=compact", exit: 1, refused: "does not support log compaction"},
 		{line: "share-groups --describe --group queue", refused: "does not support SHARE_GROUP_DESCRIBE"}, // which exits with 0 after any error
 	} {
 		t.Run(step.line, func(t *testing.T) { step.result(startTool(t, b.Kafka, step.line, "")) })

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/adminapi"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/test/harness"
 )
@@ -113,7 +114,7 @@ func fillDataSet(s *harness.Stack) {
 }
 
 // storeMergedObjects leaves extents that were joined, stamped, cut and freed of a duplicate, and
-// delayed records that have moved before and after their delivery.
+// delayed records that have moved before and after their delivery. One log is compacted.
 func storeMergedObjects(s *harness.Stack) {
 	b := s.Start(append(noExpiryFlags(), "--merge-delay=1ms")...)
 	runClientCommand(b, "jobs", "pause", "merger")
@@ -126,7 +127,10 @@ func storeMergedObjects(s *harness.Stack) {
 	b.Read("merged", 4)
 	b.Write("merged", "4", "5")
 	trimTo(b, "merged", 1)
+	b.CreateTopicWith("table", 1, "cleanup.policy=compact", "min.cleanable.dirty.ratio=0", "delete.retention.ms="+fmt.Sprint(meta.Never), "retention.erase.ms=1000")
 	sources := s.DataKeys()
+	writeKeys(b, "a=1 b=1 gone=1 c=1 a=2 gone=- d=1")
+	b.AwaitMetric(removedRecords, 2)
 	runClientCommand(b, "jobs", "resume", "merger")
 	testenv.Eventually(s.T, "the sources to go", func() bool {
 		status := harness.AnswerTo[adminapi.Status](b, "/v1/status")

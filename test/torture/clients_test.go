@@ -50,6 +50,7 @@ type tortureClients struct {
 	*cluster
 	history *history
 	admin   *kadm.Client
+	table   *tableClients
 
 	stopWriting, stopReading context.CancelFunc
 	writers, readers         sync.WaitGroup
@@ -91,6 +92,7 @@ func startTortureClients(brokers *cluster, seed uint64) *tortureClients {
 	for producer := range 2 {
 		c.writers.Go(func() { c.produce(writing, producer, random(uint64(producer))) })
 	}
+	c.table = startTableClients(writing, reading, c, random(3))
 	c.writers.Go(func() { c.changeRetention(writing, random(2)) })
 	c.writers.Go(func() { c.churnTopics(writing) })
 	c.readers.Go(func() { c.consume(reading, kgo.ConsumeTopics(keptTopic, shortTopic, uniqueTopic, laterTopic)) })

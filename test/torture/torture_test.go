@@ -106,6 +106,7 @@ func (c *cluster) run(seed uint64) {
 		c.t.Error("no committed object was deleted during the faults")
 	}
 	clients.finish()
+	clients.table.awaitCompacted()
 	c.awaitMergedAndErased()
 
 	// What is read now comes from the store, and from no cache.
@@ -114,6 +115,7 @@ func (c *cluster) run(seed uint64) {
 		n.start()
 	}
 	clients.readAll()
+	clients.table.check()
 	violations := clients.history.violations()
 	for _, violation := range violations[:min(len(violations), 10)] {
 		c.t.Error(violation)
@@ -144,12 +146,13 @@ func (c *cluster) awaitMergedAndErased() {
 	})
 }
 
-// endLeases saves the minute for which a dead cleaner or merger keeps its lease, and takes
+// endLeases saves the minute for which a dead cleaner, merger or compactor keeps its lease, and takes
 // that of a live one from under it. A requeued object still waits for half the upload TTL,
 // in which its upload may finish.
 func (c *cluster) endLeases() {
 	// The database may be down.
 	_, _ = c.tables.Exec(`UPDATE objects SET leased_until = 0 WHERE leased_until > 0`)
+	_, _ = c.tables.Exec(`UPDATE compactions SET leased_until = 0 WHERE leased_until > 0`)
 	_, _ = c.tables.Exec(`UPDATE releases SET held_until = 0`)
 	_, _ = c.tables.Exec(`UPDATE objects SET delete_after = 0 WHERE state = 'condemned'`)
 	_, _ = c.tables.Exec(`UPDATE objects SET delete_after = $1 WHERE state = 'requeued' AND delete_after > $1`,
@@ -174,7 +177,7 @@ func (c *cluster) awaitNothingLeft() {
 	c.endLeases()
 	for _, table := range []string{
 		"topics", "policies", "logs", "extents", "delayed", "producers", "offsets", "dedupe_ids", "dropped_topics",
-		"purges", "releases", "rescans", "objects", "manifests",
+		"purges", "releases", "rescans", "objects", "manifests", "compactions",
 		"(SELECT sum(objects) + sum(stored_bytes) + sum(live_bytes) + sum(dead_bytes) + sum(delayed) AS n FROM totals) AS t WHERE n <> 0",
 	} {
 		testenv.Eventually(c.t, "no row to be left in "+table, func() bool {

@@ -71,6 +71,9 @@ CREATE TABLE singletons (
 -- Rewriting and erasure
 -- =====================
 
+-- A rewrite has written its batches. It comes first, to fill what would be padding.
+ALTER TABLE extents ADD COLUMN merged boolean NOT NULL DEFAULT false;
+
 -- The positions that the extent covers in its log, less its size: what rewrites
 -- have left out. It fits in the padding at the end of a row.
 ALTER TABLE extents ADD COLUMN removed integer NOT NULL DEFAULT 0;
@@ -163,3 +166,30 @@ CREATE TABLE group_members (
     state    {{.Blob}} NOT NULL, -- in the coordinator's own format
     PRIMARY KEY (group_id, number)
 ) {{.Churn 70}};
+
+-- Compaction
+-- ==========
+
+-- Offsets below compacted_to may have no record. The version is that of the last
+-- compaction that changed the log, and comes from the counter.
+ALTER TABLE logs ADD COLUMN compacted_to bigint NOT NULL DEFAULT 0;
+ALTER TABLE logs ADD COLUMN compaction_version bigint NOT NULL DEFAULT 0;
+INSERT INTO counters VALUES ('compaction_version', 0);
+
+-- That counter as a failover found it. It is null for a restore.
+ALTER TABLE restores ADD COLUMN compaction_version bigint;
+
+-- The compactor's queue, with a row for each log that has had records under its policy.
+CREATE TABLE compactions (
+    log_id       integer PRIMARY KEY,
+    due_at       bigint  NOT NULL,
+    leased_until bigint  NOT NULL DEFAULT 0,
+    changes      bigint  NOT NULL DEFAULT 0, -- counts all but those of due_at by the compactor
+    failed_at    bigint  NOT NULL DEFAULT 0,
+    failure      text    NOT NULL DEFAULT '',
+    state        {{.Blob}}
+) {{.Churn 50}};
+
+CREATE INDEX compactions_by_due_at ON compactions (due_at);
+
+CREATE INDEX compactions_with_failures ON compactions (log_id) WHERE failure <> '';

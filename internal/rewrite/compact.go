@@ -1,0 +1,259 @@
+package rewrite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/objectfile"
+	"github.com/ebbstream/ebb/jobs/compactor"
+)
+
+// keyShare is the part of the memory that holds keys: a sixth.
+const keyShare = 6
+
+// CompactionIndex is what a [Compactor] needs of [metastore.Compactions].
+type CompactionIndex interface {
+	Lease(ctx context.Context, duration time.Duration) (meta.CompactionBacklog, error)
+	Source(ctx context.Context, lease meta.CompactionLease, below, maxBytes int64) (meta.CompactionSource, error)
+	NewVersion(ctx context.Context) (int64, error)
+	Advance(ctx context.Context, lease *meta.CompactionLease, duration time.Duration) error
+	Swap(ctx context.Context, lease *meta.CompactionLease, duration time.Duration, source meta.CompactionSource, r meta.Rewritten) error
+	EndLease(ctx context.Context, lease meta.CompactionLease, failure error) error
+}
+
+// Compactor implements [compactor.Store]. It compacts one log at a time, from its newest records
+// to its oldest, so it reads a record once both to learn its key and to judge it.
+//
+// Each step leaves a valid log. A record goes only if a later one of its key stays, and a tombstone
+// only once an earlier pass has ended that removed all that it covers. Every extent that a step has
+// passed is in a merged object, so a restore finds all from a removed record up to its successor.
+type Compactor struct {
+	*engine
+	index   CompactionIndex
+	maxKeys int
+
+	lease   *meta.CompactionLease // nil between passes
+	filter  *filter
+	blocked int
+}
+
+// NewCompactor returns a compactor that shares the memory of a merger. No step of the one may run
+// during a step of the other.
+func NewCompactor(m *Merger, index CompactionIndex) *Compactor {
+	return &Compactor{engine: m.engine, index: index, maxKeys: keysIn(m.config.Memory / keyShare)}
+}
+
+// sourceError says that a log can't be compacted for what is in it, or missing.
+type sourceError struct {
+	log     *meta.RewriteLog
+	cause   error
+	damaged bool // otherwise the store has failed to give an object
+}
+
+func (e *sourceError) Error() string {
+	return fmt.Sprintf("topic %s, partition %d: %v", e.log.Topic, e.log.Partition, e.cause)
+}
+
+func (e *sourceError) Unwrap() error { return e.cause }
+
+// Step implements [compactor.Store].
+func (c *Compactor) Step(ctx context.Context) (step compactor.Step, err error) {
+	if c.lease == nil {
+		backlog, err := c.index.Lease(ctx, leaseTime)
+		if err != nil {
+			return step, err
+		}
+		step.Items, step.Lag, c.blocked, c.lease = backlog.Checked, backlog.Lag, backlog.Blocked, backlog.Lease
+	}
+	step.Blocked, step.More = c.blocked, step.Items > 0
+	if c.lease == nil {
+		return step, nil
+	}
+	if owns, err := c.config.Owns(ctx); err != nil || !owns {
+		return compactor.Step{Lag: step.Lag, Blocked: c.blocked}, errors.Join(err, c.endLease(ctx, nil))
+	}
+	err = c.compact(ctx, &step)
+	c.adaptStepSize(ctx, err == nil && step.Written > 0)
+	step.More = true
+	err = c.endStep(ctx, err, &step)
+	return step, err
+}
+
+// endStep ends the lease after a step that has failed, since the filter has seen keys that may be
+// seen again. It returns the error if that is the job's.
+func (c *Compactor) endStep(ctx context.Context, err error, step *compactor.Step) error {
+	unreadable, blocked := errors.AsType[*sourceError](err)
+	switch {
+	case err == nil && c.lease.State.Pass == nil:
+		c.forget()
+		return nil
+	case err == nil:
+		return nil
+	case errors.Is(err, meta.ErrOvertaken):
+		return c.endLease(ctx, nil)
+	case !blocked:
+		return errors.Join(err, c.endLease(ctx, nil))
+	case unreadable.damaged:
+		step.Damage, err = err, nil
+	}
+	return errors.Join(err, c.endLease(ctx, unreadable.cause))
+}
+
+func (c *Compactor) forget() {
+	c.lease, c.filter = nil, nil
+	c.freeBuffers()
+}
+
+func (c *Compactor) endLease(ctx context.Context, failure error) error {
+	if c.lease == nil {
+		return nil
+	}
+	defer c.forget()
+	ctx, cancel := cleanUpContext(ctx)
+	defer cancel()
+	return c.index.EndLease(ctx, *c.lease, failure)
+}
+
+// compact takes the pass one step further.
+func (c *Compactor) compact(ctx context.Context, step *compactor.Step) error {
+	state := &c.lease.State
+	if c.filter == nil {
+		c.filter = newFilter(state, c.maxKeys)
+	}
+	source, err := c.index.Source(ctx, *c.lease, c.filter.below, c.objectBytes())
+	if err != nil {
+		return err
+	}
+	step.Items, step.Lag = step.Items+1, meta.Elapsed(c.lease.DueAt, source.Rewrite.Now)
+	if source.Log == nil || source.Log.Settings.Compaction != state.Pass.Policy {
+		return meta.ErrOvertaken
+	}
+	source.Log.CompactedTo = max(source.Log.CompactedTo, state.Pass.End)
+	out, err := c.filterSource(ctx, source, step)
+	if err != nil {
+		return err
+	}
+	c.moveCursor(source)
+	if len(out.moves) == 0 {
+		return c.index.Advance(ctx, c.lease, leaseTime)
+	}
+
+	if source.Log.Version, err = c.index.NewVersion(ctx); err != nil {
+		return err
+	}
+	data := objectfile.FinishMerged(out.data, footerOf(out.moves, map[meta.LogID]*meta.RewriteLog{source.Log.ID: source.Log}))
+	// The next pass joins its small extents, so it is in no tier.
+	r := meta.Rewritten{Size: len(data), Moves: out.moves, Tier: meta.MergeTiers, MergeAt: meta.Never}
+	return c.store(ctx, data, r, func(r meta.Rewritten) error {
+		step.Written, step.Objects = int64(len(data)), 1
+		err := c.index.Swap(ctx, c.lease, leaseTime, source, r)
+		if err == nil {
+			step.Removed = out.removed
+		}
+		return err
+	})
+}
+
+// moveCursor notes that the filter has seen a source. A pass that was interrupted reads its window
+// again, and then goes on where it was.
+func (c *Compactor) moveCursor(source meta.CompactionSource) {
+	state, f := &c.lease.State, c.filter
+	p := state.Pass
+	if f.below = p.From; len(source.Extents) > 0 {
+		f.below = source.Extents[0].FirstOffset
+	}
+	if p.Cursor = min(p.Cursor, f.below); f.below <= p.WindowStart {
+		f.below = p.Cursor
+	}
+	if f.below > max(p.From, source.Log.Start) {
+		return
+	}
+	c.filter = nil
+	if !state.NextWindow() {
+		state.EndPass(source.Rewrite.Now)
+	}
+}
+
+// compacted is an object without its footer.
+type compacted struct {
+	data    []byte
+	moves   []meta.Move
+	removed int64
+}
+
+// filterSource reads a source and builds what is to replace it, which is nothing if no record goes
+// and all are in merged objects.
+func (c *Compactor) filterSource(ctx context.Context, source meta.CompactionSource, step *compactor.Step) (out compacted, err error) {
+	copies, err := c.readSource(ctx, source, step)
+	if err != nil {
+		return out, err
+	}
+	buffers, log := &c.buffers[0], source.Log
+	bytesOf := func(e *meta.Placed) []byte { return buffers.write[e.Position:][:e.Size] }
+	verdicts, mustMove := make([]verdict, len(copies)), make([]bool, len(copies))
+	for i := len(copies) - 1; i >= 0; i-- {
+		if verdicts[i], err = c.filter.judge(bytesOf(&copies[i])); err != nil {
+			return out, c.confirmDamage(ctx, source, &source.Extents[i], err)
+		}
+		mustMove[i], out.removed = verdicts[i].count > 0 || !source.Extents[i].Merged, out.removed+verdicts[i].count
+	}
+	if !slices.Contains(mustMove, true) {
+		return out, nil
+	}
+
+	out.data = objectfile.BeginMerged(buffers.read[:0]) // the stored bytes are not needed any more
+	for i, e := range copies {
+		if !mustMove[i] && e.Size >= largeExtentBytes {
+			continue
+		}
+		if out.data, err = appendSurvivors(out.data, bytesOf(&e), verdicts[i], &e); err != nil {
+			return out, err
+		}
+		out.moves = appendMove(out.moves, &source.Extents[i], e, log, c.config.Delay.Milliseconds())
+	}
+	buffers.read = out.data
+	return out, nil
+}
+
+// readSource leaves the extents in the write buffer as the merger would copy them, and describes them there.
+func (c *Compactor) readSource(ctx context.Context, source meta.CompactionSource, step *compactor.Step) ([]meta.Placed, error) {
+	items := make([]*meta.Placed, len(source.Extents))
+	for i := range items {
+		items[i] = &source.Extents[i]
+	}
+	buffers := &c.buffers[0]
+	d := c.download(ctx, items, buffers)
+	step.Read = d.bytes
+	for _, failure := range d.failed {
+		return nil, &sourceError{log: source.Log, cause: failure}
+	}
+	if d.err != nil {
+		return nil, fmt.Errorf("read the objects to compact: %w", d.err)
+	}
+	copies := make([]meta.Placed, len(items))
+	buffers.write = slices.Grow(buffers.write[:0], len(buffers.read))
+	for i, f := range d.items {
+		var err error
+		if buffers.write, copies[i], err = c.appendCopy(buffers.write, f, source.Log); err != nil {
+			return nil, c.confirmDamage(ctx, source, f.Placed, err)
+		}
+	}
+	return copies, nil
+}
+
+// confirmDamage looks the extent up again, as its object may rightly be gone.
+func (c *Compactor) confirmDamage(ctx context.Context, source meta.CompactionSource, e *meta.Placed, cause error) error {
+	again, err := c.index.Source(ctx, *c.lease, e.LastOffset+1, 0)
+	switch {
+	case err != nil:
+		return err
+	case len(again.Extents) == 0 || again.Extents[0].Object != e.Object:
+		return meta.ErrOvertaken
+	}
+	cause = fmt.Errorf("offsets %d-%d, in object %s: %w", e.FirstOffset, e.LastOffset, e.Object.Key, cause)
+	return &sourceError{log: source.Log, cause: cause, damaged: true}
+}

@@ -1,0 +1,217 @@
+package rewrite
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"pgregory.net/rapid"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/testenv"
+)
+
+// For a long run: go test ./internal/rewrite -run Whatever -rapid.checks 1000
+func TestWhateverHappensAroundACompactionAReaderEndsWithTheSameTable(t *testing.T) {
+	testenv.DefaultFlags(t, map[string]string{"rapid.checks": "4", "rapid.steps": "40", "rapid.nofailfile": "true", "rapid.seed": "1"})
+	t.Parallel()
+	for engine, newDatabase := range map[string]func(testing.TB) string{
+		"sqlite":   func(t testing.TB) string { return filepath.Join(t.TempDir(), "ebb.db") },
+		"postgres": testenv.Postgres,
+	} {
+		t.Run(engine, func(t *testing.T) {
+			t.Parallel()
+			rapid.Check(t, func(run *rapid.T) {
+				m := &tableMachine{r: openRig(run, t, newDatabase(t)), restores: engine == "sqlite"}
+				defer func() { m.r.close() }()
+				m.topic, m.other = m.r.compactedTopic("t", drawCompaction(run)...), m.r.topic("other", 1)
+				run.Repeat(rapid.StateMachineActions(m))
+				m.finish()
+			})
+		})
+	}
+}
+
+// tableMachine's exported methods are the actions. Its model is the log without compaction.
+type tableMachine struct {
+	r            *rig
+	topic, other *meta.Topic // the second shares objects with the first
+	log          []*kgo.Record
+	values       int
+
+	restores bool
+	backup   []byte
+	restored bool
+}
+
+func drawCompaction(t *rapid.T) []string {
+	return []string{
+		"cleanup.policy=" + oneOf(t, "policy", "compact", "compact,delete", "compact,delete", "delete"),
+		"delete.retention.ms=" + oneOf(t, "tombstones", "0", "0", "3600000"),
+		"min.compaction.lag.ms=" + oneOf(t, "min lag", "0", "0", "3600000"),
+		"min.cleanable.dirty.ratio=" + oneOf(t, "ratio", "0", "0.5"),
+		"retention.erase.ms=" + oneOf(t, "erase", "1000", "86400000"),
+	}
+}
+
+func (m *tableMachine) Configure(t *rapid.T) {
+	key, value, _ := strings.Cut(oneOf(t, "setting", drawCompaction(t)...), "=")
+	m.r.set(m.topic, key, value)
+}
+
+func (m *tableMachine) Write(t *rapid.T) {
+	for range oneOf(t, "objects", 1, 3, 6) {
+		var words []string
+		for range oneOf(t, "records", 1, 4) {
+			word := oneOf(t, "key", "a", "b", "c", "d", "e", "f")
+			if m.values++; oneOf(t, "has a value", true, true, false) {
+				word += fmt.Sprintf("=<%d>", m.values)
+			}
+			words = append(words, word)
+		}
+		m.r.flush(m.r.pairs(m.topic, strings.Join(words, " ")), m.r.values(m.other, strings.Repeat("x", oneOf(t, "beside", 1, 100<<10))))
+	}
+	written, err := m.r.tryRead(m.topic.Logs[0], int64(len(m.log)))
+	m.r.ok(err)
+	m.log = append(m.log, written...)
+}
+
+func (m *tableMachine) DeleteRecords(t *rapid.T) {
+	bounds := m.r.bounds(m.topic)
+	_, err := m.r.plane.Logs.DeleteRecords(t.Context(), m.topic.Logs[0], min(bounds.Start+oneOf[int64](t, "records", 1, 3), bounds.End))
+	if !errors.Is(err, meta.ErrCompactOnly) {
+		m.r.ok(err)
+	}
+}
+
+func (m *tableMachine) Free(*rapid.T) {
+	m.r.trim()
+	m.r.purge()
+	m.r.advance(grace)
+	m.r.clean()
+}
+
+func (m *tableMachine) wait(t *rapid.T) {
+	m.r.trim()
+	m.r.advance(oneOf(t, "time", delay, delay, 3*time.Hour, day))
+}
+
+func (m *tableMachine) Merge(t *rapid.T) {
+	m.wait(t)
+	m.r.merge()
+}
+
+func (m *tableMachine) Compact(t *rapid.T) {
+	m.wait(t)
+	m.r.compactor.maxKeys = oneOf(t, "keys", 1, 3, 100)
+	m.r.compact()
+}
+
+// Interleave has another broker take some steps and die. Other actions run between the steps,
+// and within one.
+func (m *tableMachine) Interleave(t *rapid.T) {
+	m.wait(t)
+	meanwhile := func() {
+		oneOf(t, "meanwhile", m.Configure, m.Write, m.DeleteRecords, m.Free, m.Merge, m.Compact, m.mergeNow, m.Check, m.Check, m.Check)(t)
+	}
+	other := m.r.smallCompactor(oneOf(t, "keys", 2, 100))
+	for range oneOf(t, "steps", 1, 3, 8) {
+		if oneOf(t, "within", false, false, true) {
+			m.r.between(meanwhile)
+		}
+		if _, err := m.r.tryCompactionStep(other); !errors.Is(err, meta.ErrReservationLost) {
+			m.r.ok(err)
+		}
+		m.r.store.beforePut = nil
+		m.Check(t)
+		meanwhile()
+	}
+}
+
+// mergeNow has the merger join extents while a lease lasts.
+func (m *tableMachine) mergeNow(*rapid.T) {
+	m.r.exec(`UPDATE objects SET merge_tier = 0, merge_at = 0 WHERE refs > 0`)
+	m.r.merge()
+}
+
+// Overtake compacts while the merger uploads.
+func (m *tableMachine) Overtake(t *rapid.T) {
+	m.wait(t)
+	m.r.between(func() {
+		for other, more := m.r.smallCompactor(100), true; more; {
+			step, err := m.r.tryCompactionStep(other)
+			m.r.ok(err)
+			more = step.More
+		}
+	})
+	m.mergeNow(t)
+	m.r.store.beforePut = nil
+}
+
+func (m *tableMachine) BackUp(t *rapid.T) {
+	if !m.restores {
+		t.Skip()
+	}
+	m.backup = m.r.backUp()
+}
+
+// Restore must leave the log as it was at some time since the backup, and give up only what was trimmed.
+func (m *tableMachine) Restore(t *rapid.T) {
+	if m.backup == nil {
+		t.Skip()
+	}
+	start := m.r.bounds(m.topic).Start
+	m.r.restore(m.backup)
+	bounds := m.r.bounds(m.topic)
+	if bounds.Start > start {
+		m.r.Fatalf("the restore has moved the start from %d to %d", start, bounds.Start)
+	}
+	_, err := m.r.plane.Logs.Discard(t.Context(), m.topic.Logs[0], min(start, bounds.End))
+	m.r.ok(err)
+	m.log, m.restored = m.log[:bounds.End], true
+	found, err := m.r.plane.Topics.Find(t.Context(), []string{m.topic.Name}, nil)
+	m.r.ok(err)
+	*m.topic = found[0]
+}
+
+// Check runs after each action.
+func (m *tableMachine) Check(*rapid.T) {
+	r := m.r
+	records, bounds := r.read(m.topic.Logs[0]), r.bounds(m.topic)
+	want(r, "the end", bounds.End, int64(len(m.log)))
+	for _, record := range records {
+		want(r, "a record", describe([]*kgo.Record{record}), describe(m.log[record.Offset:][:1]))
+	}
+	want(r, "the table of "+spell(records), fmt.Sprint(tableOf(records)), fmt.Sprint(tableOf(m.log[bounds.Start:])))
+	want(r, "damage", errors.Join(append(r.total.Damage, r.compacted.Damage)...), nil)
+}
+
+// finish lets every deadline pass, after which the log and the store hold only the table and the last record.
+func (m *tableMachine) finish() {
+	r := m.r
+	r.set(m.topic, "cleanup.policy", "compact")
+	r.set(m.topic, "max.compaction.lag.ms", "7200000")
+	r.pass(3*day, day/3)
+	m.Check(nil)
+	records, table := r.read(m.topic.Logs[0]), tableOf(m.log[r.bounds(m.topic).Start:])
+	if n := len(records); n > 0 && records[n-1].Value == nil {
+		records = records[:n-1]
+	}
+	want(r, "records in "+spell(records), len(records), len(table))
+	if m.restored {
+		r.wantSoundButForUnknown()
+		return
+	}
+	stored := string(slices.Concat(slices.Collect(maps.Values(r.objects()))...))
+	for i := range m.values {
+		value := fmt.Sprintf("<%d>", i+1)
+		want(r, "the store has "+value, strings.Contains(stored, value), slices.Contains(slices.Collect(maps.Values(table)), value))
+	}
+	r.wantSound()
+}

@@ -1,0 +1,142 @@
+package rewrite
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/ebbstream/ebb/internal/batch/batchtest"
+	"github.com/ebbstream/ebb/internal/restore"
+)
+
+const always = "min.cleanable.dirty.ratio=0"
+
+func TestARestoreTakesTheRecordsThatHaveReplacedThoseOfTheBackup(t *testing.T) {
+	r := sqliteRig(t)
+	topic := r.compactedTopic("t", always)
+	r.put(topic, "a=1 b=1", "c=1")
+	backup := r.backUp()
+	r.put(topic, "a=2", "d=1 c")
+	r.settle()
+	r.put(topic, "b=lost")
+
+	report := r.restore(backup)
+	want(r, "compacted", fmt.Sprint(report.Compacted), "[{t 0 3 6}]")
+	want(r, "lost", report.Missing.Lost, restore.Lost{})
+	r.wantLog(topic, "1:b=1 3:a=2 4:d=1 5:c")
+	r.wantSoundButForUnknown()
+	want(r, "size", r.bounds(topic).Bytes, r.totals().LiveBytes)
+
+	r.put(topic, "b=2")
+	r.pass(2*day, day/4)
+	r.wantLog(topic, "3:a=2 4:d=1 6:b=2")
+	r.wantSoundButForUnknown()
+}
+
+func TestARestoreDoesNotBringBackAValueWhoseTombstoneIsGone(t *testing.T) {
+	r := sqliteRig(t)
+	topic, pinning := r.compactedTopic("t", always, "delete.retention.ms=0"), r.topic("pinning", 1, "retention.erase.ms=-1")
+	r.set(topic, "retention.erase.ms", "-1")
+	r.flush(r.pairs(topic, "gone=<secret>"), r.values(pinning, string(make([]byte, 500<<10))))
+	r.put(topic, "gone", "a=1")
+	backup := r.backUp()
+	r.trim()
+	r.advance(delay)
+	r.compact()
+	r.purge()
+	r.advance(grace)
+	r.clean()
+	want(r, "objects that still hold the value", len(r.holding("<secret>")), 1)
+
+	r.restore(backup)
+	r.wantLog(topic, "2:a=1")
+	r.wantSoundButForUnknown()
+}
+
+func TestARestoreStopsWhereAnUnfinishedPassHasNotBeen(t *testing.T) {
+	r := sqliteRig(t)
+	topic := r.compactedTopic("t", always)
+	r.put(topic, "a=1")
+	backup := r.backUp()
+	r.put(topic, "a=2")
+	r.settle()
+	r.put(topic, "b=1", "a=3", "a=4")
+	r.trim()
+	r.advance(delay)
+	for killed, steps := r.smallCompactor(10), 0; steps < 2; steps++ {
+		_, err := r.tryCompactionStep(killed)
+		r.ok(err)
+	}
+	r.wantLog(topic, "1:a=2 2:b=1 4:a=4")
+
+	r.restore(backup)
+	r.wantLog(topic, "1:a=2")
+	want(r, "the end", r.bounds(topic).End, 2)
+	r.wantSoundButForUnknown()
+}
+
+func TestASecondRestoreTakesNothingThatTheFirstGaveUp(t *testing.T) {
+	r := sqliteRig(t)
+	topic := r.compactedTopic("t", always, "min.compaction.lag.ms=3600000")
+	r.put(topic, "a=1 b=1")
+	backup := r.backUp()
+	r.put(topic, "a=abandoned", "b=abandoned", "c=abandoned", "d=abandoned")
+	r.settle() // they are merged, and too young to be compacted
+	r.restore(backup)
+	r.put(topic, "a=2", "e=1")
+	r.pass(2*time.Hour, time.Hour)
+	r.wantLog(topic, "1:b=1 2:a=2 3:e=1")
+
+	r.restore(backup)
+	r.wantLog(topic, "1:b=1 2:a=2 3:e=1")
+	r.wantSoundButForUnknown()
+}
+
+func TestARestoreTakesNoCompactionThatAFailoverHasLost(t *testing.T) {
+	r := sqliteRig(t)
+	topic := r.compactedTopic("t", always)
+	r.put(topic, "a=1 b=1")
+	backup := r.backUp()
+	r.put(topic, "a=abandoned")
+	r.trim()
+	r.advance(delay)
+	r.compact()
+	// This is what a failover to a standby without that write and its compaction leaves.
+	r.exec(`INSERT INTO restores (epoch, restored_at, compaction_version) VALUES (7, 0, 0)`)
+	r.exec(`UPDATE cluster SET leader_epoch = 7`)
+	r.startAndStopGuard()
+
+	want(r, "compacted", len(r.restore(backup).Compacted), 0)
+	r.wantLog(topic, "0:a=1 1:b=1")
+	want(r, "compacted in a second restore", len(r.restore(backup).Compacted), 0)
+}
+
+func TestARecordThatWaitsInTheBackupAndIsRestoredInItsLogIsNotDeliveredAgain(t *testing.T) {
+	r := sqliteRig(t)
+	topic := r.compactedTopic("t", always, "delay.enable=true")
+	r.flush(r.batch(topic, 0, batchtest.Of(keyed("a=1"), keyed("a=2", "x-delay=60000"))))
+	backup := r.backUp()
+	r.pass(time.Hour, delay)
+	want(r, "lost", r.restore(backup).Missing.Lost, restore.Lost{})
+	r.deliver()
+	r.wantLog(topic, "1:a=2")
+	r.wantSoundButForUnknown()
+}
+
+func TestARestoreFindsACompactedLogThatWasOnlyMergedSince(t *testing.T) {
+	r := sqliteRig(t)
+	topic := r.compactedTopic("t")
+	r.put(topic, "x=1 a=1 x=2", "x=3 b=1")
+	r.settle()
+	r.set(topic, "cleanup.policy", "delete")
+	r.put(topic, "x=4")
+	backup := r.backUp()
+	r.put(topic, "x=5", "x=6", "x=7")
+	r.exec(`UPDATE objects SET merge_tier = 0, merge_at = 0 WHERE refs > 0`)
+	r.settle()
+	want(r, "extents", r.count("extents"), 1)
+
+	want(r, "compacted", len(r.restore(backup).Compacted), 0)
+	r.wantLog(topic, "1:a=1 3:x=3 4:b=1 5:x=4")
+	r.wantSoundButForUnknown()
+}
