@@ -1,14 +1,17 @@
 #!/bin/sh
-# Installs Apache Kafka, confluent-kafka and kafkajs into .tools/compat, and runs
-# the compatibility tests. What can't be had fails its tests.
+# Installs Apache Kafka, Debezium, confluent-kafka and kafkajs into .tools/compat, and
+# runs the compatibility tests. What can't be had fails its tests.
 #
 # Usage: scripts/compat.sh [flags of go test]
 #
 # To try a client of your own instead, and install nothing for it:
-#   EBB_COMPAT_PYTHON   a Python that can import confluent_kafka
-#   EBB_COMPAT_MODULES  a node_modules directory that holds kafkajs
-#   EBB_COMPAT_JARS     a directory of Kafka's broker, client and tools,
-#                       such as libs in a Kafka release
+#   EBB_COMPAT_PYTHON       a Python that can import confluent_kafka
+#   EBB_COMPAT_MODULES      a node_modules directory that holds kafkajs
+#   EBB_COMPAT_JARS         a directory of Kafka's broker, client, tools, Streams and
+#                           Connect, such as libs in a Kafka release
+#   EBB_COMPAT_MIRRORMAKER  a directory of MirrorMaker 2, such as that libs
+#   EBB_COMPAT_PLUGINS      a directory of the jars of connect-file and of Debezium's
+#                           PostgreSQL connector
 set -eu
 
 confluent_version=2.14.0
@@ -48,9 +51,17 @@ get_kafkajs() {
 
 get_maven() { from_conda "$1" maven; }
 
-get_jars() {
-	mvn --batch-mode --quiet --file test/compat/pom.xml dependency:copy-dependencies -DoutputDirectory="$1"
+# from_maven DIR POM
+from_maven() {
+	{ command -v mvn >/dev/null || (install maven); } &&
+		mvn --batch-mode --quiet --file "test/compat/$2" dependency:copy-dependencies -DoutputDirectory="$1"
 }
+
+get_jars() { from_maven "$1" pom.xml; }
+get_mirrormaker() { from_maven "$1" pom-mirrormaker.xml; }
+get_plugins() { from_maven "$1" pom-plugins.xml; }
+
+version_of() { cksum <"test/compat/$1" | cut -d ' ' -f 1; }
 
 missing() { printf '\n*** MISSING: %s. Its tests will fail.\n*** To get it, %s.\n\n' "$1" "$2" >&2; }
 
@@ -63,14 +74,18 @@ javac -version >/dev/null 2>&1 || install openjdk || missing "a JDK" "put java a
 	missing confluent-kafka "install micromamba, or set EBB_COMPAT_PYTHON to a Python that has it"
 [ -n "${EBB_COMPAT_MODULES:-}" ] || install "kafkajs-$kafkajs_version" ||
 	missing kafkajs "mend what stops npm, or set EBB_COMPAT_MODULES to a node_modules that has it"
-if [ -z "${EBB_COMPAT_JARS:-}" ]; then
-	{ command -v mvn >/dev/null || install maven; } && install "jars-$(cksum <test/compat/pom.xml | cut -d ' ' -f 1)" ||
-		missing "Apache Kafka" "put mvn on PATH, or set EBB_COMPAT_JARS to the libs directory of a Kafka release"
-fi
+[ -n "${EBB_COMPAT_JARS:-}" ] || install "jars-$(version_of pom.xml)" ||
+	missing "Apache Kafka" "put mvn on PATH, or set EBB_COMPAT_JARS to the libs directory of a Kafka release"
+[ -n "${EBB_COMPAT_MIRRORMAKER:-}" ] || install "mirrormaker-$(version_of pom-mirrormaker.xml)" ||
+	missing "MirrorMaker 2" "put mvn on PATH, or set EBB_COMPAT_MIRRORMAKER to the libs directory of a Kafka release"
+[ -n "${EBB_COMPAT_PLUGINS:-}" ] || install "plugins-$(version_of pom-plugins.xml)" ||
+	missing "Connect's plugins" "put mvn on PATH, or set EBB_COMPAT_PLUGINS to a directory of their jars"
 
 export EBB_COMPAT_PYTHON="${EBB_COMPAT_PYTHON:-$home/confluent/bin/python}"
 export EBB_COMPAT_MODULES="${EBB_COMPAT_MODULES:-$home/kafkajs/node_modules}"
 export EBB_COMPAT_JARS="${EBB_COMPAT_JARS:-$home/jars}"
+export EBB_COMPAT_MIRRORMAKER="${EBB_COMPAT_MIRRORMAKER:-$home/mirrormaker}"
+export EBB_COMPAT_PLUGINS="${EBB_COMPAT_PLUGINS:-$home/plugins}"
 
 # With CI=true a missing program fails a test that would otherwise be skipped.
 CI=true EBB_COMPAT=true exec go test -count=1 -timeout=60m -p 1 -v -run '^TestCompat' ./test/compat ./test/differential "$@"

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- What scripts/compat.sh downloads: Apache Kafka's broker, its client and its tools. Nothing is built from this. -->
+<!-- What scripts/compat.sh downloads: Apache Kafka's broker, client, tools, Streams and Connect. Nothing is built from this. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>com.github.ebbstream</groupId>
@@ -20,6 +20,16 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-tools</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-streams</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-runtime</artifactId>
       <version>${kafka.version}</version>
     </dependency>
     <dependency>
