@@ -27,7 +27,7 @@ type consumeCmd struct {
 	Group        string    `short:"g" placeholder:"NAME" help:"Read as a member of this consumer group: go on from its offsets, and commit what is printed. --from then applies where it has none."`
 	Keys         bool      `help:"Print each key, and a tab, before its value."`
 	KeySeparator separator `example:"':'" placeholder:"TEXT" help:"As --keys, with this in place of the tab."`
-	Null         *string   `placeholder:"TEXT" help:"Print this for a null value, as a tombstone has (default: (null) on a terminal, and otherwise nothing)."`
+	Null         *string   `placeholder:"TEXT" help:"Print this for a null value, as a tombstone has. Without it a terminal shows (null), and a pipe gets nothing."`
 
 	jsonFlag
 	clientFlags

@@ -19,14 +19,15 @@ import (
 const startKafka = `
 printf '%s\n' "$3" >server.properties
 printf '%s\n' handlers=java.util.logging.ConsoleHandler .level=SEVERE >logging.properties
-options='-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Djava.util.logging.config.file=logging.properties'
-"$1" $options -cp "$2" kafka.tools.StorageTool format --standalone -t RWJiIGNvbXBhdGliaWxpdA -c server.properties &&
-exec "$1" $options -Xms512m -Xmx2g -cp "$2" kafka.Kafka server.properties
+quick='-XX:TieredStopAtLevel=1 -XX:+UseSerialGC' logging=-Djava.util.logging.config.file=logging.properties
+"$1" $quick $logging -cp "$2" kafka.tools.StorageTool format --standalone -t RWJiIGNvbXBhdGliaWxpdA -c server.properties &&
+exec "$1" ${KAFKA_JVM_PERFORMANCE_OPTS:-$quick} $logging -Xms512m -Xmx2g -cp "$2" kafka.Kafka server.properties
 `
 
 // Kafka starts Apache Kafka as one node in KRaft mode, until the test ends, and returns its
 // address. jars is the directory of its libraries. Each setting is a line of
-// server.properties; the others have Kafka's defaults, as far as one node allows.
+// server.properties; the others have Kafka's defaults, as far as one node allows. Its JVM
+// is set to start quickly, unless KAFKA_JVM_PERFORMANCE_OPTS has other options.
 func Kafka(t testing.TB, jars string, settings ...string) (addr string) {
 	t.Helper()
 	return startKafkaWith(t, jars, func(string) string { return "" }, settings)

@@ -57,6 +57,7 @@ func compactWithEbb(b *testing.B, records, keys int) (seconds, memory float64) {
 // compactWithKafka returns the seconds from the change of policy until the partition has about
 // its final size.
 func compactWithKafka(b *testing.B, jars string, records, keys int) float64 {
+	b.Setenv("KAFKA_JVM_PERFORMANCE_OPTS", "-server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35 -XX:MaxInlineLevel=15") // as in its own start script
 	addr := testenv.Kafka(b, jars, "log.cleaner.backoff.ms=10", "log.initial.task.delay.ms=0")
 	client, err := kgo.NewClient(kgo.SeedBrokers(addr))
 	harness.Must(b, err)

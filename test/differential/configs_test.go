@@ -169,7 +169,8 @@ func incrementalAlterConfigsEdges(s *scenario) {
 		changeConfigs(a, opSet, "retention.ms=1", "retention.ms=2"), changeConfigs(a, opDelete, "retention.ms=ignored"), changeConfigs(a, opDelete, "unknown"),
 		changeConfigs(a, opAppend, "retention.ms=1"), changeConfigs(a, opAppend, "unknown=1"), changeConfigs(a, opAppend, list),
 		changeConfigs(a, opAppend, list+"=0:1,1:1"), changeConfigs(a, opSubtract, list+"=0:1"), changeConfigs(a, opSubtract, list+"=1:1"),
-		changeConfigs(a, opAppend, "cleanup.policy=delete"), changeConfigs(a, 4, "retention.ms=1"),
+		changeConfigs(a, opAppend, "cleanup.policy=delete"), changeConfigs(a, opAppend, "cleanup.policy=compact"),
+		changeConfigs(a, opSubtract, "cleanup.policy=delete"), changeConfigs(a, 4, "retention.ms=1"),
 	} {
 		s.atEachVersion(req)
 		s.send(describeConfigs(a, "retention.ms", "cleanup.policy", list))

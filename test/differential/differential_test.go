@@ -2,7 +2,6 @@ package differential
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -69,9 +68,7 @@ func generators() []generator {
 }
 
 func TestCompatAnswersAreKafkasButForTheKnownDifferences(t *testing.T) {
-	if os.Getenv("EBB_COMPAT") != "true" {
-		t.Skip("this runs in 'make compat'")
-	}
+	onlyInCompat(t)
 	r := startRig(t)
 	t.Run("edges", r.runEdgeCases)
 	t.Run("random", r.runRandomSequences)
@@ -154,10 +151,6 @@ type rig struct {
 func startRig(t *testing.T) *rig {
 	r := &rig{began: time.Now(), tally: newTally()}
 	r.kafka = startKafka(t)
-	newStack := map[string]func(testing.TB) *harness.Stack{"embedded": harness.EmbeddedStack, "postgres+s3": harness.SharedStack}[*stackFlag]
-	if newStack == nil {
-		t.Fatalf("-stack is %q, want embedded or postgres+s3", *stackFlag)
-	}
 	id := fmt.Sprint("--broker-id=", nodeID)
 	secured := harness.EmbeddedStack(t).Start(id, "--auth")
 	harness.Ebb("user", "set", saslUser, "--role", "admin").WithEnv("EBB_ADMIN=" + secured.HTTP).WithInput(saslPassword + "\n").Succeeds(t)

@@ -16,10 +16,14 @@ import (
 	"github.com/ebbstream/ebb/test/harness"
 )
 
-func startKafka(t *testing.T) server {
+func kafkaJars(t *testing.T) string {
 	jars, err := filepath.Abs(cmp.Or(os.Getenv("EBB_COMPAT_JARS"), "../../.tools/compat/jars"))
 	harness.Must(t, err)
-	addr, saslAddr := testenv.KafkaWithSCRAM(t, jars, saslUser, saslPassword,
+	return jars
+}
+
+func startKafka(t *testing.T) server {
+	addr, saslAddr := testenv.KafkaWithSCRAM(t, kafkaJars(t), saslUser, saslPassword,
 		// Nothing is to wait, or to happen by the clock.
 		"group.initial.rebalance.delay.ms=0",
 		"group.coordinator.append.linger.ms=0",

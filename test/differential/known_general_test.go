@@ -41,8 +41,8 @@ func unsupportedFeatures() []knownDifference {
 				when: requestIs(func(r *kmsg.FindCoordinatorRequest) bool { return r.CoordinatorType == 1 })},
 			{apis: apis{kmsg.Produce}, field: "Topics.Partitions", kafka: success, ebb: refused, when: requestIs(func(r *kmsg.ProduceRequest) bool { return r.TransactionID != nil })},
 		}},
-		{page: "| log compaction |", reason: notBuilt, shows: []excuse{
-			{apis: apis{kmsg.CreateTopics}, field: "Topics", kafka: success, ebb: "INVALID_CONFIG", when: names("cleanup.policy=compact", "cleanup.policy=compact,delete", "cleanup.policy=")},
+		{page: "| an empty `cleanup.policy` |", reason: "Release 1 would read it as delete.", shows: []excuse{
+			{apis: apis{kmsg.CreateTopics}, field: "Topics", kafka: success, ebb: "INVALID_CONFIG", when: names("cleanup.policy=")},
 		}},
 		{page: "their APIs are not listed. Users have", reason: notBuilt, shows: []excuse{unlisted()}},
 		{page: "| feature levels", reason: notBuilt, shows: []excuse{

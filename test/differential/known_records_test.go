@@ -19,6 +19,7 @@ func recordDifferences() []knownDifference {
 		{page: "does not wait for a segment", reason: noSegments, shows: []excuse{
 			{apis: apis{kmsg.DescribeLogDirs}, field: "Dirs.Topics.Partitions.Size", kafka: anyValue, ebb: anyValue, when: trimmed},
 		}},
+		{page: "goes up to a log's end", reason: noSegments + " Several clients hang on an empty batch.", unseen: needsTime},
 		{page: "`acks=1` and `acks=all` are the same", reason: "There are no replicas.", unseen: needsTime},
 		{page: "After a retriable produce error", reason: "Produce requests are pipelined.", shows: []excuse{
 			{apis: apis{kmsg.Produce}, field: "Closed", kafka: "false", ebb: "true", when: func(d difference) bool {

@@ -15,6 +15,7 @@ package differential
 
 import (
 	"flag"
+	"os"
 	"testing"
 
 	"github.com/ebbstream/ebb/test/harness"
@@ -28,3 +29,18 @@ var (
 	stackFlag    = flag.String("stack", "embedded", "Ebb's stores: embedded or postgres+s3")
 	historyFlag  = flag.Int("history", 30, "how many earlier requests a failure prints")
 )
+
+func onlyInCompat(t *testing.T) {
+	if os.Getenv("EBB_COMPAT") != "true" {
+		t.Skip("this runs in 'make compat'")
+	}
+}
+
+// newStack returns the stores that -stack names.
+func newStack(t *testing.T) *harness.Stack {
+	start := map[string]func(testing.TB) *harness.Stack{"embedded": harness.EmbeddedStack, "postgres+s3": harness.SharedStack}[*stackFlag]
+	if start == nil {
+		t.Fatalf("-stack is %q, want embedded or postgres+s3", *stackFlag)
+	}
+	return start(t)
+}

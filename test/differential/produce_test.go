@@ -81,6 +81,7 @@ func produceEdges(s *scenario) {
 	s.atEachVersion(s.fetchRequest(a, 0, 0), s.fetchRequest(a, 1, 0))
 	produceOddBatchEdges(s)
 	produceSettingEdges(s)
+	compactedTopicEdges(s)
 	idempotenceEdges(s)
 }
 
