@@ -36,6 +36,9 @@ type CompactionPass struct {
 	End    int64               `json:"end"`
 	// SweepTo is the offset below which it removes tombstones.
 	SweepTo int64 `json:"sweep_to"`
+	// Reach is the end of the newest extent that it has read. A restore may end the log there, so
+	// the pass keeps the record before it.
+	Reach int64 `json:"reach"`
 
 	// The window is [WindowStart, WindowEnd). Its start rises when the keys are too many.
 	WindowStart int64 `json:"window_start"`
@@ -48,7 +51,7 @@ type CompactionPass struct {
 // NextWindow goes on with the records that did not fit, and reports whether there are any.
 func (s *CompactionState) NextWindow() bool {
 	p := s.Pass
-	if p.WindowStart <= s.CleanTo {
+	if min(p.WindowStart, p.End) <= s.CleanTo {
 		return false
 	}
 	p.WindowStart, p.WindowEnd, p.Cursor = s.CleanTo, p.WindowStart, p.WindowStart
@@ -129,7 +132,7 @@ func (c *CompactionStatus) NextPass() (at int64, reason CompactionReason) {
 		at, reason = c.Now, CompactionRunning
 	}
 	if c.Failure != "" && at != Never {
-		at, reason = max(at, c.FailedAt+c.Delay), CompactionBlocked
+		at, reason = max(at, c.FailedAt+c.pause()), CompactionBlocked
 	}
 	return at, reason
 }
@@ -146,7 +149,7 @@ func (c *CompactionStatus) dirtyDue() (int64, CompactionReason) {
 	earliest := max(Deadline(c.FirstDirtyAt, c.MinAge()), c.EndedAt+c.pause())
 	byLag := max(Deadline(c.FirstDirtyAt, c.Policy.MaxLagMs), earliest)
 	switch {
-	case enough(c.CleanableBytes):
+	case enough(c.CleanableBytes), enough(c.DirtyBytes) && c.Now < earliest:
 		return earliest, CompactionMinAge
 	case enough(c.DirtyBytes): // some time before the last of them is old enough
 		return min(max(earliest, min(Deadline(c.LastAppendAt, c.MinAge()), c.Now+c.Delay)), byLag), CompactionMinAge
@@ -178,10 +181,9 @@ func (c *CompactionStatus) BeginPass() CompactionState {
 			sweepTo = max(sweepTo, min(m.To, c.End-1))
 		}
 	}
-	// A pass for tombstones alone has an empty window, and reads only where they are.
-	state.Pass = &CompactionPass{
-		Policy: c.Policy, From: c.SweptTo, End: c.CleanTo, SweepTo: sweepTo, WindowStart: sweepTo, WindowEnd: sweepTo, Cursor: sweepTo,
-	}
+	// A pass for tombstones alone has an empty window. It reads where they are, and the next record.
+	next := sweepTo + 1
+	state.Pass = &CompactionPass{Policy: c.Policy, From: c.SweptTo, End: c.CleanTo, SweepTo: sweepTo, WindowStart: next, WindowEnd: next, Cursor: next}
 	if at, _ := c.dirtyDue(); at <= c.Now {
 		p := state.Pass
 		p.From, p.End, p.WindowStart, p.WindowEnd, p.Cursor = 0, c.CleanableTo, c.CleanTo, c.CleanableTo, c.CleanableTo
@@ -203,7 +205,8 @@ type CompactionLease struct {
 	State CompactionState // with a pass
 	// Until also tells the lease from any other, and rises at each step.
 	Until int64
-	DueAt int64
+	// Advanced says that the pass has got further than under any earlier lease, and so past its last failure.
+	Advanced bool
 }
 
 // CompactionSource is the next extents of a pass.
@@ -211,6 +214,7 @@ type CompactionSource struct {
 	Log     *RewriteLog // nil if it is deleted
 	Extents []Placed    // by offset
 	Rewrite RewriteLease
+	Lag     time.Duration // how overdue the oldest log is that no broker is compacting
 }
 
 // BlockedLog is a partition that can't be compacted.

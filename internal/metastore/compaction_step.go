@@ -23,6 +23,7 @@ func (s *Compactions) Source(ctx context.Context, lease meta.CompactionLease, be
 	err = s.db.Do(ctx, sqldb.Read, func(tx *sqldb.Tx) error {
 		r := &source.Rewrite
 		tx.Queue(`SELECT now_ms(), leader_epoch, `+erasureFrom+` FROM cluster`).Into(&r.Now, &r.LeaderEpoch, &r.ErasureFrom)
+		readCompactionLag(tx, &source.Lag)
 		if err := describeLogs(tx, []meta.LogID{lease.Log}, c.logs); err != nil || c.logs[lease.Log] == nil {
 			return err
 		}
@@ -52,11 +53,17 @@ func (s *Compactions) Source(ctx context.Context, lease meta.CompactionLease, be
 }
 
 // NewVersion numbers a step that has read its source and is about to write. So a database that
-// knows the number knows all that the step has read, whatever a failover has lost.
-func (s *Compactions) NewVersion(ctx context.Context) (version int64, err error) {
+// knows the number knows all that the step has read, whatever a failover has lost. It fails with
+// [meta.ErrOvertaken] if the lease is lost, so the steps of a later lease have higher numbers.
+func (s *Compactions) NewVersion(ctx context.Context, lease meta.CompactionLease) (version int64, err error) {
+	var held *sqldb.Statement
 	err = s.db.Once(ctx, sqldb.Write, func(tx *sqldb.Tx) {
 		tx.Queue(`UPDATE counters SET value = value + 1 WHERE name = 'compaction_version' RETURNING value`).Into(&version)
+		held = tx.Queue(`SELECT 1 FROM compactions WHERE log_id = $1 AND leased_until = $2`, lease.Log, lease.Until).Into(new(int))
 	})
+	if err == nil && held.Rows() == 0 {
+		return 0, meta.ErrOvertaken
+	}
 	return version, sqldb.Wrap(err, "number a compaction")
 }
 
@@ -74,8 +81,10 @@ func saveCompaction(tx *sqldb.Tx, lease *meta.CompactionLease, duration time.Dur
 	var saved *sqldb.Statement
 	if lease.State.Pass != nil {
 		saved = tx.Queue(`
-			UPDATE compactions SET state = $3, leased_until = greatest(leased_until + 1, now_ms() + $4), changes = changes + 1
-			WHERE log_id = $1 AND leased_until = $2 RETURNING leased_until`, lease.Log, lease.Until, state, duration.Milliseconds()).Into(&lease.Until)
+			UPDATE compactions SET state = $3, leased_until = greatest(leased_until + 1, now_ms() + $4), changes = changes + 1,
+				failure = CASE WHEN $5 THEN '' ELSE failure END
+			WHERE log_id = $1 AND leased_until = $2 RETURNING leased_until`,
+			lease.Log, lease.Until, state, duration.Milliseconds(), lease.Advanced).Into(&lease.Until)
 	} else {
 		saved = tx.Queue(`
 			UPDATE compactions SET state = $3, leased_until = least(leased_until, now_ms()), changes = changes + 1, due_at = now_ms(), failure = ''

@@ -109,7 +109,7 @@ func (s *Compactions) leaseFirstDue(ctx context.Context, rows []*compactionRow, 
 	}
 	into.Checked = putOff.Rows() + taken.Rows()
 	if taken.Rows() > 0 {
-		into.Lease = &meta.CompactionLease{Log: first.log, State: first.BeginPass(), Until: until, DueAt: first.dueAt}
+		into.Lease = &meta.CompactionLease{Log: first.log, State: first.BeginPass(), Until: until}
 	}
 	return nil
 }
@@ -213,18 +213,20 @@ func (s *Compactions) Explain(ctx context.Context, ids []meta.LogID) (all []meta
 // those that can't be compacted.
 func (s *Compactions) Summary(ctx context.Context, limit int) (lag time.Duration, blocked []meta.BlockedLog, err error) {
 	err = s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
-		var (
-			due, now int64
-			b        meta.BlockedLog
-		)
-		tx.Queue(`SELECT due_at, now_ms() FROM compactions WHERE due_at <= now_ms() AND leased_until <= now_ms() ORDER BY due_at LIMIT 1`).
-			Into(&due, &now).Each(func() { lag = meta.Elapsed(due, now) })
+		var b meta.BlockedLog
+		readCompactionLag(tx, &lag)
 		tx.Queue(`
 			SELECT t.name, l.partition_index, c.failure FROM compactions AS c CROSS JOIN logs AS l CROSS JOIN topics AS t
 			WHERE c.failure <> '' AND l.id == c.log_id AND t.id == l.topic_id AND NOT l.deleted ORDER BY c.log_id LIMIT $1`, limit).
 			Into(&b.Topic, &b.Partition, &b.Failure).Each(func() { blocked = append(blocked, b) })
 	})
 	return lag, blocked, sqldb.Wrap(err, "read the compactor's queue")
+}
+
+func readCompactionLag(tx *sqldb.Tx, lag *time.Duration) {
+	var due, now int64
+	tx.Queue(`SELECT due_at, now_ms() FROM compactions WHERE due_at <= now_ms() AND leased_until <= now_ms() ORDER BY due_at LIMIT 1`).
+		Into(&due, &now).Each(func() { *lag = meta.Elapsed(due, now) })
 }
 
 // EndLease gives a log back, and leaves it due. With a failure it goes behind the others.

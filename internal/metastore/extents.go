@@ -72,7 +72,11 @@ func (s *Logs) Locate(ctx context.Context, ranges []meta.Range) ([]meta.Span, er
 			if r.Offset < log.start || r.Offset > log.end {
 				spans[i].Err = fmt.Errorf("%w: got %d, and the partition runs from %d to %d", meta.ErrOffsetOutOfRange, r.Offset, log.start, log.end)
 			} else if r.Offset < log.end {
-				wants.Add(i, r.Log, r.Offset, max(r.MaxBytes+r.AheadBytes, 1), log.end)
+				positions := int64(max(r.MaxBytes+r.AheadBytes, 1))
+				if spans[i].Compacted { // they include the bytes that it has removed
+					positions += log.endPosition
+				}
+				wants.Add(i, r.Log, r.Offset, positions, log.end)
 			}
 		}
 		s.fillSpans(queueSpans(tx, wants), spans, ranges)

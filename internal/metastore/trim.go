@@ -111,7 +111,9 @@ func (t *trim) apply(tx *sqldb.Tx) error {
 		readers []*slowest
 	)
 	for _, s := range t.searches {
-		ids, cuts = append(ids, s.log.id), append(cuts, s.at(s.cut().offset))
+		at := s.at(s.cut().offset)
+		at.countsBytes = at.countsBytes && at.offset < s.log.compactedTo
+		ids, cuts = append(ids, s.log.id), append(cuts, at)
 	}
 	tx.LockShared(catalogLock)
 	if t.offsetsLock != nil {
@@ -141,7 +143,7 @@ func (t *trim) apply(tx *sqldb.Tx) error {
 			t.move(log, s.cut(), changes)
 			log.dueAt, log.duePosition = never, never
 			if oldest, ok := firsts[cuts[i]]; ok {
-				if s.countsBytes || !log.isCompacted() {
+				if cuts[i].countsBytes || !log.isCompacted() {
 					log.startPosition = oldest.endPosition - oldest.size // a swap may have merged the extents on both sides of the cut
 				}
 				t.schedule(log, oldest, s, readers[i].next)

@@ -46,7 +46,14 @@ func (p *Plan) findCompacted(ctx context.Context, bounds map[meta.LogID]meta.Bou
 		if len(copies) == 0 || copies[0].of.Version == log.Version || !continues(epochsOf(copies[0].of), log.Epochs, bounds[id].End) {
 			continue
 		}
-		r := compactedLog{Plan: p, log: log, end: bounds[id].End, newest: copies[0].of, loss: p.lossOf(log)}
+		newest := *copies[0].of
+		for _, c := range copies { // a step that was void may have looked further than the later ones
+			newest.CompactedTo = max(newest.CompactedTo, c.of.CompactedTo)
+		}
+		if newest.Start > bounds[id].End { // no record of the backup is left to be replaced
+			copies = nil
+		}
+		r := compactedLog{Plan: p, log: log, end: bounds[id].End, newest: &newest, loss: p.lossOf(log)}
 		if err := r.take(ctx, copies); err != nil {
 			return err
 		}

@@ -19,7 +19,7 @@ const keyShare = 6
 type CompactionIndex interface {
 	Lease(ctx context.Context, duration time.Duration) (meta.CompactionBacklog, error)
 	Source(ctx context.Context, lease meta.CompactionLease, below, maxBytes int64) (meta.CompactionSource, error)
-	NewVersion(ctx context.Context) (int64, error)
+	NewVersion(ctx context.Context, lease meta.CompactionLease) (int64, error)
 	Advance(ctx context.Context, lease *meta.CompactionLease, duration time.Duration) error
 	Swap(ctx context.Context, lease *meta.CompactionLease, duration time.Duration, source meta.CompactionSource, r meta.Rewritten) error
 	EndLease(ctx context.Context, lease meta.CompactionLease, failure error) error
@@ -47,18 +47,17 @@ func NewCompactor(m *Merger, index CompactionIndex) *Compactor {
 	return &Compactor{engine: m.engine, index: index, maxKeys: keysIn(m.config.Memory / keyShare)}
 }
 
-// sourceError says that a log can't be compacted for what is in it, or missing.
-type sourceError struct {
-	log     *meta.RewriteLog
-	cause   error
-	damaged bool // otherwise the store has failed to give an object
+// damageError says that an object of a log is missing or damaged.
+type damageError struct {
+	log   *meta.RewriteLog
+	cause error
 }
 
-func (e *sourceError) Error() string {
+func (e *damageError) Error() string {
 	return fmt.Sprintf("topic %s, partition %d: %v", e.log.Topic, e.log.Partition, e.cause)
 }
 
-func (e *sourceError) Unwrap() error { return e.cause }
+func (e *damageError) Unwrap() error { return e.cause }
 
 // Step implements [compactor.Store].
 func (c *Compactor) Step(ctx context.Context) (step compactor.Step, err error) {
@@ -84,9 +83,9 @@ func (c *Compactor) Step(ctx context.Context) (step compactor.Step, err error) {
 }
 
 // endStep ends the lease after a step that has failed, since the filter has seen keys that may be
-// seen again. It returns the error if that is the job's.
+// seen again. The log then goes behind the others. It returns the error if that is the job's.
 func (c *Compactor) endStep(ctx context.Context, err error, step *compactor.Step) error {
-	unreadable, blocked := errors.AsType[*sourceError](err)
+	damage, damaged := errors.AsType[*damageError](err)
 	switch {
 	case err == nil && c.lease.State.Pass == nil:
 		c.forget()
@@ -95,12 +94,13 @@ func (c *Compactor) endStep(ctx context.Context, err error, step *compactor.Step
 		return nil
 	case errors.Is(err, meta.ErrOvertaken):
 		return c.endLease(ctx, nil)
-	case !blocked:
+	case errors.Is(ctx.Err(), context.Canceled):
 		return errors.Join(err, c.endLease(ctx, nil))
-	case unreadable.damaged:
-		step.Damage, err = err, nil
+	case damaged:
+		step.Damage = err
+		return c.endLease(ctx, damage.cause)
 	}
-	return errors.Join(err, c.endLease(ctx, unreadable.cause))
+	return errors.Join(err, c.endLease(ctx, err))
 }
 
 func (c *Compactor) forget() {
@@ -128,11 +128,14 @@ func (c *Compactor) compact(ctx context.Context, step *compactor.Step) error {
 	if err != nil {
 		return err
 	}
-	step.Items, step.Lag = step.Items+1, meta.Elapsed(c.lease.DueAt, source.Rewrite.Now)
+	step.Items, step.Lag = step.Items+1, source.Lag
 	if source.Log == nil || source.Log.Settings.Compaction != state.Pass.Policy {
 		return meta.ErrOvertaken
 	}
-	source.Log.CompactedTo = max(source.Log.CompactedTo, state.Pass.End)
+	if n := len(source.Extents); n > 0 {
+		state.Pass.Reach = max(state.Pass.Reach, source.Extents[n-1].LastOffset+1)
+	}
+	source.Log.CompactedTo = max(source.Log.CompactedTo, state.Pass.Reach)
 	out, err := c.filterSource(ctx, source, step)
 	if err != nil {
 		return err
@@ -142,7 +145,7 @@ func (c *Compactor) compact(ctx context.Context, step *compactor.Step) error {
 		return c.index.Advance(ctx, c.lease, leaseTime)
 	}
 
-	if source.Log.Version, err = c.index.NewVersion(ctx); err != nil {
+	if source.Log.Version, err = c.index.NewVersion(ctx, *c.lease); err != nil {
 		return err
 	}
 	data := objectfile.FinishMerged(out.data, footerOf(out.moves, map[meta.LogID]*meta.RewriteLog{source.Log.ID: source.Log}))
@@ -166,6 +169,7 @@ func (c *Compactor) moveCursor(source meta.CompactionSource) {
 	if f.below = p.From; len(source.Extents) > 0 {
 		f.below = source.Extents[0].FirstOffset
 	}
+	c.lease.Advanced = c.lease.Advanced || f.below < p.Cursor
 	if p.Cursor = min(p.Cursor, f.below); f.below <= p.WindowStart {
 		f.below = p.Cursor
 	}
@@ -196,7 +200,7 @@ func (c *Compactor) filterSource(ctx context.Context, source meta.CompactionSour
 	bytesOf := func(e *meta.Placed) []byte { return buffers.write[e.Position:][:e.Size] }
 	verdicts, mustMove := make([]verdict, len(copies)), make([]bool, len(copies))
 	for i := len(copies) - 1; i >= 0; i-- {
-		if verdicts[i], err = c.filter.judge(bytesOf(&copies[i])); err != nil {
+		if verdicts[i], err = c.filter.judge(ctx, bytesOf(&copies[i])); err != nil {
 			return out, c.confirmDamage(ctx, source, &source.Extents[i], err)
 		}
 		mustMove[i], out.removed = verdicts[i].count > 0 || !source.Extents[i].Merged, out.removed+verdicts[i].count
@@ -210,7 +214,7 @@ func (c *Compactor) filterSource(ctx context.Context, source meta.CompactionSour
 		if !mustMove[i] && e.Size >= largeExtentBytes {
 			continue
 		}
-		if out.data, err = appendSurvivors(out.data, bytesOf(&e), verdicts[i], &e); err != nil {
+		if out.data, err = appendSurvivors(ctx, out.data, bytesOf(&e), verdicts[i], &e); err != nil {
 			return out, err
 		}
 		out.moves = appendMove(out.moves, &source.Extents[i], e, log, c.config.Delay.Milliseconds())
@@ -229,7 +233,7 @@ func (c *Compactor) readSource(ctx context.Context, source meta.CompactionSource
 	d := c.download(ctx, items, buffers)
 	step.Read = d.bytes
 	for _, failure := range d.failed {
-		return nil, &sourceError{log: source.Log, cause: failure}
+		return nil, failure
 	}
 	if d.err != nil {
 		return nil, fmt.Errorf("read the objects to compact: %w", d.err)
@@ -247,6 +251,9 @@ func (c *Compactor) readSource(ctx context.Context, source meta.CompactionSource
 
 // confirmDamage looks the extent up again, as its object may rightly be gone.
 func (c *Compactor) confirmDamage(ctx context.Context, source meta.CompactionSource, e *meta.Placed, cause error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
 	again, err := c.index.Source(ctx, *c.lease, e.LastOffset+1, 0)
 	switch {
 	case err != nil:
@@ -255,5 +262,5 @@ func (c *Compactor) confirmDamage(ctx context.Context, source meta.CompactionSou
 		return meta.ErrOvertaken
 	}
 	cause = fmt.Errorf("offsets %d-%d, in object %s: %w", e.FirstOffset, e.LastOffset, e.Object.Key, cause)
-	return &sourceError{log: source.Log, cause: cause, damaged: true}
+	return &damageError{source.Log, cause}
 }

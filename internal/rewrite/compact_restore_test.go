@@ -2,6 +2,7 @@ package rewrite
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -139,4 +140,76 @@ func TestARestoreFindsACompactedLogThatWasOnlyMergedSince(t *testing.T) {
 	want(r, "compacted", len(r.restore(backup).Compacted), 0)
 	r.wantLog(topic, "1:a=1 3:x=3 4:b=1 5:x=4")
 	r.wantSoundButForUnknown()
+}
+
+func TestARestoreDoesNotEndALogWhereItsLastTombstoneWas(t *testing.T) {
+	r := sqliteRig(t)
+	topic, big := r.compactedTopic("t", "delete.retention.ms=3600000"), "big="+strings.Repeat("x", 500)
+	r.put(topic, big+" a=1")
+	backup := r.backUp()
+	r.put(topic, "a")
+	r.settle()
+	r.put(topic, "b=1") // too little for a pass
+	r.pass(2*time.Hour, time.Hour)
+	r.restore(backup)
+	r.wantLog(topic, "0:"+big+" 3:b=1")
+}
+
+func TestARestoreLosesNoKeyToAVoidStepThatReachedFurtherThanTheNextPass(t *testing.T) {
+	r := sqliteRig(t)
+	topic, big := r.compactedTopic("t", always), strings.Repeat("x", 600<<10)
+	r.put(topic, "p="+big, "k=1 q="+big, "r=1 r="+big)
+	backup := r.backUp()
+	r.advance(2 * time.Hour)
+	r.put(topic, "k=2")
+	r.trim()
+	r.advance(delay)
+	r.between(func() { r.set(topic, "min.compaction.lag.ms", "3600000") })
+	for _, c := range []*Compactor{r.compactor, r.smallCompactor(10)} {
+		_, err := r.tryCompactionStep(c)
+		r.ok(err)
+	}
+	r.restore(backup)
+	want(r, "k", tableOf(r.read(topic.Logs[0]))["k"], "2")
+}
+
+func TestARestoreTakesNothingFromABrokerThatHadLostItsLease(t *testing.T) {
+	r := sqliteRig(t)
+	topic, big := r.compactedTopic("t", always, "delete.retention.ms=0"), strings.Repeat("x", 600<<10)
+	r.put(topic, "gone=1 p="+big)
+	backup := r.backUp()
+	r.trim()
+	r.advance(delay)
+	r.store.beforeGet = func(string) error {
+		r.store.beforeGet = nil
+		r.put(topic, "gone q="+big)
+		for range 3 { // without the cleaner, so that the first broker's read succeeds
+			r.trim()
+			r.advance(delay)
+			r.compact()
+		}
+		return nil
+	}
+	_, err := r.smallCompactor(10).Step(r.Context())
+	r.ok(err)
+	want(r, "removed by the second broker", r.compacted.Removed, 2)
+	r.restore(backup)
+	want(r, "the deleted key", tableOf(r.read(topic.Logs[0]))["gone"], "")
+}
+
+func TestARestoreDoesNotBringBackAValueThatWasWrittenAndTrimmedAfterTheBackup(t *testing.T) {
+	r := sqliteRig(t)
+	topic, pinning := r.topic("t", 1, "cleanup.policy=compact,delete", always, "delete.retention.ms=0"), r.topic("pinning", 1)
+	backup := r.backUp()
+	for _, text := range []string{"gone=1", "a=1", "b=1"} {
+		r.flush(r.pairs(topic, text), r.values(pinning, strings.Repeat("x", 5000)))
+	}
+	r.settle()
+	_, err := r.plane.Logs.DeleteRecords(r.Context(), topic.Logs[0], 3)
+	r.ok(err)
+	r.put(topic, "gone c=1")
+	r.settle()
+	r.wantLog(topic, "4:c=1")
+	r.restore(backup)
+	r.wantLog(topic, "")
 }

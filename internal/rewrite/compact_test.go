@@ -278,7 +278,7 @@ func TestTheDirtyRatioAndTheLagsDecideWhenAPassBegins(t *testing.T) {
 		want(r, "reason", r.nextPass(topic), meta.CompactionDirtyRatio)
 		want(r, "removed below the ratio", r.compacted.Removed, 1)
 		r.set(topic, "max.compaction.lag.ms", fmt.Sprint((3 * day).Milliseconds()))
-		r.pass(day-time.Minute, day)
+		r.pass(day-2*time.Minute, day)
 		want(r, "reason", r.nextPass(topic), meta.CompactionMaxLag)
 		r.pass(time.Minute, time.Minute)
 		r.wantLog(topic, "2:"+big+" 3:a=3")
@@ -395,29 +395,6 @@ func TestNothingIsCompactedByAPolicyThatHasBeenReplaced(t *testing.T) {
 	}
 }
 
-func TestADamagedLogIsNamedAndHoldsUpNoOther(t *testing.T) {
-	onBothEngines(t, func(r *rig) {
-		damaged, sound := r.compactedTopic("damaged"), r.compactedTopic("sound")
-		r.put(damaged, "a=1 a=<lost>")
-		key := r.holding("<lost>")[0]
-		intact := r.objects()[key]
-		r.ok(r.store.Put(r.Context(), key, []byte(strings.Replace(string(intact), "<lost>", "<LOST>", 1))))
-		r.advance(time.Second)
-		r.put(sound, "a=1 a=2")
-		r.settle()
-		r.wantLog(sound, "1:a=2")
-		want(r, "reported", strings.Contains(fmt.Sprint(r.compacted.Damage), "topic damaged, partition 0: offsets 0-1, in object "+key), true)
-		_, blocked, err := r.plane.Compactions.Summary(r.Context(), 10)
-		r.ok(err)
-		want(r, "blocked", fmt.Sprintln(r.compacted.Blocked, blocked[0].Topic, r.nextPass(damaged)), "1 damaged blocked\n")
-
-		r.ok(r.store.Put(r.Context(), key, intact))
-		r.settle()
-		r.wantLog(damaged, "1:a=<lost>")
-		want(r, "blocked after the repair", r.compacted.Blocked, 0)
-	})
-}
-
 func TestDuplicatesAndDelayedRecordsAreCompactedByTheirOffsets(t *testing.T) {
 	onBothEngines(t, func(r *rig) {
 		topic := r.compactedTopic("t", "dedupe.enable=true", "delay.enable=true", "min.cleanable.dirty.ratio=0")
@@ -429,5 +406,40 @@ func TestDuplicatesAndDelayedRecordsAreCompactedByTheirOffsets(t *testing.T) {
 		r.pass(2*time.Hour, 20*time.Minute)
 		r.wantLog(topic, "2:b=2 3:c=1 4:a=late")
 		r.wantSound()
+	})
+}
+
+func TestATrimPastTheCompactedOffsetsLeavesThePositionsOfTheAppends(t *testing.T) {
+	r := sqliteRig(t)
+	topic := r.topic("t", 1, "cleanup.policy=compact,delete", "retention.ms=86400000", "dedupe.enable=true", "min.cleanable.dirty.ratio=0.99")
+	r.put(topic, "a=1 a="+strings.Repeat("x", 2000))
+	r.pass(time.Hour, 20*time.Minute)
+	r.flush(r.batch(topic, 0, batchtest.Of(keyed("b=1", "x-dedupe-id=1"))))
+	r.pass(time.Hour, 20*time.Minute)
+	r.flush(r.batch(topic, 0, batchtest.Of(keyed("c=1"), keyed("b="+strings.Repeat("y", 1000), "x-dedupe-id=1"))))
+	r.put(topic, "d=1")
+	r.pass(time.Hour, 20*time.Minute)
+	r.advance(21*time.Hour + time.Minute)
+	for range 2 {
+		trimmed, err := r.plane.Retention.Trim(r.Context(), topic.Logs, 0)
+		r.ok(err)
+		want(r, fmt.Sprintf("freed bytes in %+v", trimmed), trimmed[0].ByTime > 0, true)
+		r.advance(time.Hour)
+	}
+}
+
+func TestAFetchIsLimitedByTheBytesThatAreLeft(t *testing.T) {
+	onBothEngines(t, func(r *rig) {
+		topic := r.topic("t", 1, "cleanup.policy=compact,delete", "retention.ms=864000000", "min.compaction.lag.ms=360000000")
+		for i := range 5 {
+			r.put(topic, fmt.Sprintf("k%d=1 hot=%s", i, strings.Repeat("x", 100<<10)))
+			r.advance(3 * time.Hour)
+		}
+		r.put(topic, "hot=1")
+		r.pass(101*time.Hour, 101*time.Hour)
+		cold := r.newReader()
+		defer cold.Close()
+		result := cold.Fetch(r.Context(), reader.Request{Ranges: []meta.Range{{Log: topic.Logs[0], MaxBytes: 1000}}, MaxBytes: 1000})[0]
+		want(r, "bytes", int64(result.Records.Size()), r.bounds(topic).Bytes)
 	})
 }

@@ -1,6 +1,8 @@
 package rewrite
 
 import (
+	"cmp"
+	"context"
 	"math"
 	"slices"
 
@@ -55,7 +57,7 @@ type verdict struct {
 }
 
 // judge takes the stamped batches of the extent that comes before those it has seen.
-func (f *filter) judge(data []byte) (v verdict, err error) {
+func (f *filter) judge(ctx context.Context, data []byte) (v verdict, err error) {
 	batches := slices.Collect(batch.All(data))
 	var end int32
 	for _, b := range batches {
@@ -63,7 +65,7 @@ func (f *filter) judge(data []byte) (v verdict, err error) {
 	}
 	for _, b := range slices.Backward(batches) {
 		for left := b.Count(); left > 0; left -= int32(len(f.held)) {
-			if err := f.hold(b, max(left-recordsAtOnce, 0), left); err != nil {
+			if err := cmp.Or(f.hold(b, max(left-recordsAtOnce, 0), left), ctx.Err()); err != nil {
 				return verdict{}, err
 			}
 			for _, r := range slices.Backward(f.held) {
@@ -101,7 +103,7 @@ func (f *filter) hold(b batch.Batch, from, to int32) error {
 
 // appendSurvivors appends an extent's stamped batches without the obsolete records, and changes
 // e to describe the result. It keeps the range of offsets, even if no record is left.
-func appendSurvivors(object, data []byte, v verdict, e *meta.Placed) ([]byte, error) {
+func appendSurvivors(ctx context.Context, object, data []byte, v verdict, e *meta.Placed) ([]byte, error) {
 	var (
 		position  = len(object)
 		delivered = e.Delivered
@@ -112,7 +114,7 @@ func appendSurvivors(object, data []byte, v verdict, e *meta.Placed) ([]byte, er
 		first := place
 		place += b.Count()
 		kept, err := b.Retain(func(i int32) bool { return !v.obsolete.Has(first + i) })
-		if err != nil {
+		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err
 		}
 		if kept.Size() == 0 {

@@ -58,7 +58,20 @@ func Apply(at Source, policy map[string]string, changes []Change) (map[string]st
 			return nil, fmt.Errorf("%w: %s: %w", ErrInvalid, change.Key, err)
 		}
 	}
+	if err := checkLags(at, next); err != nil && checkLags(at, policy) == nil { // release 1 has stored any pair
+		return nil, err
+	}
 	return next, nil
+}
+
+// checkLags refuses a policy whose own compaction lags contradict each other.
+func checkLags(at Source, policy map[string]string) error {
+	least, _ := Name(at, "min.compaction.lag.ms")
+	most, _ := Name(at, "max.compaction.lag.ms")
+	if policy[most] != "" && parseChecked(policy[least]) > parseChecked(policy[most]) {
+		return fmt.Errorf("%w: %s is %s, which is above %s, %s", ErrInvalid, least, policy[least], most, policy[most])
+	}
+	return nil
 }
 
 // NewTopicPolicy checks the settings that a topic is created with, and returns them as they are stored.

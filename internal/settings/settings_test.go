@@ -90,7 +90,7 @@ func TestBadChangesAreRefusedWithTheCause(t *testing.T) {
 		`got "999", want -1 or a whole`: {"retention.erase.ms", Set, "999"},
 		`got "7d"`:                      {"retention.ms", Set, "7d"},
 		`got "9223372036854775808"`:     {"retention.bytes", Set, "9223372036854775808"},
-		"does not support log compact":  {"cleanup.policy", Append, "compact"},
+		"delete, compact or":            {"cleanup.policy", Append, "archive"},
 		"only on the cluster":           {"num.partitions", Set, "3"},
 		"name for retention.ms":         {"log.retention.ms", Set, "3"},
 		"only a list":                   {"retention.ms", Append, "3"},
@@ -130,5 +130,18 @@ func TestDedupeRetentionOfZeroInAnyUnitIsStoredAsPlainZero(t *testing.T) {
 				t.Errorf("%q on a %s is stored as %q, %v", value, at, policy, err)
 			}
 		}
+	}
+}
+
+func TestTheLeastCompactionLagMayNotBeAboveTheGreatest(t *testing.T) {
+	lags := []Change{{Key: "max.compaction.lag.ms", Value: "5"}, {Key: "min.compaction.lag.ms", Value: "6"}}
+	for _, at := range []Source{Topic, Cluster} {
+		if _, err := Apply(at, nil, lags); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), "is 6, which is above") {
+			t.Errorf("on a %s: error %v", at, err)
+		}
+	}
+	stored := map[string]string{"max.compaction.lag.ms": "5", "min.compaction.lag.ms": "6"}
+	if _, err := Apply(Topic, stored, []Change{{Key: "retention.ms", Value: "1"}}); err != nil {
+		t.Errorf("a pair from release 1 prevents another change: %v", err)
 	}
 }

@@ -75,7 +75,7 @@ func New(store Store, config Config) (*Compactor, error) {
 			Name: "ebb_compactor_removed_records_total", Help: "Replaced records and old tombstones that the compactor has removed.",
 		}),
 		blocked: prometheus.NewGauge(prometheus.GaugeOpts{
-			Name: "ebb_compactor_blocked_partitions", Help: "Partitions of the cluster that can't be compacted, as one of their objects can't be read.",
+			Name: "ebb_compactor_blocked_partitions", Help: "Partitions of the cluster whose compaction has failed, as when one of their objects can't be read.",
 		}),
 	}
 	metrics, err := jobmetrics.RegisterSet(config.Registerer, c.lag, bytes, c.removed, c.blocked)

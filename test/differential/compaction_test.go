@@ -25,6 +25,7 @@ func compactedTopicEdges(s *scenario) {
 		}
 		return withTime(batchtest.Of(records...), s.baseTime())
 	}
+	s.send(alterConfigs(resource{topicResource, s.createTopic("lags", 1)}, "min.compaction.lag.ms=6", "max.compaction.lag.ms=5"))
 	for i, policy := range []string{"compact", "compact,delete"} {
 		topic := s.createTopic(fmt.Sprint("compacted", i), 1, "cleanup.policy="+policy)
 		for _, b := range []kmsg.RecordBatch{withKeys([]byte("k"), []byte{}), withKeys(nil), withKeys([]byte("k"), nil, nil)} {

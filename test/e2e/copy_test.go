@@ -215,7 +215,7 @@ func TestACopyCanBeReadButNotRestoredBesideItsOriginal(t *testing.T) {
 	auditCommand(reader, "config", "set", "--cluster", "retention.ms=1").Fails(t, 1, "read-only")
 	auditCommand(reader, "check", "--delete-unknown").Fails(t, 1, "read-only")
 	auditCommand(reader, "jobs", "run", "cleaner").Run(t, 1)
-	harness.WantEqual(t, "jobs that are off", strings.Count(auditCommand(reader, "jobs", "list").Succeeds(t), " off"), 5)
+	harness.WantEqual(t, "jobs that are off", strings.Count(auditCommand(reader, "jobs", "list").Succeeds(t), " off"), 6)
 	reader.Signal(syscall.SIGTERM)
 	reader.WantExit(0)
 	harness.WantEqual(t, "the copy's changes to the bucket", changes.Load(), 0)
