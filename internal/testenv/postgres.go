@@ -32,6 +32,16 @@ func Postgres(t testing.TB) string {
 	return postgresURL(addr, name)
 }
 
+// LogicalPostgres starts a server with wal_level=logical until the test ends, and
+// returns the URL of an empty database. Its user is as for [Postgres].
+func LogicalPostgres(t testing.TB) string {
+	t.Helper()
+	spec := postgresSpec(t)
+	command := spec.command
+	spec.command = func(dir, host, port string) []string { return append(command(dir, host, port), "--wal_level=logical") }
+	return postgresURL(startOwn(t, spec).addr, "postgres")
+}
+
 func postgresURL(addr, database string) string {
 	return "postgres://ebb@" + addr + "/" + database + "?sslmode=disable"
 }

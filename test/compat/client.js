@@ -62,7 +62,7 @@ async function consume() {
   await consumer.run({
     eachMessage: async ({ partition, message }) => {
       const headers = Object.entries(message.headers).map(([key, text]) => `${key}=${text}`)
-      console.log([partition, message.offset, message.value, ...headers].join(' '))
+      console.log([partition, message.offset, message.value ?? 'null', ...headers].join(' '))
     },
   })
   await once(process.stdin.resume(), 'end')

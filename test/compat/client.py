@@ -74,7 +74,8 @@ def consume():
     consumer.subscribe([setting("TOPIC")])
     for message in poll(consumer):
         headers = [f"{key}={text.decode()}" for key, text in message.headers() or []]
-        print(message.partition(), message.offset(), message.value().decode(), *headers)
+        value = "null" if message.value() is None else message.value().decode()
+        print(message.partition(), message.offset(), value, *headers)
     consumer.close()
 
 

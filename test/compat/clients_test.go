@@ -96,17 +96,20 @@ const javaClasses = "../../bin/test/java"
 // compileJava is package state because all tests share one compilation.
 var compileJava = sync.OnceValue(func() error {
 	jars := filepath.Join(os.Getenv("EBB_COMPAT_JARS"), "*")
-	output, err := exec.Command("javac", "-proc:none", "-cp", jars, "-d", javaClasses, "Client.java", "Administer.java", "Member.java").CombinedOutput()
+	output, err := exec.Command("javac", "-proc:none", "-cp", jars, "-d", javaClasses, "Client.java", "Administer.java", "Member.java", "ClickCounts.java").CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("compile the Java client's program: %w\n%s", err, output)
 	}
 	return nil
 })
 
-func javaProgram(t testing.TB) harness.Command {
+func javaProgram(t testing.TB) harness.Command { return ownJavaMain(t, "Client") }
+
+// ownJavaMain runs a class of this directory.
+func ownJavaMain(t testing.TB, class string) harness.Command {
 	classPath := absolutePath(t, javaClasses) + string(filepath.ListSeparator) + filepath.Join(installedAt(t, "EBB_COMPAT_JARS"), "*")
 	harness.Must(t, compileJava())
-	return javaMain(t, classPath, "Client")
+	return javaMain(t, classPath, class)
 }
 
 func javaMain(t testing.TB, classPath, class string) harness.Command {

@@ -1,5 +1,5 @@
-// Package compat checks what docs/compatibility.md says of Kafka clients. The tests
-// named TestCompat need clients in other languages, and run only in 'make compat'.
+// Package compat checks what docs/compatibility.md says of Kafka clients. 'make compat'
+// runs the tests named TestCompat. Those that need clients in other languages run only there.
 package compat
 
 import (

@@ -1,0 +1,123 @@
+package compat
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ebbstream/ebb/internal/testenv"
+	"github.com/ebbstream/ebb/test/harness"
+)
+
+const compactAtOnce = "--merge-delay=1ms"
+
+// startCompacting starts a broker that compacts each record at once, whatever a program sets on its topics.
+func startCompacting(s *harness.Stack) *harness.Broker {
+	s.T.Helper()
+	b := s.Start(compactAtOnce, "--listen", harness.NonEphemeralAddress(s.T))
+	b.RunConfig("set --cluster log.cleaner.min.cleanable.ratio=0")
+	return b
+}
+
+// restartCompacting replaces a broker of startCompacting with one at the same address.
+func restartCompacting(b *harness.Broker) *harness.Broker {
+	b.T.Helper()
+	b.Stop()
+	return b.Stack.Start(compactAtOnce, "--listen", b.Kafka)
+}
+
+// readToEnd returns the committed records of a topic, by partition and offset.
+func readToEnd(b *harness.Broker, topic string) (records []*kgo.Record) {
+	b.T.Helper()
+	ctx := harness.Context(b.T)
+	client := b.Client(kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(), kgo.FetchMaxWait(100*time.Millisecond))
+	defer client.Close()
+	ends, err := kadm.NewClient(client).ListCommittedOffsets(ctx, topic)
+	harness.Must(b.T, errors.Join(err, ends.Error()))
+	unread := map[int32]bool{}
+	for partition, end := range ends[topic] {
+		if end.Offset > 0 {
+			unread[partition] = true
+		}
+	}
+	for client.AddConsumeTopics(topic); len(unread) > 0; {
+		fetches := client.PollFetches(ctx)
+		harness.Must(b.T, fetches.Err())
+		for _, r := range fetches.Records() {
+			if r.Offset+1 >= ends[topic][r.Partition].Offset {
+				delete(unread, r.Partition)
+			}
+			if !r.Attrs.IsControl() {
+				records = append(records, r)
+			}
+		}
+	}
+	slices.SortStableFunc(records, func(a, b *kgo.Record) int { return int(a.Partition - b.Partition) })
+	return records
+}
+
+// awaitCompacted waits until a topic has one record for each key, and returns them. It must have had more.
+func awaitCompacted(b *harness.Broker, topic string) (records []*kgo.Record) {
+	b.T.Helper()
+	testenv.Eventually(b.T, topic+" to be compacted", func() bool {
+		records = readToEnd(b, topic)
+		keys := map[string]bool{}
+		for _, r := range records {
+			keys[fmt.Sprintf("%d %s", r.Partition, r.Key)] = true
+		}
+		return len(keys) == len(records)
+	})
+	written := b.SumOfEndOffsets(topic)
+	if len(records) == 0 || len(records) >= written {
+		b.T.Fatalf("%s has %d records at %d offsets, which shows no compaction", topic, len(records), written)
+	}
+	b.T.Logf("%s has %d of %d records left", topic, len(records), written)
+	return records
+}
+
+// awaitWhileRunning is [testenv.Eventually] for what a process should bring about. It waits until
+// got returns want, and fails with the last result.
+func awaitWhileRunning(p *harness.Process, what string, got func() string, want string) {
+	p.T.Helper()
+	var last string
+	defer func() {
+		if last != want {
+			p.T.Logf("%s:\n%s\nwant:\n%s", what, last, want)
+		}
+	}()
+	testenv.Eventually(p.T, what, func() bool {
+		if !p.Running() {
+			p.T.Fatalf("the program exited during the wait for %s", what)
+		}
+		last = got()
+		return last == want
+	})
+}
+
+// exampleInManual returns the first block of code under a heading of docs/moving-from-kafka.md.
+func exampleInManual(t testing.TB, heading string) string {
+	t.Helper()
+	page, err := os.ReadFile("../../docs/moving-from-kafka.md")
+	harness.Must(t, err)
+	_, section, _ := strings.Cut(string(page), "\n## "+heading+"\n")
+	section, _, _ = strings.Cut(section, "\n## ")
+	parts := strings.Split(section, "```")
+	if len(parts) < 3 {
+		t.Fatalf("docs/moving-from-kafka.md has no example under %q", heading)
+	}
+	_, code, _ := strings.Cut(parts[1], "\n")
+	return code
+}
+
+// propertiesFile returns the path of a file with the manual's properties, and more lines that override them.
+func propertiesFile(t *testing.T, heading string, more ...string) string {
+	t.Helper()
+	return toolFile(t, exampleInManual(t, heading)+strings.Join(more, "\n"))
+}
