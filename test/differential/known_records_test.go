@@ -48,6 +48,9 @@ func recordDifferences() []knownDifference {
 		{page: "Kafka drops all but the last", reason: "Dropping a batch without an error loses records.", shows: []excuse{
 			{apis: apis{kmsg.Produce}, field: "Topics.Partitions", kafka: absent, ebb: success, when: isRepeat},
 		}},
+		{page: "has no list of them", reason: "The check stops at the first, and the whole batch fails either way.", shows: []excuse{
+			{apis: apis{kmsg.Produce}, field: "Topics.Partitions.ErrorRecords", kafka: success, ebb: absent},
+		}},
 		{page: "has no log start offset", reason: "Most refusals don't ask the control plane, and clients use the offset with none of these codes.", shows: []excuse{
 			{apis: apis{kmsg.Produce}, field: "Topics.Partitions.LogStartOffset", kafka: anyValue, ebb: "-1", when: func(d difference) bool { return d.kafkaBeside("BaseOffset") == "-1" }},
 		}},
