@@ -100,3 +100,12 @@ func TestAStopEndsAStepThatIsFilteringAndBlamesNoLog(t *testing.T) {
 	want(r, "stopped", errors.Is(err, context.Canceled), true)
 	want(r, "reason", r.nextPass(topic), meta.CompactionMinAge)
 }
+
+func TestAnEmptyExtentAtTheSamePositionDoesNotShortenARead(t *testing.T) {
+	r := sqliteRig(t)
+	object := meta.Object{ID: 1, Key: "object"}
+	r.ok(r.store.Put(r.Context(), object.Key, []byte("..records")))
+	full, empty := meta.Extent{Object: object, Position: 2, Size: 7}, meta.Extent{Object: object, Position: 2}
+	d := r.merger.download(r.Context(), []*meta.Placed{{Extent: full}, {Extent: empty}}, &buffers{})
+	want(r, "what was read", string(d.items[0].data), "records")
+}

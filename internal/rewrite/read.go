@@ -46,10 +46,12 @@ func (e *engine) download(ctx context.Context, items []*meta.Placed, into *buffe
 	buffer := slices.Grow(into.read[:0], size)[:size]
 	into.read = buffer
 	d := &download{items: make([]fetched, len(items)), failed: map[meta.ObjectID]error{}}
-	byPlace := make([]*fetched, len(items))
+	byPlace := make([]*fetched, 0, len(items))
 	for i, item := range items {
 		d.items[i], buffer = fetched{Placed: item, data: buffer[:item.Size:item.Size]}, buffer[item.Size:]
-		byPlace[i] = &d.items[i]
+		if item.Size > 0 {
+			byPlace = append(byPlace, &d.items[i])
+		}
 	}
 	slices.SortFunc(byPlace, func(a, b *fetched) int {
 		return cmp.Or(cmp.Compare(a.Object.ID, b.Object.ID), cmp.Compare(a.Position, b.Position))
@@ -106,15 +108,10 @@ func leadingRun(items []*fetched, limit int64) []*fetched {
 }
 
 func (e *engine) get(ctx context.Context, run []*fetched) (bytes int64, err error) {
-	if spanOf(run) == 0 { // compaction has emptied them
-		return 0, nil
-	}
 	data, err := e.config.Store.Get(ctx, run[0].Object.Key, int64(run[0].Position), spanOf(run))
 	for _, f := range run {
 		own := data[min(int(f.Position-run[0].Position), len(data)):]
-		if f.Size > 0 {
-			f.data, f.err = f.data[:copy(f.data, own)], err
-		}
+		f.data, f.err = f.data[:copy(f.data, own)], err
 	}
 	return int64(len(data)), err
 }
