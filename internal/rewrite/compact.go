@@ -199,7 +199,7 @@ func (c *Compactor) filterSource(ctx context.Context, source meta.CompactionSour
 	buffers, log := &c.buffers[0], source.Log
 	bytesOf := func(e *meta.Placed) []byte { return buffers.write[e.Position:][:e.Size] }
 	verdicts, mustMove := make([]verdict, len(copies)), make([]bool, len(copies))
-	for i := len(copies) - 1; i >= 0; i-- {
+	for i := range slices.Backward(copies) {
 		if verdicts[i], err = c.filter.judge(ctx, bytesOf(&copies[i])); err != nil {
 			return out, c.confirmDamage(ctx, source, &source.Extents[i], err)
 		}
