@@ -218,4 +218,5 @@ type RecoveredLog struct {
 	Log                          LogID
 	End, EndPosition, AppendedAt int64
 	Version, CompactedTo         int64
+	Epochs                       Epochs // those of its records that the backup does not know
 }

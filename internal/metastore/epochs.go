@@ -2,6 +2,8 @@ package metastore
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/sqldb"
@@ -23,10 +25,12 @@ func beginEpoch(tx *sqldb.Tx, epoch int32) {
 	tx.Queue(`DELETE FROM restores WHERE `+tooOld, keptEpochs)
 }
 
-// epochEnd is where the leader epoch v.leader_epoch ends in the log l.
-const epochEnd = `coalesce((
+// epochEnd is where the leader epoch v.leader_epoch ends in the log l. A log that a restore has taken
+// from the compactor's objects can have epochs that no other has.
+const epochEnd = `least(coalesce((
 	SELECT coalesce((SELECT e.start_offset FROM epoch_starts AS e WHERE e.log_id = l.id AND e.epoch = r.epoch), 0)
-	FROM restores AS r WHERE r.epoch > v.leader_epoch ORDER BY r.epoch LIMIT 1), l.end_offset)`
+	FROM restores AS r WHERE r.epoch > v.leader_epoch ORDER BY r.epoch LIMIT 1), l.end_offset), coalesce((
+	SELECT e.start_offset FROM epoch_starts AS e WHERE e.log_id = l.id AND e.epoch > v.leader_epoch ORDER BY e.epoch LIMIT 1), l.end_offset))`
 
 // EpochEnds tells up to which offset each log still is what it was under an epoch:
 // to where the next restore or failover found its end, or to its end if none came.
@@ -56,18 +60,23 @@ func (s *Logs) EpochEnds(ctx context.Context, asked []meta.LogEpoch) (map[meta.L
 // logEpochs is a queued read of where the leader epochs began in some logs.
 type logEpochs struct {
 	all    []int32 // oldest first
-	starts map[meta.LogEpoch]int64
+	starts map[meta.LogID]map[int32]int64
 }
 
 func readEpochs(tx *sqldb.Tx, logs []meta.LogID) *logEpochs {
 	var (
-		e      = &logEpochs{starts: map[meta.LogEpoch]int64{}}
+		e      = &logEpochs{starts: map[meta.LogID]map[int32]int64{}}
 		key    meta.LogEpoch
 		offset int64
 	)
 	tx.Queue(`SELECT epoch FROM restores ORDER BY epoch`).Into(&key.Epoch).Each(func() { e.all = append(e.all, key.Epoch) })
 	tx.Queue(`SELECT log_id, epoch, start_offset FROM epoch_starts WHERE log_id IN $1`, sqldb.Ints(logs)).
-		Into(&key.Log, &key.Epoch, &offset).Each(func() { e.starts[key] = offset })
+		Into(&key.Log, &key.Epoch, &offset).Each(func() {
+		if e.starts[key.Log] == nil {
+			e.starts[key.Log] = map[int32]int64{}
+		}
+		e.starts[key.Log][key.Epoch] = offset
+	})
 	return e
 }
 
@@ -76,8 +85,10 @@ func (e *logEpochs) of(log meta.LogID) meta.Epochs {
 	if len(e.all) >= keptEpochs {
 		epochs[0].Epoch = meta.UnknownEpoch
 	}
-	for _, epoch := range e.all {
-		epochs = append(epochs, meta.EpochStart{Epoch: epoch, Offset: e.starts[meta.LogEpoch{Log: log, Epoch: epoch}]})
+	known := slices.AppendSeq(slices.Clone(e.all), maps.Keys(e.starts[log]))
+	slices.Sort(known)
+	for _, epoch := range slices.Compact(known) {
+		epochs = append(epochs, meta.EpochStart{Epoch: epoch, Offset: e.starts[log][epoch]})
 	}
 	return epochs
 }

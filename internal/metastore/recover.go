@@ -70,6 +70,9 @@ func (s *Rewrites) Recover(ctx context.Context, objects []meta.RecoveredObject, 
 					compaction_version = $5, compacted_to = $6, due_at = least(due_at, now_ms())
 				WHERE id = $1`, l.Log, l.End, l.EndPosition, l.AppendedAt, l.Version, l.CompactedTo)
 			tx.Queue(`UPDATE counters SET value = greatest(value, $1) WHERE name = 'compaction_version'`, l.Version)
+			for _, start := range l.Epochs {
+				tx.Queue(`INSERT INTO epoch_starts (log_id, epoch, start_offset) VALUES ($1, $2, $3)`, l.Log, start.Epoch, start.Offset)
+			}
 			changed[l.Log] = true
 		}
 		rows := readLogs(tx, slices.Collect(maps.Keys(changed))...)

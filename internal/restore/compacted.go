@@ -117,6 +117,11 @@ func (r *compactedLog) take(ctx context.Context, newestFirst []mergedCopy) error
 		r.loss.missing.add(r.log.Start, trimmed-1)
 	}
 	recovered.CompactedTo = max(min(r.newest.CompactedTo, recovered.End), r.log.CompactedTo)
+	for _, start := range epochsOf(r.newest) {
+		if start.Epoch > r.log.Epochs.Current() && start.Offset < recovered.End {
+			recovered.Epochs = append(recovered.Epochs, start)
+		}
+	}
 	r.recovered, r.loss.compacted = append(r.recovered, recovered), true
 	r.Report.Compacted = append(r.Report.Compacted, Compacted{r.log.Topic, r.log.Partition, r.end, recovered.End})
 	return nil

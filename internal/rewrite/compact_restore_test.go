@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/batch/batchtest"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/restore"
 )
 
@@ -212,4 +213,25 @@ func TestARestoreDoesNotBringBackAValueThatWasWrittenAndTrimmedAfterTheBackup(t 
 	r.wantLog(topic, "4:c=1")
 	r.restore(backup)
 	r.wantLog(topic, "")
+}
+
+func TestRecordsThatOneRestoreTookFromAnotherKeepTheirLeaderEpoch(t *testing.T) {
+	r := sqliteRig(t)
+	topic := r.compactedTopic("t", always)
+	r.put(topic, "a=1")
+	backup := r.backUp()
+	r.restore(backup)
+	r.put(topic, "a=2 b="+strings.Repeat("x", 600<<10)) // too large to be copied again
+	r.settle()
+	r.restore(backup)
+	first := meta.LogEpoch{Log: topic.Logs[0]}
+	ends, err := r.plane.Logs.EpochEnds(r.Context(), []meta.LogEpoch{first})
+	r.ok(err)
+	want(r, "the end of the first epoch", ends[first], 1)
+
+	r.put(topic, "c=1", "c=2")
+	r.settle()
+	r.restore(backup)
+	want(r, "a", tableOf(r.read(topic.Logs[0]))["a"], "2")
+	r.wantSoundButForUnknown()
 }
