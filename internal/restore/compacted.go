@@ -113,9 +113,7 @@ func (r *compactedLog) take(ctx context.Context, newestFirst []mergedCopy) error
 		p.from.object.copies = append(p.from.object.copies, p.Placed)
 	}
 	// A value that was trimmed must not outlive a tombstone that compaction has removed since.
-	if trimmed := min(r.newest.Start, r.end); trimmed > r.log.Start {
-		r.loss.missing.add(r.log.Start, trimmed-1)
-	}
+	r.loss.trimmedTo = max(r.loss.trimmedTo, min(r.newest.Start, r.end))
 	recovered.CompactedTo = max(min(r.newest.CompactedTo, recovered.End), r.log.CompactedTo)
 	for _, start := range epochsOf(r.newest) {
 		if start.Epoch > r.log.Epochs.Current() && start.Offset < recovered.End {
@@ -190,8 +188,8 @@ func (r *compactedLog) alignWithRows(ctx context.Context, pieces []piece) (align
 		case row == nil || row.LastOffset != min(p.LastOffset, r.end-1) || row.LastOffset < r.log.Start:
 			continue
 		default:
-			if first := max(row.FirstOffset, r.log.Start); first < p.FirstOffset { // it was trimmed before it was copied
-				r.loss.missing.add(first, p.FirstOffset-1)
+			if row.FirstOffset < p.FirstOffset { // it was trimmed before it was copied
+				r.loss.trimmedTo = max(r.loss.trimmedTo, p.FirstOffset)
 			}
 			p.EndPosition, p.Removed, p.AppendTime = row.EndPosition, row.Removed-p.Size, row.AppendTime
 		}

@@ -68,6 +68,9 @@ func (p *Plan) summarize(bounds map[meta.LogID]meta.Bounds) {
 	all.Partitions = []*Loss{}
 	for log, l := range p.losses {
 		l.Start, l.NewStart, l.End, l.Delayed = bounds[log].Start, bounds[log].Start, bounds[log].End, int64(len(l.delayedIDs))
+		if l.trimmedTo > l.Start {
+			l.missing.add(l.Start, l.trimmedTo-1)
+		}
 		for _, r := range l.missing {
 			l.Records, l.NewStart = l.Records+r.Last-r.First+1, r.Last+1
 		}

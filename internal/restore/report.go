@@ -63,6 +63,7 @@ type Loss struct {
 	missing    offsetSet
 	delayedIDs map[int64]bool
 	compacted  bool
+	trimmedTo  int64 // the records below it are given up, whatever copies they have
 }
 
 // Unknown is what the store has and the database does not know.

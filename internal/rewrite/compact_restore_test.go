@@ -235,3 +235,21 @@ func TestRecordsThatOneRestoreTookFromAnotherKeepTheirLeaderEpoch(t *testing.T) 
 	want(r, "a", tableOf(r.read(topic.Logs[0]))["a"], "2")
 	r.wantSoundButForUnknown()
 }
+
+func TestARestoreGivesUpWhatWasTrimmedBeforeACompactionThoughItHasACopy(t *testing.T) {
+	r := sqliteRig(t)
+	topic := r.topic("t", 1, "cleanup.policy=compact,delete", always, "retention.ms=86400000")
+	r.put(topic, "a=1", "b="+strings.Repeat("x", 600<<10), "c=1")
+	backup := r.backUp()
+	r.settle()
+	_, err := r.plane.Logs.DeleteRecords(r.Context(), topic.Logs[0], 1)
+	r.ok(err)
+	r.advance(time.Hour)
+	r.put(topic, "d=1 d=2")
+	r.trim()
+	r.advance(delay)
+	r.compact()
+	want(r, "lost", r.restore(backup).Missing.Lost, restore.Lost{Records: 1})
+	want(r, "the start", r.bounds(topic).Start, 1)
+	r.wantSoundButForUnknown()
+}
