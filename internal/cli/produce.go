@@ -6,12 +6,15 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 const (
@@ -107,7 +110,8 @@ func (p *produceCmd) prepareTopic(ctx context.Context, c *client) (batchBytes in
 	if err != nil {
 		return 0, err
 	}
-	if strings.Contains(settings["cleanup.policy"].Value, "compact") && p.Key == nil && p.KeySeparator == "" {
+	internal := slices.ContainsFunc(meta.InternalTopics(), func(t *meta.Topic) bool { return t.Name == p.Topic }) // a key would not help
+	if strings.Contains(settings["cleanup.policy"].Value, "compact") && !internal && p.Key == nil && p.KeySeparator == "" {
 		return 0, usagef("topic %q is compacted, so each record needs a key: add --key or --key-separator", p.Topic)
 	}
 	limit, err := strconv.Atoi(settings["max.message.bytes"].Value)

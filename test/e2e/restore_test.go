@@ -77,7 +77,7 @@ func TestARestoredDatabaseIsRefusedUntilItsLossIsReportedAndClientsThenGoOn(t *t
 		harness.WantEqual(t, "keys", strings.Join(s.Keys(), " "), strings.Join(stored, " "))
 
 		b = s.Start()
-		harness.WantEqual(t, "paused jobs", strings.Count(auditCommand(b, "jobs", "list").Succeeds(t), "the database was restored"), 4)
+		harness.WantEqual(t, "paused jobs", strings.Count(auditCommand(b, "jobs", "list").Succeeds(t), "the database was restored"), 5)
 		harness.WantEqual(t, "brief", b.Ebb("consume", "brief").Succeeds(t), "b2\n")
 		producers.to.Store(b)
 		send(early, "n3")

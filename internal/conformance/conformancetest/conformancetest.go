@@ -10,15 +10,17 @@ import (
 	"github.com/ebbstream/ebb/internal/conformance"
 )
 
-// timeout is short, as a broken store makes some checks wait for all of it.
-const timeout = 3 * time.Second
+// A check that notices a fault by waiting in vain gets the short timeout. The others get one that
+// a busy machine does not reach.
+const shortTimeout, longTimeout = 3 * time.Second, time.Minute
 
 // Fault is a way to break a fixture of type F on purpose.
 type Fault[F any] struct {
-	Name    string
-	Promise string // a part of the contract that must notice
-	Symptom string // a part of the message
-	Open    func(*testing.T) F
+	Name     string
+	Promise  string // a part of the contract that must notice
+	Symptom  string // a part of the message
+	TimesOut bool   // the symptom is a wait that ends in vain
+	Open     func(*testing.T) F
 }
 
 // Expect fails unless each fault breaks its contract, with a message that names that.
@@ -29,6 +31,10 @@ func Expect[F any](t *testing.T, contracts []conformance.Contract[F], faults []F
 			i := slices.IndexFunc(contracts, func(c conformance.Contract[F]) bool { return strings.Contains(c.Promise, fault.Promise) })
 			if i < 0 {
 				t.Fatalf("no contract says %q", fault.Promise)
+			}
+			timeout := longTimeout
+			if fault.TimesOut {
+				timeout = shortTimeout
 			}
 			err := contracts[i].Verify(t.Context(), fault.Open(t), timeout)
 			if err == nil || !strings.Contains(err.Error(), contracts[i].Promise) || !strings.Contains(err.Error(), fault.Symptom) {

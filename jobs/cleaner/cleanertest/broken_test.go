@@ -80,7 +80,7 @@ func TestSuiteFailsBrokenQueues(t *testing.T) {
 		Name: "a claim takes no lease", Promise: "until the lease has passed", Symptom: "should not be due",
 		Open: broken(func(f *fixture, _ *index) { f.Queue = fixedLease{f.Queue, 0} }),
 	}, {
-		Name: "a lease never ends", Promise: "until the lease has passed", Symptom: "waited",
+		Name: "a lease never ends", Promise: "until the lease has passed", Symptom: "waited", TimesOut: true,
 		Open: broken(func(f *fixture, _ *index) { f.Queue = fixedLease{f.Queue, time.Hour} }),
 	}, {
 		Name: "Claim has no limit", Promise: "up to limit objects", Symptom: "Claim of 1 in 3",
@@ -98,10 +98,10 @@ func TestSuiteFailsBrokenQueues(t *testing.T) {
 		Name: "Release takes the mark off", Promise: "never gains a reference", Symptom: "claimed and released",
 		Open: broken(func(f *fixture, x *index) { f.Queue = releaseUnmarks{f.Queue, x.DB} }),
 	}, {
-		Name: "Confirm drops a late upload", Promise: "queued again since its claim", Symptom: "waited",
+		Name: "Confirm drops a late upload", Promise: "queued again since its claim", Symptom: "waited", TimesOut: true,
 		Open: broken(func(f *fixture, x *index) { f.Queue = confirmsRequeued{f.Queue, x.DB} }),
 	}, {
-		Name: "a writer that gives up tells nobody", Promise: "followed its confirmation", Symptom: "waited",
+		Name: "a writer that gives up tells nobody", Promise: "followed its confirmation", Symptom: "waited", TimesOut: true,
 		Open: broken(func(f *fixture, _ *index) { f.Abandon = func(context.Context, string) error { return nil } }),
 	}})
 }

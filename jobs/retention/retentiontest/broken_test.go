@@ -83,7 +83,7 @@ func TestSuiteFailsBrokenStores(t *testing.T) {
 		}
 	}
 	conformancetest.Expect(t, retentiontest.Contracts(), []conformancetest.Fault[fixture]{{
-		Name: "a changed policy makes nothing due", Promise: "MarkDue makes a log due", Symptom: "waited",
+		Name: "a changed policy makes nothing due", Promise: "MarkDue makes a log due", Symptom: "waited", TimesOut: true,
 		Open: broken(func(f *fixture, _ *index) { f.Store = noRescan{f.Store} }),
 	}, {
 		Name: "Due has no limit", Promise: "up to limit logs", Symptom: "limit of 1",
@@ -109,7 +109,7 @@ func TestSuiteFailsBrokenStores(t *testing.T) {
 			f.SetMaxAge = func(context.Context, retention.LogID, time.Duration) error { return nil }
 		}),
 	}, {
-		Name: "the rows to purge are kept in memory", Promise: "outlast a crash", Symptom: "queued for deletion",
+		Name: "the rows to purge are kept in memory", Promise: "outlast a crash", Symptom: "queued for deletion", TimesOut: true,
 		Open: broken(func(f *fixture, x *index) {
 			f.Restart = func(ctx context.Context) (retention.Store, error) {
 				return x.Retention, x.DB.Once(ctx, sqldb.Write, func(tx *sqldb.Tx) { tx.Queue(`DELETE FROM purges`) })
