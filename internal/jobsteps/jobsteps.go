@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/jobmetrics"
+	"github.com/ebbstream/ebb/jobs/cleaner"
 	"github.com/ebbstream/ebb/scheduler"
 )
 
@@ -16,6 +17,20 @@ type Step struct {
 	Written int64 // bytes
 	More    bool
 	Lag     time.Duration
+}
+
+// Spec is the usual schedule of such a job. It has the cleaner's lane, so an object store that hangs
+// costs one worker, and the jobs that share the memory of rewrites never run together.
+func Spec(name string, job scheduler.Job) scheduler.Spec {
+	return scheduler.Spec{
+		Name:       name,
+		Job:        job,
+		Interval:   time.Second,
+		Budget:     800 * time.Millisecond,
+		Lane:       cleaner.Lane,
+		CatchUp:    true,
+		MaxBackoff: 20 * time.Second,
+	}
 }
 
 // Run takes steps until no work is left, maxBytes are written or the cycle ends. A stop ends the

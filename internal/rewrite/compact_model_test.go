@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -14,28 +13,14 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ebbstream/ebb/internal/meta"
-	"github.com/ebbstream/ebb/internal/testenv"
 )
 
-// For a long run: go test ./internal/rewrite -run Whatever -rapid.checks 1000
 func TestWhateverHappensAroundACompactionAReaderEndsWithTheSameTable(t *testing.T) {
-	testenv.DefaultFlags(t, map[string]string{"rapid.checks": "4", "rapid.steps": "40", "rapid.nofailfile": "true", "rapid.seed": "1"})
-	t.Parallel()
-	for engine, newDatabase := range map[string]func(testing.TB) string{
-		"sqlite":   func(t testing.TB) string { return filepath.Join(t.TempDir(), "ebb.db") },
-		"postgres": testenv.Postgres,
-	} {
-		t.Run(engine, func(t *testing.T) {
-			t.Parallel()
-			rapid.Check(t, func(run *rapid.T) {
-				m := &tableMachine{r: openRig(run, t, newDatabase(t)), restores: engine == "sqlite"}
-				defer func() { m.r.close() }()
-				m.topic, m.other = m.r.compactedTopic("t", drawCompaction(run)...), m.r.topic("other", 1)
-				run.Repeat(rapid.StateMachineActions(m))
-				m.finish()
-			})
-		})
-	}
+	checkModel(t, func(run *rapid.T, r *rig) {
+		m := &tableMachine{r: r, topic: r.compactedTopic("t", drawCompaction(run)...), other: r.topic("other", 1)}
+		run.Repeat(rapid.StateMachineActions(m))
+		m.finish()
+	})
 }
 
 // tableMachine's exported methods are the actions. Its model is the log without compaction.
@@ -45,7 +30,6 @@ type tableMachine struct {
 	log          []*kgo.Record
 	values       int
 
-	restores bool
 	backup   []byte
 	restored bool
 }
@@ -155,7 +139,7 @@ func (m *tableMachine) Overtake(t *rapid.T) {
 }
 
 func (m *tableMachine) BackUp(t *rapid.T) {
-	if !m.restores {
+	if m.r.plane.DB.Postgres() { // a backup is a copy of the file
 		t.Skip()
 	}
 	m.backup = m.r.backUp()

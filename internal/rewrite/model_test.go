@@ -20,8 +20,10 @@ import (
 	"github.com/ebbstream/ebb/internal/writer"
 )
 
+// checkModel gives each run of a model a rig of its own, on both engines.
+//
 // For a long run: go test ./internal/rewrite -run Whatever -rapid.checks 1000
-func TestWhateverHappensAroundARewriteARecordReadsTheSameAndADeadOneGoes(t *testing.T) {
+func checkModel(t *testing.T, model func(run *rapid.T, r *rig)) {
 	testenv.DefaultFlags(t, map[string]string{"rapid.checks": "4", "rapid.steps": "40", "rapid.nofailfile": "true", "rapid.seed": "1"})
 	t.Parallel()
 	for engine, newDatabase := range map[string]func(testing.TB) string{
@@ -31,16 +33,23 @@ func TestWhateverHappensAroundARewriteARecordReadsTheSameAndADeadOneGoes(t *test
 		t.Run(engine, func(t *testing.T) {
 			t.Parallel()
 			rapid.Check(t, func(run *rapid.T) {
-				m := &machine{r: openRig(run, t, newDatabase(t)), seen: map[place]string{}}
-				defer func() { m.r.close() }()
-				for range 3 {
-					m.topics = append(m.topics, m.newTopic(run))
-				}
-				run.Repeat(rapid.StateMachineActions(m))
-				m.finish()
+				r := openRig(run, t, newDatabase(t))
+				defer r.close()
+				model(run, r)
 			})
 		})
 	}
+}
+
+func TestWhateverHappensAroundARewriteARecordReadsTheSameAndADeadOneGoes(t *testing.T) {
+	checkModel(t, func(run *rapid.T, r *rig) {
+		m := &machine{r: r, seen: map[place]string{}}
+		for range 3 {
+			m.topics = append(m.topics, m.newTopic(run))
+		}
+		run.Repeat(rapid.StateMachineActions(m))
+		m.finish()
+	})
 }
 
 type place struct {

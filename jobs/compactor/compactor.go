@@ -14,7 +14,6 @@ import (
 	"github.com/ebbstream/ebb/internal/jobmetrics"
 	"github.com/ebbstream/ebb/internal/jobreport"
 	"github.com/ebbstream/ebb/internal/jobsteps"
-	"github.com/ebbstream/ebb/jobs/cleaner"
 	"github.com/ebbstream/ebb/scheduler"
 )
 
@@ -88,17 +87,7 @@ func New(store Store, config Config) (*Compactor, error) {
 
 // Spec returns the job with its usual schedule, which the caller may alter. It shares the lane
 // of the cleaner and the merger, so an object store that hangs costs one worker.
-func (c *Compactor) Spec() scheduler.Spec {
-	return scheduler.Spec{
-		Name:       "compactor",
-		Job:        c,
-		Interval:   time.Second,
-		Budget:     800 * time.Millisecond,
-		Lane:       cleaner.Lane,
-		CatchUp:    true,
-		MaxBackoff: 20 * time.Second,
-	}
-}
+func (c *Compactor) Spec() scheduler.Spec { return jobsteps.Spec("compactor", c) }
 
 // Run takes steps until no work is left or the cycle ends. A stop ends the step that runs.
 func (c *Compactor) Run(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Result, error) {

@@ -15,7 +15,6 @@ import (
 	"github.com/ebbstream/ebb/internal/jobmetrics"
 	"github.com/ebbstream/ebb/internal/jobreport"
 	"github.com/ebbstream/ebb/internal/jobsteps"
-	"github.com/ebbstream/ebb/jobs/cleaner"
 	"github.com/ebbstream/ebb/scheduler"
 )
 
@@ -87,17 +86,7 @@ func New(store Store, config Config) (*Merger, error) {
 
 // Spec returns the job with its usual schedule, which the caller may alter. It shares the
 // cleaner's lane, so an object store that hangs costs one worker.
-func (m *Merger) Spec() scheduler.Spec {
-	return scheduler.Spec{
-		Name:       "merger",
-		Job:        m,
-		Interval:   time.Second,
-		Budget:     800 * time.Millisecond,
-		Lane:       cleaner.Lane,
-		CatchUp:    true,
-		MaxBackoff: 20 * time.Second,
-	}
-}
+func (m *Merger) Spec() scheduler.Spec { return jobsteps.Spec("merger", m) }
 
 // Run takes steps until no work is left or the cycle ends. A stop ends the step that runs.
 func (m *Merger) Run(ctx context.Context, cycle *scheduler.Cycle) (scheduler.Result, error) {

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/ebbstream/ebb/internal/testenv"
@@ -36,29 +35,18 @@ func restartCompacting(b *harness.Broker) *harness.Broker {
 // readToEnd returns the committed records of a topic, by partition and offset.
 func readToEnd(b *harness.Broker, topic string) (records []*kgo.Record) {
 	b.T.Helper()
-	ctx := harness.Context(b.T)
-	client := b.Client(kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(), kgo.FetchMaxWait(100*time.Millisecond))
-	defer client.Close()
-	ends, err := kadm.NewClient(client).ListCommittedOffsets(ctx, topic)
+	admin := b.Admin()
+	defer admin.Close()
+	ends, err := admin.ListCommittedOffsets(harness.Context(b.T), topic)
 	harness.Must(b.T, errors.Join(err, ends.Error()))
-	unread := map[int32]bool{}
+	unread := map[int32]int64{}
 	for partition, end := range ends[topic] {
 		if end.Offset > 0 {
-			unread[partition] = true
+			unread[partition] = end.Offset
 		}
 	}
-	for client.AddConsumeTopics(topic); len(unread) > 0; {
-		fetches := client.PollFetches(ctx)
-		harness.Must(b.T, fetches.Err())
-		for _, r := range fetches.Records() {
-			if r.Offset+1 >= ends[topic][r.Partition].Offset {
-				delete(unread, r.Partition)
-			}
-			if !r.Attrs.IsControl() {
-				records = append(records, r)
-			}
-		}
-	}
+	records = b.ReadUpTo(topic, unread, kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(100*time.Millisecond))
+	records = slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Attrs.IsControl() })
 	slices.SortStableFunc(records, func(a, b *kgo.Record) int { return int(a.Partition - b.Partition) })
 	return records
 }

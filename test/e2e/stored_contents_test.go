@@ -56,27 +56,11 @@ func logContents(b *harness.Broker, admin *kadm.Client, topic kadm.TopicDetail) 
 		lines = append(lines, fmt.Sprintf("log %s/%d holds %d-%d in epoch %d; epoch 0 ends at %d; a search by time finds %d",
 			name, p, start, end, partition.LeaderEpoch, epochEnds[name][p].EndOffset, byTime[name][p].Offset))
 	}
-	for _, r := range readUpTo(b, name, unread) {
+	for _, r := range b.ReadUpTo(name, unread) {
 		lines = append(lines, fmt.Sprintf("record %s/%d@%d codec %d time %d of type %d %s",
 			name, r.Partition, r.Offset, r.Attrs.CompressionType(), r.Timestamp.UnixMilli(), r.Attrs.TimestampType(), payload(r)))
 	}
 	return lines
-}
-
-// readUpTo reads a topic until it has reached some ends, which it takes out of the map.
-func readUpTo(b *harness.Broker, topic string, ends map[int32]int64) (records []*kgo.Record) {
-	client, ctx := b.Client(kgo.ConsumeTopics(topic), kgo.KeepControlRecords()), harness.Context(b.T)
-	defer client.Close()
-	for len(ends) > 0 {
-		fetches := client.PollFetches(ctx)
-		harness.Must(b.T, fetches.Err())
-		for r := range fetches.RecordsAll() {
-			if records = append(records, r); r.Offset+1 >= ends[r.Partition] {
-				delete(ends, r.Partition)
-			}
-		}
-	}
-	return records
 }
 
 // payload spells out every byte of a record, and tells null from empty.

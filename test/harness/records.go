@@ -60,6 +60,24 @@ func (b *Broker) Read(topic string, n int) []*kgo.Record {
 	return records
 }
 
+// ReadUpTo returns a topic's records, and its control records, until it has reached the ends of some
+// partitions. It takes those out of the map.
+func (b *Broker) ReadUpTo(topic string, ends map[int32]int64, options ...kgo.Opt) (records []*kgo.Record) {
+	b.T.Helper()
+	client, ctx := b.Client(append(options, kgo.ConsumeTopics(topic), kgo.KeepControlRecords())...), Context(b.T)
+	defer client.Close()
+	for len(ends) > 0 {
+		fetches := client.PollFetches(ctx)
+		Must(b.T, fetches.Err())
+		for r := range fetches.RecordsAll() {
+			if records = append(records, r); r.Offset+1 >= ends[r.Partition] {
+				delete(ends, r.Partition)
+			}
+		}
+	}
+	return records
+}
+
 // Codecs are in the order of their numbers in a batch's attributes.
 var Codecs = []struct {
 	Name  string
