@@ -55,7 +55,7 @@ func TestShutdownOutlastsADatabaseThatNeverAnswers(t *testing.T) {
 	t.Parallel()
 	s := harness.SharedStack(t)
 	database := s.ProxyDatabase()
-	b := s.Start(shortGrace)
+	b := s.Start(shortGrace, "--jobs=retention,cleaner") // one for each worker
 	b.Write("orders", "one")
 	database.Freeze()
 	b.AwaitMetric("ebb_scheduler_busy_workers", 2)
@@ -71,8 +71,10 @@ func TestShutdownCancelsQueriesThatWaitForALock(t *testing.T) {
 	harness.Must(t, err)
 	const queries = `SELECT count(*) FROM pg_stat_activity
 		WHERE datname = current_database() AND application_name = 'ebb' AND state <> 'idle'`
-	testenv.Eventually(t, "a query to wait for the lock", func() bool {
-		return harness.QueryInt(t, observer, queries+" AND wait_event_type = 'Lock'") > 0
+	// Others read the table too, and some of them give up as soon as the broker stops.
+	const claims = queries + " AND query LIKE '%SELECT id, nonce, size, delete_after FROM objects%'"
+	testenv.Eventually(t, "the cleaner's claim to wait for the lock", func() bool {
+		return harness.QueryInt(t, observer, claims+" AND wait_event_type = 'Lock'") > 0
 	})
 
 	stopStuck(t, b, "cleaner")
