@@ -13,7 +13,8 @@ func TestARepeatedFlagAndAnUnknownVariableGetAWarning(t *testing.T) {
 	serve := s.ServeCommand().WithEnv("EBB_RETENTON_INTERVAL=1s")
 	serve.Args = append(serve.Args, "--listen", "127.0.0.1:0")
 	b := s.StartAs(serve)
-	harness.WantText(t, b.Logged(slog.LevelWarn), "--listen", "EBB_RETENTON_INTERVAL", "EBB_RETENTION_INTERVAL")
+	b.AwaitLogged(slog.LevelWarn, "--listen")
+	b.AwaitLogged(slog.LevelWarn, "EBB_RETENTON_INTERVAL", "EBB_RETENTION_INTERVAL")
 
 	stdout, stderr := cli(b, "topic list --json --timeout 1m --timeout 2m").WithEnv("EBB_BROKER=elsewhere:9092").Run(t, 0)
 	harness.WantEqual(t, "standard output", stdout, "[]\n")

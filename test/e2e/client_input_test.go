@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -24,7 +25,7 @@ func TestADeliveryTimeInSecondsIsRefusedAndAnyOtherPastTimeIsNow(t *testing.T) {
 	if err := send("1893456000"); !errors.Is(err, kerr.InvalidRecord) {
 		t.Fatalf("got %v, want INVALID_RECORD", err)
 	}
-	awaitLine(b, "x-deliver-at", "Unix seconds", "milliseconds")
+	b.AwaitLogged(slog.LevelInfo, "x-deliver-at", "Unix seconds", "milliseconds")
 	harness.Must(t, send("5000"))
 	harness.WantEqual(t, "records", asLines(b.Read("mail", 1)), "5000\n")
 	b.Stop()

@@ -115,7 +115,7 @@ func TestBrokerPausedPastItsLeaseCommitsNoOffsetAndRejoins(t *testing.T) {
 	}
 	testenv.Eventually(t, "the paused broker to rejoin", func() bool { return line.members() == 2 })
 	awaitReadiness(paused, true)
-	harness.WantText(t, paused.Logged(slog.LevelWarn), "joined the cluster again")
+	paused.AwaitLogged(slog.LevelWarn, "joined the cluster again")
 	offsets, err := paused.Admin().FetchOffsets(harness.Context(t), "readers")
 	harness.Must(t, err)
 	harness.WantEqual(t, "committed offset", offsets["orders"][0].At, 100)

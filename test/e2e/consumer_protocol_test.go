@@ -69,7 +69,7 @@ func TestTheConsumerProtocolWaitsForTheUpgrade(t *testing.T) {
 	before := joinReaders(b, kgo.ServerSideBalancer()) // franz-go falls back to the classic protocol
 	awaitRead(b, writeRound(b, "a"), before)
 	harness.WantEqual(t, "classic groups", groupsOfType(b, "classic"), "readers")
-	harness.WantText(t, b.Logged(slog.LevelWarn), "group.protocol=consumer needs format level 2", "ebb upgrade")
+	b.AwaitLogged(slog.LevelWarn, "group.protocol=consumer needs format level 2", "ebb upgrade")
 	harness.WantText(t, statusCommand(b).Succeeds(t), "the consumer group protocol")
 
 	succeedsAfterTheWatch(t, cli(b, "upgrade"))

@@ -59,7 +59,7 @@ func awaitFenced(b *harness.Broker) {
 		harness.Must(b.T, err)
 		return status == http.StatusServiceUnavailable && strings.Contains(reason, "ebb restore")
 	})
-	harness.WantText(b.T, b.Logged(slog.LevelError), "refusing writes", "behind the store", "ebb restore")
+	b.AwaitLogged(slog.LevelError, "refusing writes", "behind the store", "ebb restore")
 }
 
 // markerHasPassed reports whether the marker shows a later state than a database has.

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"log/slog"
 	"net/http"
 	"strings"
 	"testing"
@@ -85,7 +86,7 @@ func TestDiskThatRecordsFilledIsEmptiedByDeletingThem(t *testing.T) {
 			kept, bulk := newDiskWriter(b, "kept", 64<<10), newDiskWriter(b, "bulk", 1_000_000)
 			harness.WantText(t, bulk.untilRefused(b), "no space left on device", "delete a topic")
 			kept.untilRefused(b)
-			awaitLine(b, "records could not be stored", "no space left on device")
+			b.AwaitLogged(slog.LevelInfo, "records could not be stored", "no space left on device")
 
 			b.Kill()
 			b = disk.start()
@@ -111,7 +112,7 @@ func TestDiskThatAnotherProgramFilledLosesNothing(t *testing.T) {
 	testenv.Eventually(t, "the database to run out of room", func() bool {
 		return strings.Contains(writer.offer(b), "database or disk is full")
 	})
-	awaitLine(b, "disk is full")
+	b.AwaitLogged(slog.LevelInfo, "disk is full")
 	writer.wantIntact(b)
 
 	makeRoom()
@@ -137,7 +138,7 @@ func TestReadOnlyDataDirectoryLosesNothing(t *testing.T) {
 	writer := newDiskWriter(b, "orders", 1000)
 	unprotect := disk.protect()
 	harness.WantText(t, writer.offer(b), "read-only file system")
-	awaitLine(b, "records could not be stored", "read-only file system", disk.DataDir)
+	b.AwaitLogged(slog.LevelInfo, "records could not be stored", "read-only file system", disk.DataDir)
 	writer.wantIntact(b)
 	unprotect()
 	harness.WantEqual(t, "refusal", writer.offer(b), "")

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net"
 	"slices"
 	"strconv"
@@ -171,12 +172,13 @@ func TestAHandOverForcesNoRebalance(t *testing.T) {
 	written := writeRound(next, "a")
 	awaitRead(next, written, first, second)
 	before := first.timesAssigned() + second.timesAssigned()
-	harness.WantText(t, old.Stderr.String(), "group is stable")
+	old.AwaitLogged(slog.LevelDebug, "group is stable")
 
 	old.Stop()
 	awaitRead(next, append(written, writeRound(next, "b")...), first, second)
 	harness.WantEqual(t, "assignments", first.timesAssigned()+second.timesAssigned(), before)
-	if log := next.Stderr.String(); !strings.Contains(log, "took over a group") || strings.Contains(log, "rebalancing") {
+	next.AwaitLogged(slog.LevelDebug, "took over a group")
+	if log := next.Stderr.String(); strings.Contains(log, "rebalancing") {
 		t.Errorf("the next coordinator logged:\n%s", log)
 	}
 	first.stop()

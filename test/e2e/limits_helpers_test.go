@@ -21,7 +21,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/test/harness"
 )
 
@@ -41,7 +40,7 @@ const (
 func startUnder(s *harness.Stack, wrapper []string, flags ...string) *harness.Broker {
 	s.T.Helper()
 	b := &harness.Broker{Process: serveUnder(s, wrapper, flags...).Start(s.T), Stack: s}
-	awaitLine(b, "broker ready")
+	b.AwaitLogged(slog.LevelInfo, "broker ready")
 	for _, line := range b.Log() {
 		if line.Message == "broker ready" {
 			b.Kafka, b.HTTP = line.Kafka, line.HTTP
@@ -54,21 +53,6 @@ func serveUnder(s *harness.Stack, wrapper []string, flags ...string) harness.Com
 	c := s.ServeCommand(flags...)
 	c.Program, c.Args = wrapper[0], slices.Concat(wrapper[1:], c.Args)
 	return c
-}
-
-// awaitLine waits for a log line that holds all the parts.
-func awaitLine(b *harness.Broker, parts ...string) {
-	b.T.Helper()
-	testenv.Eventually(b.T, fmt.Sprintf("a log line with %q", parts), func() bool {
-		running := b.Running()
-		found := slices.ContainsFunc(b.Log(), func(line harness.LogLine) bool {
-			return !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(line.Text, part) })
-		})
-		if !found && !running {
-			b.T.Fatal("the broker has exited")
-		}
-		return found
-	})
 }
 
 // startCapped starts a broker that is expected to hold no more than live bytes,

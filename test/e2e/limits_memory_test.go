@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"slices"
 	"sync"
 	"testing"
@@ -41,7 +42,7 @@ func TestClientsThatStallInLargeFramesGiveWayToOthers(t *testing.T) {
 		conns = append(conns, c)
 		sending.Go(func() { _, _ = c.Write(part) }) // the broker may hang up first
 	}
-	awaitLine(b, "stalled in a request while others wait for memory")
+	b.AwaitLogged(slog.LevelInfo, "stalled in a request while others wait for memory")
 	wantOthersServed(b)
 	for _, c := range conns {
 		c.Close()
@@ -80,7 +81,7 @@ func TestConsumersThatNeverReadAreCutOffAndStarveNobody(t *testing.T) {
 		harness.WantEqual(t, "refusal", writer.offer(b), "")
 	}
 	startStalledConsumers(b, connections, "orders")
-	awaitLine(b, "does not read its answers while others wait for memory")
+	b.AwaitLogged(slog.LevelInfo, "does not read its answers while others wait for memory")
 	wantOthersServed(b)
 	writer.wantIntact(b)
 }

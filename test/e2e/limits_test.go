@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"slices"
 	"strings"
@@ -89,7 +90,7 @@ func TestRequestOverALimitClosesItsConnectionAndIsLogged(t *testing.T) {
 				}
 				return nil
 			})
-			awaitLine(b, cause)
+			b.AwaitLogged(slog.LevelInfo, cause)
 		})
 	}
 }
@@ -115,7 +116,7 @@ func TestConnectionPastTheLimitIsClosedAndTheRestAreServed(t *testing.T) {
 	}
 	_, err := dialRaw(b).Read(make([]byte, 1))
 	wantRefusal(t, err, io.EOF)
-	awaitLine(b, "too many connections", `"limit":4096`)
+	b.AwaitLogged(slog.LevelInfo, "too many connections", `"limit":4096`)
 	for _, c := range conns {
 		_, err := c.exchange(hello)
 		harness.Must(t, errors.Join(err, c.Close()))

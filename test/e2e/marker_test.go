@@ -37,7 +37,7 @@ func TestARestartDeletesAtOnceAfterACleanStopAndWatchesFirstAfterACrash(t *testi
 
 		before := s.ReadMarker()
 		b, began = s.Start(), time.Now()
-		harness.WantText(t, b.Logged(slog.LevelInfo), watchingMessage)
+		b.AwaitLogged(slog.LevelInfo, watchingMessage)
 		awaitReadiness(b, true)
 		leaveDeadObject(b)
 		testenv.Eventually(t, "the object to go", func() bool {
@@ -80,7 +80,7 @@ func TestRelease1RunsBesideThisReleaseAndStartsAfterIt(t *testing.T) {
 		testenv.Eventually(t, "a produce to succeed", func() bool { return newDirectClient(b).produce("orders", 1, "value") == nil })
 		harness.WantEqual(t, "epoch", leaderEpoch(b, "queue"), 0)
 	}
-	harness.WantText(t, current.Logged(slog.LevelWarn), "release 1 broker can't follow")
+	current.AwaitLogged(slog.LevelWarn, "release 1 broker can't follow")
 	old.Kill()
 	current.Kill()
 

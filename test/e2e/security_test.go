@@ -74,7 +74,7 @@ func TestProducerThatLogsInDuringAnOutageRidesItOut(t *testing.T) {
 	produced := make(chan error, 1)
 	b.ClientAs("SCRAM-SHA-512", "app", harness.PasswordOf("app"), kgo.DefaultProduceTopic("orders"), kgo.MetadataMinAge(100*time.Millisecond)).
 		Produce(harness.Context(t), kgo.StringRecord("hello"), func(_ *kgo.Record, err error) { produced <- err })
-	testenv.Eventually(t, "a login to fail", func() bool { return strings.Contains(b.Logged(slog.LevelWarn), "users can't be checked") })
+	b.AwaitLogged(slog.LevelWarn, "users can't be checked")
 	database.Resume()
 	harness.Must(t, <-produced)
 }

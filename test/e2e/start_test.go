@@ -101,7 +101,7 @@ func TestVersionedBucketGetsAWarning(t *testing.T) {
 	t.Parallel()
 	s := harness.SharedStack(t)
 	testenv.EnableVersioning(t, s.Store)
-	harness.WantText(t, s.Start().Logged(slog.LevelWarn), "version", "space")
+	s.Start().AwaitLogged(slog.LevelWarn, "version", "space")
 }
 
 func TestSignalEndsAStartThatHangs(t *testing.T) {

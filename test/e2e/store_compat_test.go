@@ -93,7 +93,7 @@ func TestBucketWithSuspendedVersioningGetsAWarning(t *testing.T) {
 	t.Parallel()
 	s := harness.SharedStack(t)
 	testenv.SuspendVersioning(t, s.Store)
-	harness.WantText(t, s.Start().Logged(slog.LevelWarn), "versioning", "delete markers")
+	s.Start().AwaitLogged(slog.LevelWarn, "versioning", "delete markers")
 }
 
 func TestBrokerMeetsAPolicyThatDemandsEncryptionAndAStorageClass(t *testing.T) {

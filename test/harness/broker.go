@@ -2,6 +2,7 @@ package harness
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
@@ -131,6 +132,22 @@ func (p *Process) Logged(level slog.Level) string {
 		}
 	}
 	return text.String()
+}
+
+// AwaitLogged waits for a line of that level or above that holds all the parts. A line can
+// reach the test later than the change that it reports.
+func (p *Process) AwaitLogged(level slog.Level, parts ...string) {
+	p.T.Helper()
+	testenv.Eventually(p.T, fmt.Sprintf("a log line with %q", parts), func() bool {
+		running := p.Running()
+		found := slices.ContainsFunc(p.Log(), func(line LogLine) bool {
+			return line.Level >= level && !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(line.Text, part) })
+		})
+		if !found && !running {
+			p.T.Fatalf("the broker has exited without a log line with %q", parts)
+		}
+		return found
+	})
 }
 
 // Get fetches a page from the broker's HTTP address.
