@@ -27,6 +27,7 @@ import (
 	"github.com/ebbstream/ebb/internal/reader"
 	"github.com/ebbstream/ebb/internal/reports"
 	"github.com/ebbstream/ebb/internal/supervisor"
+	"github.com/ebbstream/ebb/internal/transactions"
 	"github.com/ebbstream/ebb/internal/writer"
 	"github.com/ebbstream/ebb/scheduler"
 )
@@ -48,7 +49,8 @@ type Broker struct {
 	kafka  *kafka.Server
 	http   *admin.Server
 
-	supervisor *supervisor.Supervisor // of jobs
+	supervisor   *supervisor.Supervisor // of jobs
+	transactions *transactions.Coordinator
 
 	serving  sync.WaitGroup
 	phase    atomic.Int32
@@ -136,9 +138,14 @@ func (b *Broker) start(ctx context.Context) error {
 		FlushInterval: b.config.FlushInterval, UploadTTL: b.config.UploadTTL, BufferBytes: b.config.BufferBytes,
 		Logger: b.config.Logger, Registerer: b.metrics,
 	})
+	b.transactions = transactions.New(transactions.Config{
+		Store: controlPlane.Transactions, Writable: b.stores.fence.Writable, OnEnd: b.reader.Changed, Logger: b.config.Logger, Registerer: b.metrics,
+	})
 	b.kafka = kafka.New(kafka.Config{
-		ControlPlane: kafka.ControlPlane{Cluster: controlPlane.Cluster, Topics: controlPlane.Topics, Logs: controlPlane.Logs, Groups: controlPlane.Groups},
-		Writer:       b.writer, Reader: b.reader, Cluster: b.member, Groups: b.groups,
+		ControlPlane: kafka.ControlPlane{
+			Cluster: controlPlane.Cluster, Topics: controlPlane.Topics, Logs: controlPlane.Logs, Groups: controlPlane.Groups, Transactions: controlPlane.Transactions,
+		},
+		Writer: b.writer, Reader: b.reader, Cluster: b.member, Groups: b.groups, Transactions: b.transactions,
 		ClusterID: string(controlPlane.Cluster.ID()), Writable: b.stores.fence.Writable, Catalog: b.stores.catalog, TLS: b.tls, Users: users,
 		Logger: b.config.Logger, Registerer: b.metrics,
 	})

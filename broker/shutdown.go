@@ -109,6 +109,7 @@ func (b *Broker) drainClients(force context.Context) {
 	}
 	b.reader.Drain()
 	b.groups.Close()
+	b.transactions.Close()
 	if redirected {
 		time.Sleep(min(redirectTime, b.config.ShutdownGrace/4))
 	}

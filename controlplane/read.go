@@ -33,7 +33,8 @@ func (c *ControlPlane) Bounds(ctx context.Context, name string) (bounds Bounds, 
 		if err == nil && len(found) == 0 {
 			return ErrUnknownLog
 		}
-		bounds = Bounds(found[topic.Logs[0]])
+		b := found[topic.Logs[0]]
+		bounds = Bounds{Start: b.Start, End: b.End, Bytes: b.Bytes}
 		return err
 	})
 	if err != nil {

@@ -36,6 +36,7 @@ type reference struct {
 	Position, Size int32
 	Removed        int32 // positions that it covers beyond its size
 	Merged         bool  // as in a [meta.Extent]
+	Control        bool  // it is a control record without bytes
 	Duplicates     int   // records in it that take no offset
 
 	// PurgeMissing says that it can't be read and that no purge is going to drop it.
@@ -134,12 +135,12 @@ func (c *logScan) readExtents(tx *sqldb.Tx, parts map[meta.LogID]*logPart, lastL
 		dropped []byte
 	)
 	return tx.Queue(`
-		SELECT e.log_id, e.last_offset - e.records + 1, e.last_offset, e.end_position, e.object_position, e.size, e.removed, e.merged, e.dropped,
+		SELECT e.log_id, e.last_offset - e.records + 1, e.last_offset, e.end_position, e.object_position, e.size, e.removed, e.merged, length(e.control) > 0, e.dropped,
 		       e.object_id, coalesce(o.nonce, 0), o.id IS NOT NULL, coalesce(o.size, 0)
 		FROM extents AS e LEFT JOIN objects AS o ON o.id == e.object_id
 		WHERE (e.log_id, e.last_offset) > ($1, $2) AND e.log_id <= $3 ORDER BY e.log_id, e.last_offset LIMIT $4`,
 		c.log, c.offset, lastLog, c.limit).
-		Into(&c.log, &r.FirstOffset, &c.offset, &r.EndPosition, &r.Position, &r.Size, &r.Removed, &r.Merged, &dropped,
+		Into(&c.log, &r.FirstOffset, &c.offset, &r.EndPosition, &r.Position, &r.Size, &r.Removed, &r.Merged, &r.Control, &dropped,
 			&r.Object.ID, &r.Object.Nonce, &r.HasRow, &r.ObjectSize).
 		Each(func() {
 			part := parts[c.log]

@@ -82,7 +82,7 @@ func (s *Index) nextExtents(ctx context.Context, cursors []*logCursor, limit int
 	return s.advanceCursors(ctx, cursors, limit, func(tx *sqldb.Tx, c *logCursor, r *liveRange) *sqldb.Statement {
 		return tx.Queue(`
 			SELECT last_offset + 1, log_id, object_id, object_position, size FROM extents
-			WHERE log_id = $1 AND last_offset >= $2 ORDER BY last_offset LIMIT $3`, c.Log, c.offset, limit).
+			WHERE log_id = $1 AND last_offset >= $2 AND length(control) = 0 ORDER BY last_offset LIMIT $3`, c.Log, c.offset, limit).
 			Into(&c.offset, &r.Log, &r.Object, &r.Position, &r.Size)
 	})
 }

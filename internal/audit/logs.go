@@ -48,7 +48,7 @@ func (c *checker) checkReference(r reference) error {
 }
 
 func insideObject(r reference) bool {
-	return r.Position >= 0 && (r.Size > 0 || r.Size == 0 && r.Merged) && int64(r.Position)+int64(r.Size) <= int64(r.ObjectSize)
+	return r.Position >= 0 && (r.Size > 0 || r.Size == 0 && (r.Merged || r.Control)) && int64(r.Position)+int64(r.Size) <= int64(r.ObjectSize)
 }
 
 // logPosition is where the next extent of a log must begin.

@@ -61,9 +61,11 @@ func (c *checker) load(ctx context.Context, w *window) error {
 			if row.Size == 0 && row.Refs == 0 {
 				continue
 			}
-			c.summary.Objects++
-			c.summary.Bytes += int64(row.Size)
-			w.objects = append(w.objects, object{objectRow: row, listedSize: notListed})
+			o := object{objectRow: row} // one of control records is rightly not in the store
+			if row.Size > 0 || row.Nonce != 0 {
+				c.summary.Objects, c.summary.Bytes, o.listedSize = c.summary.Objects+1, c.summary.Bytes+int64(row.Size), notListed
+			}
+			w.objects = append(w.objects, o)
 			if len(w.objects) == c.window {
 				w.through = row.ID
 				return nil

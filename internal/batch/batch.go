@@ -20,7 +20,6 @@ var (
 	ErrTooLarge          = errors.New("record batch too large")
 	ErrUnsupportedFormat = errors.New("unsupported message format")
 	ErrUnsupportedCodec  = errors.New("unsupported compression codec")
-	ErrTransactional     = errors.New("transactions are not supported")
 )
 
 // Where the fields of a batch's header begin.
@@ -158,8 +157,6 @@ func (b Batch) checkHeader() error {
 	switch {
 	case attributes&controlBit != 0:
 		return fmt.Errorf("%w: clients may not write control batches", ErrInvalid)
-	case attributes&transactionalBit != 0:
-		return fmt.Errorf("%w: the batch is marked as transactional", ErrTransactional)
 	case attributes&logAppendTimeBit != 0:
 		return fmt.Errorf("%w: only the broker may set the timestamp type to LogAppendTime", ErrInvalid)
 	case b.Count() <= 0:

@@ -54,7 +54,6 @@ func refusals() map[string]refusal {
 		"two batches":        {slices.Concat(good, good), batch.ErrInvalid, "one batch"},
 		"oversized":          {batchtest.Encode(batchtest.Values(strings.Repeat("x", 1000))), batch.ErrTooLarge, "max.message.bytes is 1000"},
 		"control":            {edit(func(b *rb) { b.Attributes = 0x30 }), batch.ErrInvalid, "control"},
-		"transactional":      {edit(func(b *rb) { b.Attributes = 0x10 }), batch.ErrTransactional, "transactional"},
 		"log append time":    {edit(func(b *rb) { b.Attributes = 0x08 }), batch.ErrInvalid, "LogAppendTime"},
 		"unknown codec":      {edit(func(b *rb) { b.Attributes = 5 }), batch.ErrUnsupportedCodec, "codec 5"},
 		"no records":         {batchtest.Encode(batchtest.Of()), batch.ErrInvalid, "0 records"},

@@ -157,6 +157,9 @@ func (b Batch) Retain(keep func(place int32) bool) (Batch, error) {
 		place++
 	}
 	rebuilt := kept.Finish(b.Codec())
+	if b.IsTransactional() { // or consumers would not know if it was aborted
+		rebuilt.setTransaction(transactionalBit, b.ProducerID(), b.ProducerEpoch())
+	}
 	setStamp(rebuilt.data, Stamp{
 		BaseOffset: b.BaseOffset() + int64(first), LeaderEpoch: int32At(b.data, leaderEpochAt), LogAppendTime: b.LogAppendTime(), AppendTime: b.maxTime,
 	})

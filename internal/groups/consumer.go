@@ -213,7 +213,7 @@ func (g *consumerGroup) nextDue() (due time.Time) {
 // mayCommit accepts an earlier epoch than the member's for the partitions that it has had
 // since then (KIP-1251), as a commit can cross a heartbeat.
 func (g *consumerGroup) mayCommit(r CommitRequest) error {
-	if r.Generation < 0 && g.isEmpty() {
+	if r.Generation < 0 && g.isEmpty() || r.needsNoMember() {
 		return nil
 	}
 	m := g.byID[r.MemberID]

@@ -23,6 +23,13 @@ type CommitRequest struct {
 
 	// SupportsMemberEpochs says that the client understands [ErrStaleEpoch] (KIP-848).
 	SupportsMemberEpochs bool
+	// Transaction, if set, is that with whose commit the offsets are to count.
+	Transaction *meta.TransactionalProducer
+}
+
+// needsNoMember holds for a producer that does not say which member it acts for, as none did before KIP-447.
+func (r CommitRequest) needsNoMember() bool {
+	return r.Transaction != nil && r.Generation < 0 && r.Identity == Identity{}
 }
 
 // Commit stores offsets durably. It skips those of deleted logs, and returns these logs.
@@ -40,7 +47,11 @@ func (c *Coordinator) Commit(ctx context.Context, r CommitRequest) (deleted map[
 			return err
 		}
 		return e.write(ctx, func(ctx context.Context) error {
-			deleted, err = c.config.Store.CommitOffsets(ctx, e.claim, r.Offsets)
+			if r.Transaction != nil {
+				deleted, err = c.config.Store.CommitOffsetsIn(ctx, *r.Transaction, meta.GroupLog(r.Group), e.claim, r.Offsets)
+			} else {
+				deleted, err = c.config.Store.CommitOffsets(ctx, e.claim, r.Offsets)
+			}
 			return err
 		})
 	})
@@ -53,11 +64,11 @@ func (c *Coordinator) Commit(ctx context.Context, r CommitRequest) (deleted map[
 // mayCommit allows commits during PreparingRebalance, as members commit when their
 // partitions are revoked.
 func (g *classicGroup) mayCommit(r CommitRequest) error {
-	if r.Generation < 0 && g.phase == Empty {
+	if r.Generation < 0 && g.phase == Empty || r.needsNoMember() {
 		return nil
 	}
 	_, err := g.renewSession(r.Identity, r.Generation)
-	if err == nil && g.phase == CompletingRebalance {
+	if err == nil && g.phase == CompletingRebalance && r.Transaction == nil {
 		return ErrRebalancing
 	}
 	return err

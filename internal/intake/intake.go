@@ -60,6 +60,9 @@ func Parse(records []byte, topic settings.Values, now time.Time) (Batch, error) 
 	if delayed {
 		b.RebuiltBytes = size
 	}
+	if err == nil && b.Conditionals > 0 && b.IsTransactional() {
+		err = fmt.Errorf("%w: a record in a transaction can't have a dedupe id or a delay, as an abort could not take those back", batch.ErrInvalid)
+	}
 	return b, err
 }
 

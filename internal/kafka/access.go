@@ -54,6 +54,14 @@ func accessTable() map[kmsg.Key]rule {
 		kmsg.ConsumerGroupHeartbeat: clients,
 		kmsg.ConsumerGroupDescribe:  clients,
 
+		kmsg.AddPartitionsToTxn:   clients,
+		kmsg.AddOffsetsToTxn:      clients,
+		kmsg.TxnOffsetCommit:      clients,
+		kmsg.EndTxn:               clients,
+		kmsg.DescribeTransactions: clients,
+		kmsg.ListTransactions:     clients,
+		kmsg.DescribeProducers:    clients,
+
 		kmsg.Metadata:                   clients, // which creates topics only for admins
 		kmsg.DescribeCluster:            clients,
 		kmsg.DescribeConfigs:            clients,

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -18,7 +19,7 @@ const requestTimeout = 25 * time.Second
 // entry in accessTable too.
 func apiTable() map[kmsg.Key]api {
 	table := map[kmsg.Key]api{}
-	for _, a := range append([]api{
+	for _, a := range slices.Concat([]api{
 		apiVersionsAPI(),
 		saslHandshakeAPI(),
 		saslAuthenticateAPI(),
@@ -39,7 +40,7 @@ func apiTable() map[kmsg.Key]api {
 		describeLogDirsAPI(),
 		alterPartitionReassignmentsAPI(),
 		listPartitionReassignmentsAPI(),
-	}, groupAPIs()...) {
+	}, groupAPIs(), transactionAPIs()) {
 		table[a.key] = a
 	}
 	return table

@@ -30,5 +30,18 @@ func (s *Server) apiVersions(_ context.Context, _ session, req *kmsg.ApiVersions
 			ApiKey: key.Int16(), MinVersion: served.oldest, MaxVersion: served.newest,
 		})
 	}
+	if resp.ErrorCode == 0 {
+		listFeatures(resp)
+	}
 	return nil
+}
+
+// listFeatures lets clients use version 2 of the transaction protocol (KIP-584, KIP-890).
+func listFeatures(resp *kmsg.ApiVersionsResponse) {
+	const name, level = "transaction.version", 2
+	resp.FinalizedFeaturesEpoch = 0
+	resp.FinalizedFeatures = []kmsg.ApiVersionsResponseFinalizedFeature{{Name: name, MinVersionLevel: level, MaxVersionLevel: level}}
+	if resp.Version >= 4 { // in earlier ones, Java fails on a minimum of 0
+		resp.SupportedFeatures = []kmsg.ApiVersionsResponseSupportedFeature{{Name: name, MaxVersion: level}}
+	}
 }

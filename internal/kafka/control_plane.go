@@ -26,6 +26,11 @@ type ControlPlane struct {
 		EpochEnds(ctx context.Context, asked []meta.LogEpoch) (map[meta.LogEpoch]int64, error)
 		OffsetByAppendTime(ctx context.Context, id meta.LogID, q meta.AppendTimeQuery) (int64, error)
 	}
+	Transactions interface {
+		List(ctx context.Context, after string, limit int) (page []meta.Transaction, now int64, err error)
+		Describe(ctx context.Context, id string) (meta.DescribedTransaction, error)
+		Producers(ctx context.Context, log meta.LogID, limit int) ([]meta.ActiveProducer, error)
+	}
 	Groups interface {
 		Offsets(ctx context.Context, group string, ids []meta.LogID) (map[meta.LogID]meta.Offset, error)
 		AllOffsets(ctx context.Context, group string) ([]meta.PartitionOffset, error)

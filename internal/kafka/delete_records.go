@@ -27,7 +27,7 @@ func (s *Server) deleteRecords(ctx context.Context, _ session, req *kmsg.DeleteR
 			log, err := l.forChange().log(in.Partition)
 			if err == nil {
 				start, err = s.cfg.ControlPlane.Logs.DeleteRecords(ctx, log, in.Offset)
-				s.cfg.Reader.Trimmed(log)
+				s.cfg.Reader.Changed(log)
 			}
 			if err != nil {
 				start = -1

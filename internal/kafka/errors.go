@@ -28,12 +28,6 @@ func refuse(code *kerr.Error, format string, args ...any) error {
 	return &refusal{code, fmt.Sprintf(format, args...)}
 }
 
-// errNoTransactions uses the one code that every client treats as fatal. With the other
-// suitable codes, some clients retry until their timeout.
-func errNoTransactions() error {
-	return refuse(kerr.TransactionalIDAuthorizationFailed, "transactions are not supported: unset transactional.id")
-}
-
 // code returns the Kafka error code that answers request with err, which may be nil.
 func (s *Server) code(request kmsg.Request, err error) int16 {
 	if err == nil {
@@ -41,7 +35,7 @@ func (s *Server) code(request kmsg.Request, err error) int16 {
 	}
 	s.metrics.failed(request, err)
 	if known := knownCode(err); known != nil {
-		return known.Code
+		return olderCode(request, known).Code
 	}
 	s.logOutage(err)
 	return outageCode(request).Code
@@ -85,7 +79,6 @@ func knownCode(err error) *kerr.Error {
 		{batch.ErrTooLarge, kerr.MessageTooLarge},
 		{batch.ErrUnsupportedFormat, kerr.InvalidRecord},
 		{batch.ErrUnsupportedCodec, kerr.UnsupportedCompressionType},
-		{batch.ErrTransactional, kerr.TransactionalIDAuthorizationFailed},
 		{reader.ErrCorrupt, kerr.CorruptMessage},
 		{clustermarker.ErrReadOnly, kerr.PolicyViolation},
 		{meta.ErrCompactOnly, kerr.PolicyViolation},
@@ -101,6 +94,14 @@ func knownCode(err error) *kerr.Error {
 		{meta.ErrOffsetOutOfRange, kerr.OffsetOutOfRange},
 		{meta.ErrOutOfOrderSequence, kerr.OutOfOrderSequenceNumber},
 		{meta.ErrStaleEpoch, kerr.InvalidProducerEpoch},
+		{meta.ErrInvalidTransactionalID, kerr.InvalidRequest},
+		{meta.ErrUnknownTransactionalID, kerr.TransactionalIDNotFound},
+		{meta.ErrUnknownProducer, kerr.InvalidProducerIDMapping},
+		{meta.ErrProducerFenced, kerr.ProducerFenced},
+		{meta.ErrNotInTransaction, kerr.TransactionAbortable},
+		{meta.ErrTransactionState, kerr.InvalidTxnState},
+		{meta.ErrTransactionLimit, kerr.PolicyViolation},
+		{meta.ErrTransactionsLevel, kerr.TransactionalIDAuthorizationFailed}, // the one code on which no client retries
 		{meta.ErrInvalidGroupName, kerr.InvalidGroupID},
 		{meta.ErrUnknownGroup, kerr.GroupIDNotFound},
 		{meta.ErrGroupNotEmpty, kerr.NonEmptyGroup},
@@ -138,7 +139,7 @@ func outageCode(request kmsg.Request) *kerr.Error {
 			return kerr.NotLeaderForPartition
 		}
 		return kerr.KafkaStorageError
-	case kmsg.Fetch, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch, kmsg.DeleteRecords:
+	case kmsg.Fetch, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch, kmsg.DeleteRecords, kmsg.DescribeProducers:
 		return kerr.NotLeaderForPartition // sarama shows a storage error to its consumer
 	case kmsg.Metadata:
 		return kerr.LeaderNotAvailable
@@ -148,7 +149,8 @@ func outageCode(request kmsg.Request) *kerr.Error {
 		return kerr.NotController
 	case kmsg.FindCoordinator, kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.LeaveGroup, kmsg.OffsetCommit,
 		kmsg.OffsetFetch, kmsg.OffsetDelete, kmsg.ListGroups, kmsg.DescribeGroups, kmsg.DeleteGroups,
-		kmsg.ConsumerGroupHeartbeat, kmsg.ConsumerGroupDescribe:
+		kmsg.ConsumerGroupHeartbeat, kmsg.ConsumerGroupDescribe,
+		kmsg.AddPartitionsToTxn, kmsg.AddOffsetsToTxn, kmsg.TxnOffsetCommit, kmsg.EndTxn, kmsg.DescribeTransactions, kmsg.ListTransactions:
 		return kerr.CoordinatorNotAvailable
 	default:
 		return kerr.KafkaStorageError

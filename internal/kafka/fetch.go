@@ -96,6 +96,7 @@ func (s *Server) readRequest(client session, req *kmsg.FetchRequest) reader.Requ
 		MaxWait:     fetchWait(req),
 		Reserve:     client.reserveRecords,
 		LeaderEpoch: s.leaderEpoch(),
+		Committed:   req.IsolationLevel == readCommitted,
 	}
 }
 
@@ -103,9 +104,15 @@ func (s *Server) readRequest(client session, req *kmsg.FetchRequest) reader.Requ
 func (s *Server) fetchedPartition(req *kmsg.FetchRequest, partition int32, result reader.Result) kmsg.FetchResponseTopicPartition {
 	out := kmsg.NewFetchResponseTopicPartition()
 	out.Partition, out.HighWatermark, out.ErrorCode = partition, -1, s.code(req, result.Err)
-	if result.Err == nil {
-		// Without transactions, everything that is committed is stable.
-		out.HighWatermark, out.LastStableOffset, out.LogStartOffset = result.Bounds.End, result.Bounds.End, result.Bounds.Start
+	if result.Err != nil {
+		return out
+	}
+	out.HighWatermark, out.LastStableOffset, out.LogStartOffset = result.Bounds.End, result.Bounds.Stable(), result.Bounds.Start
+	if req.IsolationLevel == readCommitted {
+		out.AbortedTransactions = make([]kmsg.FetchResponseTopicPartitionAbortedTransaction, len(result.Aborted))
+		for i, r := range result.Aborted {
+			out.AbortedTransactions[i].ProducerID, out.AbortedTransactions[i].FirstOffset = r.ProducerID, r.First
+		}
 	}
 	return out
 }

@@ -27,10 +27,16 @@ func (a *fetchResponse) recordBytes() (size int) {
 
 // frameSize is enough for the frame in any version.
 func (a *fetchResponse) frameSize() int {
-	const fields = 64 // of the whole, a topic or a partition
+	const (
+		fields      = 64 // of the whole, a topic or a partition
+		abortedSize = 17
+	)
 	size := fields + a.recordBytes()
 	for _, t := range a.Topics {
 		size += fields + len(t.Topic) + fields*len(t.Partitions)
+		for i := range t.Partitions {
+			size += abortedSize * len(t.Partitions[i].AbortedTransactions)
+		}
 	}
 	return size
 }
@@ -71,8 +77,14 @@ func (a *fetchResponse) appendPartition(dst []byte, p *kmsg.FetchResponseTopicPa
 	if a.Version >= 5 {
 		dst = kbin.AppendInt64(dst, p.LogStartOffset)
 	}
-	const null = -1
-	dst = a.appendLength(dst, null) // aborted transactions
+	if p.AbortedTransactions == nil {
+		dst = a.appendLength(dst, -1)
+	} else {
+		dst = a.appendLength(dst, len(p.AbortedTransactions))
+	}
+	for _, aborted := range p.AbortedTransactions {
+		dst = a.appendNoTags(kbin.AppendInt64(kbin.AppendInt64(dst, aborted.ProducerID), aborted.FirstOffset))
+	}
 	if a.Version >= 11 {
 		dst = kbin.AppendInt32(dst, p.PreferredReadReplica)
 	}

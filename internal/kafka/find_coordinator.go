@@ -6,8 +6,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/membership"
 	"github.com/ebbstream/ebb/internal/meta"
 )
+
+// The kinds of coordinator.
+const groupKey, transactionKey = 0, 1
 
 // librdkafka compresses with lz4 only for a broker that serves version 0.
 func findCoordinatorAPI() api { return handle(versions{0, 6}, query, (*Server).findCoordinator) }
@@ -22,7 +26,7 @@ func (s *Server) findCoordinator(ctx context.Context, _ session, req *kmsg.FindC
 	for i, key := range keys {
 		out := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
 		err := failed
-		if err == nil {
+		if err == nil && req.CoordinatorType == groupKey {
 			err = meta.CheckGroupName(key)
 		}
 		if err == nil && coordinators[i].Incarnation == 0 {
@@ -42,13 +46,16 @@ func (s *Server) findCoordinator(ctx context.Context, _ session, req *kmsg.FindC
 }
 
 func (s *Server) coordinators(ctx context.Context, keyType int8, keys []string) ([]meta.Broker, error) {
-	const groupKey, transactionKey = 0, 1
 	switch keyType {
 	case groupKey:
 		return s.cfg.Groups.Find(ctx, keys)
 	case transactionKey:
-		return nil, errNoTransactions()
+		brokers, picked := s.latestBrokers(ctx), make([]meta.Broker, len(keys))
+		for i, id := range keys {
+			picked[i], _ = membership.Coordinator(brokers, id) // it only spreads the load
+		}
+		return picked, s.cfg.Transactions.CheckLevel(ctx)
 	default:
-		return nil, refuse(kerr.InvalidRequest, "only consumer groups have coordinators, not keys of type %d", keyType)
+		return nil, refuse(kerr.InvalidRequest, "only consumer groups and transactions have coordinators, not keys of type %d", keyType)
 	}
 }

@@ -5,28 +5,42 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func initProducerIDAPI() api { return handle(versions{0, 5}, query, (*Server).initProducerID) }
 
-// initProducerID gives a new id also to a producer that sends its current one (KIP-360), as
-// Kafka does outside transactions.
+// initProducerID gives a new id also to an idempotent producer that sends its current one (KIP-360),
+// as Kafka does.
 func (s *Server) initProducerID(ctx context.Context, client session, req *kmsg.InitProducerIDRequest, resp *kmsg.InitProducerIDResponse) error {
-	resp.ProducerID, resp.ProducerEpoch = -1, -1
-	if req.TransactionalID != nil && *req.TransactionalID != "" {
-		// The response has no field for the reason.
-		s.log.warn("refused a transactional producer: transactions are not supported",
-			"transactional_id", printable(*req.TransactionalID), "remote", client.remote, "client", printable(client.clientID))
-		resp.ErrorCode = s.code(req, errNoTransactions())
-		return nil
+	var (
+		id       = emptyIfNull(req.TransactionalID)
+		producer meta.Producer
+		err      error
+	)
+	switch {
+	case (req.ProducerID == -1) != (req.ProducerEpoch == -1):
+		err = refuse(kerr.InvalidRequest, "give both a producer id and its epoch, or neither")
+	case id == "":
+		producer.ID, err = s.cfg.ControlPlane.Cluster.NewProducerID(ctx)
+	default:
+		producer, err = s.initTransactional(ctx, id, req)
 	}
-	if (req.ProducerID == -1) != (req.ProducerEpoch == -1) {
-		resp.ErrorCode = s.code(req, refuse(kerr.InvalidRequest, "give both a producer id and its epoch, or neither"))
-		return nil
+	if err != nil {
+		producer = meta.NoProducer()
 	}
-	id, err := s.cfg.ControlPlane.Cluster.NewProducerID(ctx)
-	if resp.ErrorCode = s.code(req, err); err == nil {
-		resp.ProducerID, resp.ProducerEpoch = id, 0
-	}
+	resp.ProducerID, resp.ProducerEpoch, resp.ErrorCode = producer.ID, producer.Epoch, s.transactionCode(req, client, id, err)
 	return nil
+}
+
+func (s *Server) initTransactional(ctx context.Context, id string, req *kmsg.InitProducerIDRequest) (meta.Producer, error) {
+	cluster, err := s.cfg.Catalog.Cluster(ctx)
+	if err != nil {
+		return meta.Producer{}, err
+	}
+	if limit, ms := cluster.Values().MaxTransactionMs, req.TransactionTimeoutMillis; ms <= 0 || int64(ms) > limit {
+		return meta.Producer{}, refuse(kerr.InvalidTransactionTimeout, "transaction.timeout.ms is %d, and the cluster's transaction.max.timeout.ms is %d", ms, limit)
+	}
+	return s.cfg.Transactions.Init(ctx, id, meta.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch}, req.TransactionTimeoutMillis)
 }

@@ -84,17 +84,37 @@ type offsetListing struct {
 func (l *offsetListing) ask(ctx context.Context, out *kmsg.ListOffsetsResponseTopicPartition, log meta.LogID, timestamp int64) {
 	switch {
 	case timestamp >= 0:
-		l.search(out, func() (reader.TimedOffset, error) { return l.server.cfg.Reader.OffsetAt(ctx, log, timestamp) })
+		l.search(out, l.belowEnd(ctx, log, func() (reader.TimedOffset, error) { return l.server.cfg.Reader.OffsetAt(ctx, log, timestamp) }))
 	case timestamp == atMaxTimestamp:
-		l.search(out, func() (reader.TimedOffset, error) { return l.server.cfg.Reader.Newest(ctx, log) })
+		l.search(out, l.belowEnd(ctx, log, func() (reader.TimedOffset, error) { return l.server.cfg.Reader.Newest(ctx, log) }))
 	case timestamp == atLatest:
 		l.bounds.add(log, func(b meta.Bounds, err error) {
-			l.answer(out, reader.TimedOffset{Offset: b.End, Time: -1}, err)
+			l.answer(out, reader.TimedOffset{Offset: l.end(b), Time: -1}, err)
 		})
 	case timestamp == atEarliest || timestamp == atEarliestLocal:
 		l.bounds.add(log, func(b meta.Bounds, err error) {
 			l.answer(out, reader.TimedOffset{Offset: b.Start, Time: -1}, err)
 		})
+	}
+}
+
+// end is where a log ends at the request's isolation level.
+func (l *offsetListing) end(b meta.Bounds) int64 {
+	return meta.Range{Committed: l.request.IsolationLevel == readCommitted}.End(b)
+}
+
+// belowEnd has a search find nothing in place of a record that the client can't read yet.
+func (l *offsetListing) belowEnd(ctx context.Context, log meta.LogID, find func() (reader.TimedOffset, error)) func() (reader.TimedOffset, error) {
+	return func() (reader.TimedOffset, error) {
+		found, err := find()
+		if err != nil || l.request.IsolationLevel != readCommitted {
+			return found, err
+		}
+		bounds, err := l.server.cfg.ControlPlane.Logs.Bounds(ctx, []meta.LogID{log})
+		if found.Offset >= bounds[log].Stable() {
+			found.Offset = -1
+		}
+		return found, err
 	}
 }
 

@@ -18,8 +18,18 @@ const maxOffsetMetadata = 4096
 func offsetCommitAPI() api { return handle(versions{0, 10}, query, (*Server).offsetCommit) }
 
 func (s *Server) offsetCommit(ctx context.Context, _ session, req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse) error {
-	refs := make([]catalog.Ref, len(req.Topics))
-	for i, t := range req.Topics {
+	resp.Topics = s.commitOffsets(ctx, req, req.Topics, groups.CommitRequest{
+		Group: req.Group, Identity: identity(req.MemberID, req.InstanceID), Generation: req.Generation, SupportsMemberEpochs: req.Version >= 9,
+	})
+	return nil
+}
+
+// commitOffsets adds the topics' offsets to a commit, and carries it out.
+func (s *Server) commitOffsets(
+	ctx context.Context, req kmsg.Request, topics []kmsg.OffsetCommitRequestTopic, commit groups.CommitRequest,
+) (results []kmsg.OffsetCommitResponseTopic) {
+	refs := make([]catalog.Ref, len(topics))
+	for i, t := range topics {
 		refs[i] = catalog.Ref{Name: t.Topic, ID: t.TopicID}
 		for _, p := range t.Partitions {
 			refs[i].Partitions = max(refs[i].Partitions, int(p.Partition)+1)
@@ -27,12 +37,9 @@ func (s *Server) offsetCommit(ctx context.Context, _ session, req *kmsg.OffsetCo
 	}
 	found := s.find(ctx, refs)
 
-	commit := groups.CommitRequest{
-		Group: req.Group, Identity: identity(req.MemberID, req.InstanceID), Generation: req.Generation,
-		Offsets: map[meta.LogID]meta.Offset{}, SupportsMemberEpochs: req.Version >= 9,
-	}
+	commit.Offsets = map[meta.LogID]meta.Offset{}
 	anyExists := false
-	for i, t := range req.Topics {
+	for i, t := range topics {
 		for _, p := range t.Partitions {
 			log, err := found[i].log(p.Partition)
 			anyExists = anyExists || err == nil
@@ -49,10 +56,10 @@ func (s *Server) offsetCommit(ctx context.Context, _ session, req *kmsg.OffsetCo
 	if anyExists {
 		var err error
 		deleted, err = s.cfg.Groups.Commit(ctx, commit)
-		code = s.groupCode(req, req.Group, err)
+		code = s.groupCode(req, commit.Group, err)
 	}
 
-	for i, t := range req.Topics {
+	for i, t := range topics {
 		out := kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
 		for _, p := range t.Partitions {
 			result := kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: code}
@@ -66,9 +73,9 @@ func (s *Server) offsetCommit(ctx context.Context, _ session, req *kmsg.OffsetCo
 			}
 			out.Partitions = append(out.Partitions, result)
 		}
-		resp.Topics = append(resp.Topics, out)
+		results = append(results, out)
 	}
-	return nil
+	return results
 }
 
 func checkOffsetMetadata(metadata *string) error {

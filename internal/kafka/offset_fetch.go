@@ -44,18 +44,18 @@ func (s *Server) offsetFetch(ctx context.Context, _ session, req *kmsg.OffsetFet
 	return nil
 }
 
-func (s *Server) fetchOffsets(ctx context.Context, req kmsg.Request, group kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+func (s *Server) fetchOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest, group kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
 	out := kmsg.OffsetFetchResponseGroup{Group: group.Group}
 	var err error
-	if req.GetVersion() >= 9 && (group.MemberID != nil || group.MemberEpoch >= 0) {
+	if req.Version >= 9 && (group.MemberID != nil || group.MemberEpoch >= 0) {
 		err = s.cfg.Groups.CheckFetch(ctx, group.Group, emptyIfNull(group.MemberID), group.MemberEpoch)
 	}
 	switch {
 	case err != nil:
 	case group.Topics == nil:
-		out.Topics, err = s.allOffsets(ctx, group.Group)
+		out.Topics, err = s.allOffsets(ctx, group.Group, req.RequireStable)
 	default:
-		out.Topics, err = s.chosenOffsets(ctx, group)
+		out.Topics, err = s.chosenOffsets(ctx, group, req.RequireStable)
 	}
 	if out.ErrorCode = s.code(req, err); err != nil {
 		// Some clients look only here, and would take no offset for a reason to start over.
@@ -68,21 +68,21 @@ func (s *Server) fetchOffsets(ctx context.Context, req kmsg.Request, group kmsg.
 	return out
 }
 
-func (s *Server) allOffsets(ctx context.Context, group string) (topics []kmsg.OffsetFetchResponseGroupTopic, err error) {
+func (s *Server) allOffsets(ctx context.Context, group string, stable bool) (topics []kmsg.OffsetFetchResponseGroupTopic, err error) {
 	offsets, err := s.cfg.ControlPlane.Groups.AllOffsets(ctx, group)
 	for i, o := range offsets {
 		if i == 0 || o.Topic != offsets[i-1].Topic {
 			topics = append(topics, kmsg.OffsetFetchResponseGroupTopic{Topic: o.Topic, TopicID: o.TopicUUID})
 		}
 		last := &topics[len(topics)-1]
-		last.Partitions = append(last.Partitions, s.fetchedOffset(o.Partition, o.Offset))
+		last.Partitions = append(last.Partitions, s.fetchedOffset(o.Partition, o.Offset, stable))
 	}
 	return topics, err
 }
 
 // chosenOffsets lists each partition that group names once, also after an error.
 // One that does not exist has no offset, like one that was never committed.
-func (s *Server) chosenOffsets(ctx context.Context, group kmsg.OffsetFetchRequestGroup) (topics []kmsg.OffsetFetchResponseGroupTopic, err error) {
+func (s *Server) chosenOffsets(ctx context.Context, group kmsg.OffsetFetchRequestGroup, stable bool) (topics []kmsg.OffsetFetchResponseGroupTopic, err error) {
 	refs := make([]catalog.Ref, len(group.Topics))
 	for i, t := range group.Topics {
 		refs[i] = catalog.Ref{Name: t.Topic, ID: t.TopicID}
@@ -103,7 +103,7 @@ func (s *Server) chosenOffsets(ctx context.Context, group kmsg.OffsetFetchReques
 				}
 				places[log] = place{i, len(out.Partitions)}
 			}
-			none := s.fetchedOffset(partition, meta.Offset{Next: -1, LeaderEpoch: -1})
+			none := s.fetchedOffset(partition, meta.NoOffset(), stable)
 			if code == kerr.UnknownTopicID {
 				none.ErrorCode = code.Code
 			}
@@ -118,16 +118,22 @@ func (s *Server) chosenOffsets(ctx context.Context, group kmsg.OffsetFetchReques
 	stored, err := s.cfg.ControlPlane.Groups.Offsets(ctx, group.Group, slices.Collect(maps.Keys(places)))
 	for log, offset := range stored {
 		p := &topics[places[log].topic].Partitions[places[log].partition]
-		*p = s.fetchedOffset(p.Partition, offset)
+		*p = s.fetchedOffset(p.Partition, offset, stable)
 	}
 	return topics, err
 }
 
 // fetchedOffset leaves out an epoch that this cluster has not reached, as one that was
 // copied from another. The Java consumer would ignore all metadata until it did.
-func (s *Server) fetchedOffset(partition int32, o meta.Offset) kmsg.OffsetFetchResponseGroupTopicPartition {
+//
+// A client that wants a stable offset has to ask again while a transaction may replace it (KIP-447).
+func (s *Server) fetchedOffset(partition int32, o meta.Offset, stable bool) kmsg.OffsetFetchResponseGroupTopicPartition {
+	var code int16
+	if stable && o.Pending {
+		o, code = meta.NoOffset(), kerr.UnstableOffsetCommit.Code
+	}
 	if o.LeaderEpoch > s.leaderEpoch() {
 		o.LeaderEpoch = -1
 	}
-	return kmsg.OffsetFetchResponseGroupTopicPartition{Partition: partition, Offset: o.Next, LeaderEpoch: o.LeaderEpoch, Metadata: &o.Metadata}
+	return kmsg.OffsetFetchResponseGroupTopicPartition{Partition: partition, Offset: o.Next, LeaderEpoch: o.LeaderEpoch, Metadata: &o.Metadata, ErrorCode: code}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/intake"
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/writer"
 )
 
@@ -64,14 +65,9 @@ func (s *Server) produce(client session, r request) step {
 // produceTopics looks up each topic of req. If the whole request is refused, each gets that
 // error.
 func (s *Server) produceTopics(req *kmsg.ProduceRequest) []lookup {
-	var err error
-	switch {
-	case req.Version < 3:
+	err := s.cfg.Writable()
+	if req.Version < 3 {
 		err = refuse(kerr.UnsupportedVersion, "Produce v%d predates record batches: use a client for Kafka 0.11 or later", req.Version)
-	case req.TransactionID != nil && *req.TransactionID != "":
-		err = errNoTransactions()
-	default:
-		err = s.cfg.Writable()
 	}
 	if err != nil {
 		return allFailed(len(req.Topics), err)
@@ -97,6 +93,10 @@ func (p *pendingProduce) validate(req *kmsg.ProduceRequest, found []lookup) []wr
 			out.Default()
 			out.Partition, out.BaseOffset = in.Partition, -1
 			next, err := newAppend(found[i], req.Acks, in)
+			if err == nil && next.Batch.IsTransactional() {
+				next.TransactionalID, next.AddsPartition = emptyIfNull(req.TransactionID), isTransactionV2(req)
+				err = checkTransactionalID(next.TransactionalID)
+			}
 			if err != nil {
 				p.fail(next.Topic, out, err)
 				continue
@@ -124,6 +124,13 @@ func newAppend(l lookup, acks int16, in kmsg.ProduceRequestTopicPartition) (writ
 		Topic: l.topic.Name, TopicID: l.topic.UUID, Partition: in.Partition,
 		Log: log, LogAppendTime: l.topic.Settings.LogAppendTime, EraseMs: l.topic.Settings.EraseMs, Batch: parsed,
 	}, err
+}
+
+func checkTransactionalID(id string) error {
+	if id == "" {
+		return refuse(kerr.TransactionalIDAuthorizationFailed, "the batch is transactional, and the request has no transactional id")
+	}
+	return meta.CheckTransactionalID(id)
 }
 
 func (p *pendingProduce) fail(topic string, out *kmsg.ProduceResponseTopicPartition, err error) {

@@ -27,13 +27,14 @@ import (
 	"github.com/ebbstream/ebb/internal/groups"
 	"github.com/ebbstream/ebb/internal/membudget"
 	"github.com/ebbstream/ebb/internal/reader"
+	"github.com/ebbstream/ebb/internal/transactions"
 	"github.com/ebbstream/ebb/internal/writer"
 )
 
 // acceptPause is the wait after a failed accept, as when file descriptors run out.
 const acceptPause = 100 * time.Millisecond
 
-// Config describes a [Server]. The first six fields are required, and stay the
+// Config describes a [Server]. The first seven fields are required, and stay the
 // caller's to close. Any other that is left zero takes the default in its comment.
 type Config struct {
 	ControlPlane ControlPlane
@@ -42,6 +43,7 @@ type Config struct {
 	Reader       *reader.Reader
 	Cluster      Cluster
 	Groups       *groups.Coordinator
+	Transactions *transactions.Coordinator
 
 	ClusterID string
 	// Writable, if set, says why produces and changes by admins are refused for now.

@@ -12,6 +12,10 @@ type Batch struct {
 	ProducerID    int64 // negative if the producer is not idempotent
 	ProducerEpoch int16
 	BaseSequence  int32
+	// TransactionalID is set, and valid, exactly if the batch is transactional. AddsPartition says
+	// that its transaction need not have its log yet (KIP-890).
+	TransactionalID string
+	AddsPartition   bool
 
 	Conditionals []ConditionalRecord // in the order of their records
 	DedupeMs     int64               // how long its ids are remembered, or settings.NoLimit

@@ -22,7 +22,8 @@ type CompactionState struct {
 	Pass       *CompactionPass `json:"pass,omitempty"`       // the one that is not finished
 }
 
-// TombstoneMark says that the tombstones below an offset have had no older value since a time.
+// TombstoneMark says that the tombstones below an offset have had no older value since a time, and the
+// control records no aborted record.
 type TombstoneMark struct {
 	To int64 `json:"to"`
 	At int64 `json:"at"`
@@ -34,7 +35,7 @@ type CompactionPass struct {
 	Policy settings.Compaction `json:"policy"` // under any other it starts over
 	From   int64               `json:"from"`
 	End    int64               `json:"end"`
-	// SweepTo is the offset below which it removes tombstones.
+	// SweepTo is the offset below which it removes tombstones and control records.
 	SweepTo int64 `json:"sweep_to"`
 	// Reach is the end of the newest extent that it has read. A restore may end the log there, so
 	// the pass keeps the record before it.
@@ -94,6 +95,9 @@ type CompactionStatus struct {
 	FirstDirtyAt, LastAppendAt  int64
 	CleanableTo, CleanableBytes int64 // those that have reached [CompactionStatus.MinAge]
 
+	// HeldBack says that an open transaction begins in the first of those records' extents, or before it.
+	HeldBack bool
+
 	Failure  string // why the last pass could not go on
 	FailedAt int64
 }
@@ -108,6 +112,7 @@ const (
 	CompactionMinAge     CompactionReason = "min_age"
 	CompactionMaxLag     CompactionReason = "max_lag"
 	CompactionTombstones CompactionReason = "tombstones"
+	CompactionHeldBack   CompactionReason = "transaction"
 	CompactionRunning    CompactionReason = "running"
 	CompactionBlocked    CompactionReason = "blocked"
 )
@@ -143,6 +148,9 @@ func (c *CompactionStatus) dirtyDue() (int64, CompactionReason) {
 	if max(c.CleanTo, c.Start) >= c.End {
 		return Never, CompactionClean
 	}
+	if c.HeldBack { // the control record that ends this will queue the log
+		return Never, CompactionHeldBack
+	}
 	enough := func(dirty int64) bool {
 		return dirty > 0 && float64(dirty) >= c.Policy.DirtyRatio*float64(dirty+max(c.Bytes-c.DirtyBytes, 0))
 	}
@@ -159,10 +167,17 @@ func (c *CompactionStatus) dirtyDue() (int64, CompactionReason) {
 	return byLag, CompactionMaxLag
 }
 
-// tombstonesDue leaves out the last record, which always stays.
+// lastKept is the offset of the last record that a pass can copy, or of a later one. That record stays.
+func (c *CompactionStatus) lastKept() int64 {
+	if c.HeldBack {
+		return c.CleanTo - 1
+	}
+	return c.End - 1
+}
+
 func (c *CompactionStatus) tombstonesDue() int64 {
 	for _, m := range c.Tombstones {
-		if min(m.To, c.End-1) > max(c.SweptTo, c.Start) {
+		if min(m.To, c.lastKept()) > max(c.SweptTo, c.Start) {
 			return Deadline(m.At, c.Policy.TombstoneMs)
 		}
 	}
@@ -178,7 +193,7 @@ func (c *CompactionStatus) BeginPass() CompactionState {
 	sweepTo := c.SweptTo
 	for _, m := range c.Tombstones {
 		if Deadline(m.At, c.Policy.TombstoneMs) <= c.Now {
-			sweepTo = max(sweepTo, min(m.To, c.End-1))
+			sweepTo = max(sweepTo, min(m.To, c.lastKept()))
 		}
 	}
 	// A pass for tombstones alone has an empty window. It reads where they are, and the next record.
@@ -214,7 +229,9 @@ type CompactionSource struct {
 	Log     *RewriteLog // nil if it is deleted
 	Extents []Placed    // by offset
 	Rewrite RewriteLease
-	Lag     time.Duration // how overdue the oldest log is that no broker is compacting
+	// Swept is the offsets among those whose control records the step removes, with their aborted ranges.
+	Swept OffsetRange
+	Lag   time.Duration // how overdue the oldest log is that no broker is compacting
 }
 
 // BlockedLog is a partition that can't be compacted.

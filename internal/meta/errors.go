@@ -25,6 +25,18 @@ var (
 	ErrClockSkew            = errors.New("nothing is deleted or delivered by time while the clocks differ")
 )
 
+// The ways in which a request about a transaction can be refused.
+var (
+	ErrInvalidTransactionalID = errors.New("invalid transactional id")
+	ErrUnknownTransactionalID = errors.New("unknown transactional id")
+	ErrUnknownProducer        = errors.New("the producer does not belong to the transactional id")
+	ErrProducerFenced         = errors.New("the producer is fenced")
+	ErrNotInTransaction       = errors.New("the write is outside a transaction")
+	ErrTransactionState       = errors.New("the transaction can't end that way")
+	ErrTransactionLimit       = errors.New("a limit of transactions is reached")
+	ErrTransactionsLevel      = errors.New("transactions need format level 2")
+)
+
 // The ways in which a request about a group can be refused.
 var (
 	ErrInvalidGroupName = errors.New("invalid group id")

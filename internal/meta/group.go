@@ -81,7 +81,12 @@ type Offset struct {
 	Next        int64 // the offset of the first record that it has not read
 	LeaderEpoch int32
 	Metadata    string // the client's own bytes
+	// Pending, in an offset that was read, says that an open transaction may replace it.
+	Pending bool
 }
+
+// NoOffset stands for one that was never committed.
+func NoOffset() Offset { return Offset{Next: -1, LeaderEpoch: -1} }
 
 // PartitionOffset is an offset with the name of its log.
 type PartitionOffset struct {

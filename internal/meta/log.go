@@ -11,7 +11,16 @@ import (
 type LogID = retention.LogID
 
 // Bounds are the offsets [Start, End) that a log holds, and their size.
-type Bounds struct{ Start, End, Bytes int64 }
+type Bounds struct {
+	Start, End, Bytes int64
+	// Unstable counts the offsets from the first of an open transaction to the end.
+	Unstable int64
+	// Controls counts the control records that follow the last other record.
+	Controls int64
+}
+
+// Stable is the last stable offset, below which every transaction has ended. It is never below the start.
+func (b Bounds) Stable() int64 { return b.End - b.Unstable }
 
 // LogIDRange is the logs with the ids from First to Last, inclusive.
 type LogIDRange struct{ First, Last LogID }
@@ -35,6 +44,20 @@ type Extent struct {
 	// Merged says that a rewrite has stamped its batches and listed it in a footer. Compaction
 	// may then have left gaps, or no batch at all. Otherwise the batches take its offsets in order.
 	Merged bool
+	// Control is set if the extent is one control record that no rewrite has copied. It then has the size
+	// 0, and its object is not in the store.
+	Control batch.Control
+}
+
+// ControlBatch builds the batch of an extent that has Control.
+func (e *Extent) ControlBatch() []byte { return e.Control.Batch(e.AppendTime).AppendTo(nil) }
+
+// ReadSize is its size as a consumer gets it, but for duplicates.
+func (e *Extent) ReadSize() int {
+	if e.Control != nil {
+		return batch.ControlSize
+	}
+	return int(e.Size)
 }
 
 // OffsetOf returns the first offset of one of the extent's batches. next is the offset after the
@@ -58,13 +81,24 @@ type Range struct {
 	MaxBytes int
 	// AheadBytes is how far to look past MaxBytes.
 	AheadBytes int
+	// Committed ends it at the stable offset, and asks for its aborted ranges.
+	Committed bool
+}
+
+// End is the offset up to which the range may be read.
+func (r Range) End(b Bounds) int64 {
+	if r.Committed {
+		return b.Stable()
+	}
+	return b.End
 }
 
 // Span tells where a [Range] lies.
 type Span struct {
 	Bounds  Bounds
 	Extents []Extent
-	Ahead   []Extent // those that follow
+	Ahead   []Extent      // those that follow
+	Aborted AbortedRanges // by their ends
 	// Compacted says that the first extent may have no record from the range's offset on.
 	Compacted bool
 	Err       error // ErrUnknownLog, or ErrOffsetOutOfRange with Bounds set

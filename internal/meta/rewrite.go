@@ -117,6 +117,18 @@ type RewriteLog struct {
 	// Version is that of the last compaction that changed it, or 0. None has looked at the offsets
 	// from CompactedTo on.
 	Version, CompactedTo int64
+
+	// Stable is its last stable offset. Only the extents below it are copied, so that Aborted, which
+	// has the ranges that overlap those that were read, is final.
+	Stable  int64
+	Aborted AbortedRanges
+	// AbortedTo and ControlsTo are the offsets after its last aborted range and its last control record.
+	AbortedTo, ControlsTo int64
+}
+
+// IsStable reports whether an item may be copied.
+func (l *RewriteLog) IsStable(item *Placed) bool {
+	return item.DelayedID != 0 || item.LastOffset < l.Stable
 }
 
 // UnknownEpoch is that of records from before the oldest leader epoch that is remembered.
@@ -219,4 +231,13 @@ type RecoveredLog struct {
 	End, EndPosition, AppendedAt int64
 	Version, CompactedTo         int64
 	Epochs                       Epochs // those of its records that the backup does not know
+
+	// Aborted replaces the ranges whose control records lie in the offsets that are Taken from footers.
+	// The footers also tell the outcome of each transaction that began below EndedBelow.
+	Taken      []OffsetRange
+	Aborted    AbortedRanges
+	EndedBelow int64
 }
+
+// OffsetRange is the offsets from First to Last, inclusive.
+type OffsetRange struct{ First, Last int64 }

@@ -14,6 +14,7 @@ type commit struct {
 	leaderEpoch    int32
 	producerExpiry int64 // ms
 	producers      producerSet
+	transactions   *transactionSet
 	ids            idSet
 
 	delayed    []delayedRow
@@ -44,6 +45,8 @@ func (c *commit) admit(batches []meta.Batch) []verdict {
 		case log == nil:
 			verdicts[i].err = meta.ErrUnknownLog
 			mustRetry[b.Stream] = b.Request
+		case b.TransactionalID != "":
+			verdicts[i] = c.admitTransactional(log, b)
 		case b.ProducerID >= 0:
 			verdicts[i] = c.admitSequenced(log, b)
 		}
@@ -80,6 +83,9 @@ func (c *commit) apply(b meta.Batch, v verdict) meta.Outcome {
 		return outcome
 	}
 
+	if b.TransactionalID != "" {
+		c.beginInLog(log, b)
+	}
 	p := c.withhold(log, b)
 	if p.records == b.Records {
 		outcome.Offset = log.end
@@ -145,6 +151,7 @@ func (c *commit) delay(log *logRow, b meta.Batch, record meta.ConditionalRecord)
 func (c *commit) write(tx *sqldb.Tx, size int, mergeDelay int64) error {
 	c.appender.write(tx)
 	c.producers.write(tx, c.now, c.producerExpiry)
+	c.transactions.write(tx, c.now)
 	entries, err := insertDelayed(tx, c.delayed)
 	if err != nil {
 		return err

@@ -15,6 +15,8 @@ type appender struct {
 	extents []meta.Extent
 	tails   map[meta.LogID]int // index in extents of each log's last
 	changed map[meta.LogID]bool
+	// transactional says that a transaction has begun or ended in a log, which changes more of its row.
+	transactional bool
 }
 
 // storedBatch is a batch in an uploaded object that has no offsets yet.
@@ -78,14 +80,23 @@ func (a *appender) touch(log *logRow) {
 
 // write queues the new extents and the changes to their logs.
 func (a *appender) write(tx *sqldb.Tx) {
-	logs := sqldb.NewTable("id, end_offset, end_position, appended_at, due_at, delayed, unreadable_at")
+	const (
+		columns = `id, end_offset, end_position, appended_at, due_at, delayed, unreadable_at`
+		update  = `
+			UPDATE logs SET end_offset = v.end_offset, end_position = v.end_position, appended_at = v.appended_at,
+				due_at = v.due_at, delayed = v.delayed, unreadable_at = v.unreadable_at`
+		from = ` FROM $1 AS v WHERE logs.id == v.id`
+	)
+	plain, wide := sqldb.NewTable(columns), sqldb.NewTable(columns+", start_position, open_from, aborted_to, controls_from, controls_to")
 	for id := range a.changed {
-		log := a.logs[id]
-		logs.Add(id, log.end, log.endPosition, log.appendedAt, log.dueAt, log.delayed, log.unreadableAt)
+		if l := a.logs[id]; a.transactional {
+			wide.Add(id, l.end, l.endPosition, l.appendedAt, l.dueAt, l.delayed, l.unreadableAt, l.startPosition, l.openFrom, l.abortedTo, l.controlsFrom, l.controlsTo)
+		} else {
+			plain.Add(id, l.end, l.endPosition, l.appendedAt, l.dueAt, l.delayed, l.unreadableAt)
+		}
 	}
-	tx.Queue(`
-		UPDATE logs SET end_offset = v.end_offset, end_position = v.end_position, appended_at = v.appended_at,
-			due_at = v.due_at, delayed = v.delayed, unreadable_at = v.unreadable_at
-		FROM $1 AS v WHERE logs.id == v.id`, logs)
+	tx.Queue(update+from, plain)
+	tx.Queue(update+`, start_position = v.start_position, open_from = v.open_from, aborted_to = v.aborted_to,
+		controls_from = v.controls_from, controls_to = v.controls_to`+from, wide)
 	insertExtents(tx, a.extents)
 }

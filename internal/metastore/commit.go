@@ -33,6 +33,7 @@ func (s *Objects) Commit(ctx context.Context, object meta.Object, size int, batc
 	)
 	err = s.db.Do(ctx, sqldb.Urgent, func(tx *sqldb.Tx) error {
 		c := commit{object: object, producerExpiry: s.config.ProducerExpiry.Milliseconds()}
+		c.transactions = lockTransactionsOf(tx, batches)
 		c.logs = lockLogs(tx, logs...)
 		c.producers = readProducers(tx, batches)
 		reserved = tx.Queue(`SELECT id FROM objects WHERE id = $1 AND nonce = $2 AND state = 'reserved' FOR UPDATE`,

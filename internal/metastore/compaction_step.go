@@ -39,9 +39,13 @@ func (s *Compactions) Source(ctx context.Context, lease meta.CompactionLease, be
 				c.objects[e.Object.ID], c.found = e.Object, append(c.found, meta.Placed{Extent: e, FirstAppendTime: e.AppendTime})
 			}
 		})
-		if err := tx.Send(); err != nil {
+		if err := tx.Send(); err != nil || len(c.found) == 0 {
 			return err
 		}
+		var aborted abortedQuery
+		log := c.logs[lease.Log]
+		aborted.add(log.ID, log.AbortedTo, c.found[len(c.found)-1].FirstOffset, c.found[0].LastOffset, &log.Aborted)
+		aborted.queue(tx)
 		return c.readManifests(tx, func(e manifestEntry) bool { return e.log == lease.Log })
 	})
 	if err != nil {
@@ -128,6 +132,9 @@ func (s *Compactions) Swap(ctx context.Context, lease *meta.CompactionLease, dur
 		w.write(tx, r.Moves, logs, now)
 		tx.Queue(`UPDATE logs SET compacted_to = $2, compaction_version = $3, unreadable_at = $4 WHERE id = $1`,
 			log.id, log.compactedTo, source.Log.Version, now)
+		swept := sqldb.NewTable("log_id, from_offset, chunk_end")
+		swept.Add(log.id, source.Swept.First, source.Swept.Last+1)
+		dropAborted(tx, swept)
 		w.finish(tx)
 		return saveCompaction(tx, lease, duration)
 	})

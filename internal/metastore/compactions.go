@@ -151,6 +151,7 @@ func (s *Compactions) readCompactions(tx *sqldb.Tx, ids []meta.LogID) ([]*compac
 		row.Bounds, row.Policy, row.LastAppendAt = log.bounds(), limits[log.topic].compaction, log.appendedAt
 		if dirtyFrom := max(row.CleanTo, log.start); row.Policy.Enable && dirtyFrom < log.end {
 			searches[row] = newAgeSearch(log, dirtyFrom, row.MinAge(), now)
+			searches[row].below = log.stable()
 		}
 	}
 	return rows, measureDirty(tx, searches)
@@ -181,6 +182,7 @@ func measureDirty(tx *sqldb.Tx, searches map[*compactionRow]*search) error {
 		}
 		from = min(from, first.endPosition-1)
 		row.FirstDirtyAt, row.DirtyBytes = first.appendedAt, s.log.endPosition-from
+		row.HeldBack = first.lastOffset >= s.below
 		if s.boundary != nil {
 			row.CleanableTo, row.CleanableBytes = s.boundary.lastOffset+1, s.boundary.endPosition-from
 		}

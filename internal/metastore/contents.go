@@ -87,11 +87,13 @@ func (c *contents) logIDs() (ids []meta.LogID) {
 func (c *contents) readRows(tx *sqldb.Tx, entries []listedEntry) {
 	type offsetRange struct {
 		log         meta.LogID
-		first, last int64
+		first, last int64 // the last offsets of its first and its last extent
+		from        int64 // its first offset
 	}
 	var (
 		ranges  []offsetRange
 		waiting []int64
+		aborted abortedQuery
 	)
 	for _, e := range entries {
 		switch log, n := c.logs[e.log], len(ranges); {
@@ -102,25 +104,27 @@ func (c *contents) readRows(tx *sqldb.Tx, entries []listedEntry) {
 		case n > 0 && ranges[n-1].log == e.log && ranges[n-1].last+1 >= e.firstOffset():
 			ranges[n-1].last = e.lastOffset
 		default:
-			ranges = append(ranges, offsetRange{e.log, e.lastOffset, e.lastOffset})
+			ranges = append(ranges, offsetRange{e.log, e.lastOffset, e.lastOffset, e.firstOffset()})
 		}
 	}
 	rows := sqldb.NewTable("log, first_offset, final_offset")
 	for _, r := range ranges {
 		rows.Add(r.log, r.first, r.last)
+		aborted.add(r.log, c.logs[r.log].AbortedTo, r.from, r.last, &c.logs[r.log].Aborted)
 	}
+	aborted.queue(tx)
 
 	var (
-		e, d    meta.Placed
-		dropped []byte
+		e, d             meta.Placed
+		dropped, control []byte
 	)
 	tx.Queue(`
 		SELECT log_id, last_offset - records + 1, last_offset, end_position, object_id, object_position, size, removed,
-		       appended_at, max_time, log_append_time, dropped, merged
+		       appended_at, max_time, log_append_time, dropped, merged, control
 		FROM $1 AS v CROSS JOIN extents WHERE log_id == v.log AND last_offset >= v.first_offset AND last_offset <= v.final_offset`, rows).
 		Into(&e.Log, &e.FirstOffset, &e.LastOffset, &e.EndPosition, &e.Object.ID, &e.Position, &e.Size, &e.Removed,
-			&e.AppendTime, &e.MaxTime, &e.LogAppendTime, &dropped, &e.Merged).Each(func() {
-		e.FirstAppendTime, e.Dropped = e.AppendTime, append([]byte(nil), dropped...)
+			&e.AppendTime, &e.MaxTime, &e.LogAppendTime, &dropped, &e.Merged, &control).Each(func() {
+		e.FirstAppendTime, e.Dropped, e.Control = e.AppendTime, append([]byte(nil), dropped...), append([]byte(nil), control...)
 		c.add(e)
 	})
 	tx.Queue(`SELECT id, due_at, log_id, object_id, object_position, size, record_time FROM delayed WHERE id IN $1`, sqldb.Ints(waiting)).
@@ -137,6 +141,9 @@ func (c *contents) add(p meta.Placed) {
 
 // annotate sorts what was found, and adds to the extents what only their manifests know.
 func (c *contents) annotate() {
+	for _, log := range c.logs {
+		log.Aborted = log.Aborted.Sorted()
+	}
 	order := func(a, b *meta.Placed) int {
 		return cmp.Or(cmp.Compare(a.DelayedID, b.DelayedID), cmp.Compare(a.Log, b.Log), cmp.Compare(a.LastOffset, b.LastOffset))
 	}
@@ -182,9 +189,10 @@ func describeLogs(tx *sqldb.Tx, ids []meta.LogID, into map[meta.LogID]*meta.Rewr
 	)
 	tx.Queue(`
 		SELECT id, topic_id, (SELECT uuid FROM topics WHERE topics.id = topic_id), partition_index, start_offset, end_position, not_before,
-		       compaction_version, compacted_to
+		       compaction_version, compacted_to, least(open_from, end_offset), aborted_to, controls_to
 		FROM logs WHERE id IN $1 AND NOT deleted`, sqldb.Ints(ids)).
-		Into(&l.ID, &topic, &uuid, &l.Partition, &l.Start, &l.EndPosition, &l.NotBefore, &l.Version, &l.CompactedTo).Each(func() {
+		Into(&l.ID, &topic, &uuid, &l.Partition, &l.Start, &l.EndPosition, &l.NotBefore, &l.Version, &l.CompactedTo,
+			&l.Stable, &l.AbortedTo, &l.ControlsTo).Each(func() {
 		l.TopicUUID = meta.UUID(uuid)
 		into[l.ID] = new(l)
 		byTopic[topic] = append(byTopic[topic], into[l.ID])

@@ -152,12 +152,6 @@ func saveConsumers(tx *sqldb.Tx, group meta.GroupID, state meta.GroupState) {
 		ON CONFLICT (group_id, number) DO UPDATE SET state = excluded.state`, group, changed)
 }
 
-// FormatLevel returns the cluster's, which says whether a group may use the consumer protocol.
-func (s *Groups) FormatLevel(ctx context.Context) (level int, err error) {
-	err = s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(`SELECT format_level FROM cluster`).Into(&level) })
-	return level, sqldb.Wrap(err, "read the format level")
-}
-
 // Delete deletes an empty group with its offsets.
 func (s *Groups) Delete(ctx context.Context, claim meta.GroupClaim) error {
 	return sqldb.Wrap(s.db.Do(ctx, sqldb.Urgent, func(tx *sqldb.Tx) error {

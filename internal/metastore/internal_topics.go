@@ -17,6 +17,7 @@ func (s *Topics) InternalInUse(ctx context.Context) (names []string, err error) 
 			rows.Into(new(int)).Each(func() { names = append(names, name) })
 		}
 		ifAny(tx.Queue(`SELECT 1 FROM groups LIMIT 1`), meta.OffsetsTopic)
+		ifAny(tx.Queue(`SELECT 1 FROM transactions LIMIT 1`), meta.TransactionsTopic)
 		older = tx.Queue(selectRelease1Brokers).Into(new(int32))
 	})
 	if err != nil || older.Rows() > 0 {

@@ -18,6 +18,12 @@ func checkLevel(level int, policy map[string]string) error {
 	return nil
 }
 
+// FormatLevel returns the cluster's. Each part of the store has this method.
+func (s *shared) FormatLevel(ctx context.Context) (level int, err error) {
+	err = s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(`SELECT format_level FROM cluster`).Into(&level) })
+	return level, sqldb.Wrap(err, "read the format level")
+}
+
 // CheckUpgrade returns the format level, with the error that [Cluster.Upgrade] would give.
 func (s *Cluster) CheckUpgrade(ctx context.Context) (level int, err error) {
 	err = s.db.Do(ctx, sqldb.Read, func(tx *sqldb.Tx) (err error) {

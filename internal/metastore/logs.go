@@ -24,6 +24,8 @@ type logRow struct {
 	delayed                    int64
 	unreadableAt               int64
 	compactedTo, version       int64
+	openFrom, abortedTo        int64
+	controlsFrom, controlsTo   int64
 }
 
 func (l *logRow) empty() bool { return l.start == l.end }
@@ -33,8 +35,14 @@ func (l *logRow) empty() bool { return l.start == l.end }
 func (l *logRow) isCompacted() bool { return l.compactedTo > l.start }
 
 func (l *logRow) bounds() meta.Bounds {
-	return meta.Bounds{Start: l.start, End: l.end, Bytes: l.endPosition - l.startPosition}
+	b := meta.Bounds{Start: l.start, End: l.end, Bytes: l.endPosition - l.startPosition, Unstable: l.end - l.stable()}
+	if l.controlsTo == l.end {
+		b.Controls = l.end - max(l.controlsFrom, l.start)
+	}
+	return b
 }
+
+func (l *logRow) stable() int64 { return min(max(l.openFrom, l.start), l.end) }
 
 // throttled reports whether only the retention interval keeps the log from being due.
 func (l *logRow) throttled() bool { return l.dueAt == l.notBefore }
@@ -44,7 +52,8 @@ func (l *logRow) markDue(now int64) { l.dueAt = min(l.dueAt, max(now, l.notBefor
 
 const selectLogs = `
 	SELECT id, topic_id, created_at, start_offset, end_offset, start_position, end_position,
-	       appended_at, due_at, not_before, due_position, delayed, unreadable_at, compacted_to, compaction_version
+	       appended_at, due_at, not_before, due_position, delayed, unreadable_at, compacted_to, compaction_version,
+	       open_from, aborted_to, controls_from, controls_to
 	FROM logs WHERE id IN $1 AND NOT deleted`
 
 // readLogs queues a read of the logs that are not deleted. One of an internal topic has no
@@ -77,7 +86,8 @@ func scanLogs(statement *sqldb.Statement) map[meta.LogID]*logRow {
 	logs := make(map[meta.LogID]*logRow)
 	var l logRow
 	statement.Into(&l.id, &l.topic, &l.createdAt, &l.start, &l.end, &l.startPosition, &l.endPosition,
-		&l.appendedAt, &l.dueAt, &l.notBefore, &l.duePosition, &l.delayed, &l.unreadableAt, &l.compactedTo, &l.version).
+		&l.appendedAt, &l.dueAt, &l.notBefore, &l.duePosition, &l.delayed, &l.unreadableAt, &l.compactedTo, &l.version,
+		&l.openFrom, &l.abortedTo, &l.controlsFrom, &l.controlsTo).
 		Each(func() { logs[l.id] = new(l) })
 	return logs
 }

@@ -1,5 +1,5 @@
 // Package metastore is the SQL store of a cluster's index: its topics and policies, the
-// extents of each log, the life cycle of each object, and consumer groups. It runs on
+// extents of each log, the life cycle of each object, consumer groups and transactions. It runs on
 // PostgreSQL and on SQLite with the same rules and statements.
 //
 // It has a type for each subject, and [Store] holds one of each. They are in one package
@@ -15,8 +15,8 @@
 // A transaction takes its locks in this order, and within a table in key order:
 //
 //	try-locks (trim, purge, delivery, sweep), the catalog lock, cluster, backfill, rescans,
-//	topics, groups, a topic's offsets lock, logs, offsets, a reserved object,
-//	purges, dedupe ids, producers, delayed records, releases, other objects, totals, compactions
+//	topics, transactions, groups, a topic's offsets lock, logs, offsets, a reserved object,
+//	purges, dedupe ids, producers, delayed records, releases, other objects, totals, compactions, counters
 //
 // The lock of the users and that of the membership are never held with these, but
 // for a failover, which takes the users' after the cluster's, and for an upgrade, which takes
@@ -71,17 +71,18 @@ type Config struct {
 // Store is an open control plane. Its parts are safe for concurrent use. Whoever opens
 // it hands each user the part that it needs.
 type Store struct {
-	Cluster     *Cluster
-	Topics      *Topics
-	Logs        *Logs
-	Objects     *Objects
-	Groups      *Groups
-	Retention   *Retention
-	Delayed     *Delayed
-	Expiry      *Expiry
-	Rewrites    *Rewrites
-	Erasure     *Erasure
-	Compactions *Compactions
+	Cluster      *Cluster
+	Topics       *Topics
+	Logs         *Logs
+	Objects      *Objects
+	Groups       *Groups
+	Retention    *Retention
+	Delayed      *Delayed
+	Expiry       *Expiry
+	Rewrites     *Rewrites
+	Erasure      *Erasure
+	Compactions  *Compactions
+	Transactions *Transactions
 
 	// DB is for the packages that have their own SQL.
 	DB *sqldb.DB
@@ -126,7 +127,7 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	return &Store{
 		Cluster: &Cluster{s}, Topics: &Topics{s}, Logs: &Logs{s}, Objects: &Objects{s},
 		Groups: &Groups{s}, Retention: &Retention{s}, Delayed: &Delayed{s}, Expiry: &Expiry{s},
-		Rewrites: &Rewrites{s}, Erasure: &Erasure{s}, Compactions: &Compactions{s}, DB: db,
+		Rewrites: &Rewrites{s}, Erasure: &Erasure{s}, Compactions: &Compactions{s}, Transactions: &Transactions{s}, DB: db,
 	}, nil
 }
 

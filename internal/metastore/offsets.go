@@ -26,15 +26,10 @@ func (s *Groups) CommitOffsets(ctx context.Context, claim meta.GroupClaim, offse
 		}
 		s.testHook("offsets fenced")
 
-		deleted = make(map[meta.LogID]bool)
-		for log := range offsets {
-			if logs[log] == nil {
-				deleted[log] = true
-			}
-		}
+		deleted = deletedAmong(offsets, logs)
 		putOffsets(tx, claim.Group, logs, offsets)
 		if empty {
-			tx.Queue(`UPDATE groups SET idle_since = greatest(idle_since, now_ms()) WHERE id = $1`, claim.Group)
+			restartIdleTime(tx, claim.Group)
 		}
 		return nil
 	})
@@ -42,6 +37,30 @@ func (s *Groups) CommitOffsets(ctx context.Context, claim meta.GroupClaim, offse
 		return nil, sqldb.Wrap(err, "commit offsets")
 	}
 	return deleted, nil
+}
+
+func deletedAmong(offsets map[meta.LogID]meta.Offset, logs map[meta.LogID]*logRow) map[meta.LogID]bool {
+	deleted := make(map[meta.LogID]bool)
+	for log := range offsets {
+		if logs[log] == nil {
+			deleted[log] = true
+		}
+	}
+	return deleted
+}
+
+// restartIdleTime keeps the empty ones among some locked groups from expiring.
+func restartIdleTime(tx *sqldb.Tx, groups ...meta.GroupID) {
+	tx.Queue(`UPDATE groups SET idle_since = greatest(idle_since, now_ms()) WHERE id IN $1 AND idle_since IS NOT NULL`, sqldb.Ints(groups))
+}
+
+func offsetRows(logs map[meta.LogID]*logRow, offsets map[meta.LogID]meta.Offset) *sqldb.Table {
+	rows := sqldb.NewTable("log_id, topic_id, next_offset, leader_epoch, metadata bytea")
+	for id, log := range logs {
+		offset := offsets[id]
+		rows.Add(id, log.topic, offset.Next, offset.LeaderEpoch, []byte(offset.Metadata))
+	}
+	return rows
 }
 
 // DeleteOffsets makes a group forget how far it has read some logs.
@@ -63,12 +82,9 @@ func (s *Groups) DeleteOffsets(ctx context.Context, claim meta.GroupClaim, logs 
 func putOffsets(tx *sqldb.Tx, group meta.GroupID, logs map[meta.LogID]*logRow, offsets map[meta.LogID]meta.Offset) {
 	topics := make(map[meta.TopicID]bool)
 	moves := sqldb.NewTable("log_id, next_offset")
-	rows := sqldb.NewTable("log_id, topic_id, next_offset, leader_epoch, metadata bytea")
 	for id, log := range logs {
-		offset := offsets[id]
 		topics[log.topic] = true
-		moves.Add(id, offset.Next)
-		rows.Add(id, log.topic, offset.Next, offset.LeaderEpoch, []byte(offset.Metadata))
+		moves.Add(id, offsets[id].Next)
 	}
 	lockReaders(tx, topics)
 	markMovedDue(tx, group, moves)
@@ -84,7 +100,7 @@ func putOffsets(tx *sqldb.Tx, group meta.GroupID, logs map[meta.LogID]*logRow, o
 		ON CONFLICT (group_id, log_id) DO UPDATE
 		SET next_offset = excluded.next_offset, leader_epoch = excluded.leader_epoch, metadata = excluded.metadata,
 		    beyond_end = CASE WHEN offsets.beyond_end = excluded.next_offset THEN offsets.beyond_end ELSE excluded.beyond_end END`,
-		group, rows, staleEpochTime.Milliseconds())
+		group, offsetRows(logs, offsets), staleEpochTime.Milliseconds())
 }
 
 // dropOffsets deletes a locked group's offsets in the logs that drops picks.
@@ -131,7 +147,8 @@ func scanOffsets(statement *sqldb.Statement) map[meta.LogID]meta.Offset {
 	return offsets
 }
 
-// Offsets reads a group's offsets in those of the logs that are not deleted.
+// Offsets reads a group's offsets in those of the logs that are not deleted. A log in which it has only
+// a pending one gets [meta.NoOffset].
 func (s *Groups) Offsets(ctx context.Context, group string, ids []meta.LogID) (map[meta.LogID]meta.Offset, error) {
 	if err := meta.CheckGroupName(group); err != nil {
 		return nil, err
@@ -142,6 +159,7 @@ func (s *Groups) Offsets(ctx context.Context, group string, ids []meta.LogID) (m
 	)
 	err := s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
 		offsets = scanOffsets(tx.Queue(selectOffsets+` AND log_id IN $2`, group, sqldb.Ints(ids)))
+		markPending(tx, group, offsets)
 		logs = readLogs(tx, ids...)
 	})
 	if err != nil {
@@ -163,6 +181,8 @@ func (s *Groups) AllOffsets(ctx context.Context, group string) ([]meta.Partition
 		if err := tx.Send(); err != nil {
 			return err
 		}
+		committed := slices.Collect(maps.Keys(offsets))
+		markPending(tx, group, offsets)
 		var (
 			log   meta.LogID
 			named meta.PartitionOffset
@@ -170,7 +190,7 @@ func (s *Groups) AllOffsets(ctx context.Context, group string) ([]meta.Partition
 		)
 		tx.Queue(`
 			SELECT id, partition_index, (SELECT name FROM topics WHERE topics.id = topic_id), (SELECT uuid FROM topics WHERE topics.id = topic_id)
-			FROM logs WHERE id IN $1 AND NOT deleted`, sqldb.Ints(slices.Collect(maps.Keys(offsets)))).
+			FROM logs WHERE id IN $1 AND NOT deleted`, sqldb.Ints(committed)).
 			Into(&log, &named.Partition, &named.Topic, &uuid).Each(func() {
 			named.TopicUUID, named.Offset = meta.UUID(uuid), offsets[log]
 			all = append(all, named)

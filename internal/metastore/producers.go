@@ -23,11 +23,12 @@ const (
 
 // NewProducerID issues an id that was never issued before. Its epoch is 0.
 func (s *Cluster) NewProducerID(ctx context.Context) (id int64, err error) {
-	err = s.db.Once(ctx, sqldb.Write, func(tx *sqldb.Tx) {
-		tx.Queue(`UPDATE counters SET value = greatest(value + 1, now_ms() * $1) WHERE name = 'producer_id' RETURNING value`,
-			1<<producerTimeShift).Into(&id)
-	})
+	err = s.db.Once(ctx, sqldb.Write, func(tx *sqldb.Tx) { issueProducerID(tx, &id) })
 	return id, sqldb.Wrap(err, "issue a producer id")
+}
+
+func issueProducerID(tx *sqldb.Tx, id *int64) {
+	tx.Queue(`UPDATE counters SET value = greatest(value + 1, now_ms() * $1) WHERE name = 'producer_id' RETURNING value`, 1<<producerTimeShift).Into(id)
 }
 
 type producerKey struct {
@@ -51,6 +52,8 @@ type sentBatch struct {
 func (b sentBatch) next() int32 {
 	return int32((int64(b.sequence) + int64(b.records)) & math.MaxInt32)
 }
+
+func (b sentBatch) last() int32 { return (b.next() - 1) & math.MaxInt32 }
 
 // producerSet holds the producers of one commit.
 type producerSet map[producerKey]*producer

@@ -150,6 +150,7 @@ func (p *purge) dropExtents(tx *sqldb.Tx, postgres bool) {
 		summed = tx.Queue(sums+chunk+` GROUP BY object_id`, ranges)
 		tx.Queue(`DELETE FROM extents WHERE (log_id, last_offset) IN (SELECT e.log_id, e.last_offset`+chunk+`)`, ranges)
 	}
+	dropAborted(tx, ranges)
 	summed.Into(&object, &refs, &bytes, &eraseBy).Each(func() {
 		p.released.add(object, unreadable(refs, eraseBy))
 		p.totals.LiveBytes -= bytes

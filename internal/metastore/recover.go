@@ -73,6 +73,7 @@ func (s *Rewrites) Recover(ctx context.Context, objects []meta.RecoveredObject, 
 			for _, start := range l.Epochs {
 				tx.Queue(`INSERT INTO epoch_starts (log_id, epoch, start_offset) VALUES ($1, $2, $3)`, l.Log, start.Epoch, start.Offset)
 			}
+			recoverTransactions(tx, l)
 			changed[l.Log] = true
 		}
 		rows := readLogs(tx, slices.Collect(maps.Keys(changed))...)

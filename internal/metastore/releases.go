@@ -75,7 +75,7 @@ func (all releases) take(tx *sqldb.Tx, limit int) *sqldb.Statement {
 
 // apply takes the references off their objects. It queues those that are left with none for
 // the cleaner, and returns their bytes, and queues the others for the merger. It sends what
-// is queued.
+// is queued. An object of control records has nothing to erase or to delete, so its row just goes.
 //
 // The grace is for reads in flight, which can be repeated, so it gives way to a deadline.
 // The generation is read after the swap has committed, so any later one follows the swap.
@@ -90,6 +90,7 @@ func (all releases) apply(tx *sqldb.Tx, config Config) (deadBytes int64, err err
 		o         queuedObject
 		refs      int
 		size, now int64
+		ended     []meta.ObjectID
 	)
 	readClock(tx, &now)
 	tx.Queue(`
@@ -98,20 +99,25 @@ func (all releases) apply(tx *sqldb.Tx, config Config) (deadBytes int64, err err
 				THEN greatest(now_ms(), least(now_ms(), least(coalesce(erase_by, v.deadline), v.deadline) - $3) + $2) END,
 			merge_at = CASE WHEN refs > v.released THEN merge_at END,
 			reclaim_at = CASE WHEN refs > v.released THEN reclaim_at END,
-			erase_by = CASE WHEN v.dirty THEN least(coalesce(erase_by, v.deadline), v.deadline) ELSE erase_by END,
+			erase_by = CASE WHEN v.dirty AND size > 0 THEN least(coalesce(erase_by, v.deadline), v.deadline) ELSE erase_by END,
 			unverified = unverified AND NOT v.dirty,
 			moved_at_generation = CASE WHEN v.moved THEN (SELECT generation FROM cluster) ELSE moved_at_generation END
 		FROM $1 AS v WHERE objects.id == v.id AND (refs > 0 OR v.released > 0)
 		RETURNING objects.id, refs, size, coalesce(erase_at, $4), coalesce(reclaim_at, $4)`,
 		rows, config.CleanerGrace.Milliseconds(), deleteMargin, never).
 		Into(&o.id, &refs, &size, &o.eraseAt, &o.reclaimAt).Each(func() {
-		if refs == 0 {
+		switch {
+		case refs == 0 && size == 0:
+			ended = append(ended, o.id)
+		case refs == 0:
 			deadBytes += size
-		} else {
+		case size > 0:
 			queues.add(o, all[o.id], now)
 		}
 	})
 	err = tx.Send()
+	tx.Queue(`DELETE FROM objects WHERE id IN $1`, sqldb.Ints(ended))
+	tx.Queue(`DELETE FROM manifests WHERE object_id IN $1`, sqldb.Ints(ended))
 	queues.write(tx)
 	return deadBytes, err
 }

@@ -19,6 +19,7 @@ type search struct {
 	low, high   int64       // the offsets that are still to be judged
 	boundary    *extentInfo // always an extent that the search saw; nil if none goes
 	countsBytes bool        // as for a [point]
+	below       int64       // an offset that the boundary may not reach
 }
 
 func (s *search) at(offset int64) point { return point{s.log.id, offset, s.countsBytes} }
@@ -26,7 +27,7 @@ func (s *search) at(offset int64) point { return point{s.log.id, offset, s.count
 func newSearch(log *logRow, l limits, now int64) *search {
 	return &search{
 		log: log, rule: rule{limits: l, now: now, endPosition: log.endPosition}, low: log.start, high: log.end - 1,
-		countsBytes: log.isCompacted() && !l.compactOnly,
+		countsBytes: log.isCompacted() && !l.compactOnly, below: never,
 	}
 }
 
@@ -103,7 +104,7 @@ func (s *search) narrow(points []point, found map[point]extentInfo) {
 			s.high = at.offset - 1
 			return
 		}
-		if !s.drops(m) {
+		if !s.drops(m) || m.lastOffset >= s.below {
 			s.high = min(at.offset, m.firstOffset) - 1
 			return
 		}

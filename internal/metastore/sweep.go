@@ -17,13 +17,16 @@ type Expiry struct{ *shared }
 // The takeover of a group zeroes that time, so then the row goes at the next sweep.
 const brokerIDExpiry = time.Hour
 
+// transactionalIDExpiry is Kafka's default of transactional.id.expiration.ms.
+const transactionalIDExpiry = 7 * 24 * time.Hour
+
 // minSweepStep is how many scattered rows SQLite deletes in about the time of a
 // small commit.
 const minSweepStep = 50
 
 // SweptTables implements [sweeper.Store].
 func (s *Expiry) SweptTables() []string {
-	return []string{"dedupe_ids", "producers", "offsets", "brokers"}
+	return []string{"dedupe_ids", "producers", "offsets", "brokers", "transactions"}
 }
 
 // A sweep deletes a table's expired rows. It looks first, so that a sweeper with
@@ -48,6 +51,9 @@ func (s *Expiry) sweepOf(table string) (sweep, error) {
 		return sweep{look: `SELECT EXISTS (SELECT 1 FROM groups WHERE idle_since <= now_ms() - $1)`, age: s.config.OffsetsExpiry, work: sweepGroups}, nil
 	case "brokers":
 		return sweep{look: `SELECT EXISTS (SELECT 1 FROM brokers WHERE expires_at <= now_ms() - $1)`, age: brokerIDExpiry, work: sweepBrokers}, nil
+	case "transactions":
+		const look = `SELECT EXISTS (SELECT 1 FROM transactions WHERE idle_since <= now_ms() - $1)`
+		return sweep{look: look, age: transactionalIDExpiry, scattered: true, work: sweepTransactions}, nil
 	}
 	return sweep{}, fmt.Errorf("no table %q is swept", table)
 }
@@ -136,6 +142,12 @@ func sweepProducers(tx *sqldb.Tx, cutoff int64, limit int) (sweeper.Swept, error
 func sweepBrokers(tx *sqldb.Tx, cutoff int64, limit int) (sweeper.Swept, error) {
 	return deleteUpTo(tx, `
 		DELETE FROM brokers WHERE id IN (SELECT id FROM brokers WHERE expires_at <= $1 LIMIT $2 FOR UPDATE SKIP LOCKED)`, cutoff, limit)
+}
+
+func sweepTransactions(tx *sqldb.Tx, cutoff int64, limit int) (sweeper.Swept, error) {
+	return deleteUpTo(tx, `
+		DELETE FROM transactions WHERE name IN (
+			SELECT name FROM transactions WHERE idle_since <= $1 ORDER BY idle_since LIMIT $2 FOR UPDATE SKIP LOCKED)`, cutoff, limit)
 }
 
 // The first condition is spelled out so that the partial index applies.

@@ -15,7 +15,8 @@ const groupsPerSweep = 200
 
 // sweepGroups deletes the groups that have been empty since cutoff (KIP-211), offsets
 // first. One that holds back consumed retention stays, and is looked at again
-// after another expiry: without its offsets, what it has yet to read would go.
+// after another expiry: without its offsets, what it has yet to read would go. So does one
+// with offsets in an open transaction.
 func sweepGroups(tx *sqldb.Tx, cutoff int64, limit int) (sweeper.Swept, error) {
 	var (
 		idle = make(map[meta.GroupID]string)
@@ -43,7 +44,7 @@ func sweepGroups(tx *sqldb.Tx, cutoff int64, limit int) (sweeper.Swept, error) {
 	return sweeper.Swept{Rows: offsets.Rows(), More: offsets.Rows() == limit || len(idle) == groupsPerSweep}, err
 }
 
-// findRetained picks the groups that count on a topic with consumed retention.
+// findRetained picks the groups that count on a topic with consumed retention, or have pending offsets.
 func findRetained(tx *sqldb.Tx, groups map[meta.GroupID]string) (map[meta.GroupID]bool, error) {
 	var (
 		readers = make(map[meta.TopicID][]meta.GroupID)
@@ -64,9 +65,11 @@ func findRetained(tx *sqldb.Tx, groups map[meta.GroupID]string) (map[meta.GroupI
 	)
 	tx.Queue(`SELECT id, name FROM topics WHERE id IN $1`, sqldb.Ints(topics)).
 		Into(&topic, &name).Each(func() { consumed[topic] = policies.layers(topic, name).Values().Consumed })
+	holding := make(map[meta.GroupID]bool)
+	tx.Queue(`SELECT DISTINCT group_id FROM transaction_offsets WHERE group_id IN $1`, sqldb.Ints(slices.Collect(maps.Keys(groups)))).
+		Into(&group).Each(func() { holding[group] = true })
 	err := tx.Send()
 
-	holding := make(map[meta.GroupID]bool)
 	for topic, ids := range readers {
 		for _, id := range ids {
 			if counts(consumed[topic], groups[id]) {

@@ -26,11 +26,17 @@ type Extent struct {
 // LogState describes a partition as it was when a merged object was written.
 type LogState struct {
 	LeaderEpoch int32
+	// Aborted has each aborted range that overlaps the section's extents. No transaction in those was open.
+	Aborted []AbortedRange
 	// Version is that of the partition's last compaction. If it is 0, so is the rest.
 	Version            int64
 	Start, CompactedTo int64
+	ControlsTo         int64 // the offset after its last control record
 	Epochs             []EpochStart
 }
+
+// AbortedRange is a producer's aborted records, from an offset up to the control record at another.
+type AbortedRange struct{ ProducerID, First, Last int64 }
 
 // EpochStart is the end that a partition had when a leader epoch began.
 type EpochStart struct {
@@ -52,9 +58,13 @@ func FinishMerged(data []byte, sections []Section) []byte {
 	footerAt := len(data)
 	for _, s := range sections {
 		data = binary.BigEndian.AppendUint32(appendPartition(data, s.Partition), uint32(len(s.Extents)))
-		data = appendVarints(data, int64(s.Log.LeaderEpoch), s.Log.Version, s.Log.Start, s.Log.CompactedTo, int64(len(s.Log.Epochs)))
+		data = appendVarints(data, int64(s.Log.LeaderEpoch), s.Log.Version, s.Log.Start, s.Log.CompactedTo, s.Log.ControlsTo,
+			int64(len(s.Log.Epochs)), int64(len(s.Log.Aborted)))
 		for _, start := range s.Log.Epochs {
 			data = appendVarints(data, int64(start.Epoch), start.Offset)
+		}
+		for _, r := range s.Log.Aborted {
+			data = appendVarints(data, r.ProducerID, r.First, r.Last-r.First)
 		}
 		for _, e := range s.Extents {
 			data = appendVarints(data, int64(e.Position), int64(e.Size), e.FirstOffset, e.LastOffset-e.FirstOffset, e.EndPosition,
@@ -87,13 +97,18 @@ func cutVarints(footer []byte, into []int64) (rest []byte, err error) {
 
 // cutLogState reads what precedes the section's extents.
 func (s *Section) cutLogState(footer []byte) (rest []byte, err error) {
-	var f [5]int64
+	var f [7]int64
 	rest, err = cutVarints(footer, f[:])
-	s.Log = LogState{LeaderEpoch: int32(f[0]), Version: f[1], Start: f[2], CompactedTo: f[3]}
-	for i := int64(0); i < f[4] && err == nil; i++ {
+	s.Log = LogState{LeaderEpoch: int32(f[0]), Version: f[1], Start: f[2], CompactedTo: f[3], ControlsTo: f[4]}
+	for i := int64(0); i < f[5] && err == nil; i++ {
 		var start [2]int64
 		rest, err = cutVarints(rest, start[:])
 		s.Log.Epochs = append(s.Log.Epochs, EpochStart{int32(start[0]), start[1]})
+	}
+	for i := int64(0); i < f[6] && err == nil; i++ {
+		var r [3]int64
+		rest, err = cutVarints(rest, r[:])
+		s.Log.Aborted = append(s.Log.Aborted, AbortedRange{r[0], r[1], r[1] + r[2]})
 	}
 	return rest, err
 }

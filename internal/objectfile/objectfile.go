@@ -28,7 +28,9 @@
 // come these signed varints, first for the partition and then for each extent:
 //
 //	leader epoch, version of the last compaction, start, offset up to which it was compacted,
-//	number of leader epochs, then for each its number and first offset
+//	offset after its last control record, number of leader epochs, number of aborted ranges,
+//	then for each epoch its number and first offset, and for each range its producer id, its
+//	first offset and its last offset less the first
 //
 //	position, size, first offset, last offset less the first, end position in the log,
 //	first append time, last append time less the first, leader epoch of the appends, greatest

@@ -31,7 +31,7 @@ func (s *Subscription) await(ctx context.Context, req Request, found located) {
 	defer timeout.Stop()
 	for deadline := time.Now().Add(req.MaxWait); ; {
 		s.locate(ctx, req, s.takeDue(), found)
-		if found.isReady(req.MinBytes) || !time.Now().Before(deadline) {
+		if found.isReady(req) || !time.Now().Before(deadline) {
 			return
 		}
 		s.reader.watcher.startPolling()
@@ -63,18 +63,18 @@ func (s *Subscription) locate(ctx context.Context, req Request, cursors []*curso
 }
 
 // isReady reports whether a fetch has nothing to gain by waiting.
-func (l located) isReady(minBytes int) bool {
+func (l located) isReady(req Request) bool {
 	available := 0
 	for c, span := range l {
 		if span.Err != nil {
 			return true
 		}
-		if n := len(span.Extents); n > 0 && span.Extents[n-1].LastOffset+1 < span.Bounds.End {
+		if n := len(span.Extents); n > 0 && span.Extents[n-1].LastOffset+1 < (meta.Range{Committed: req.Committed}).End(span.Bounds) {
 			return true // the log already holds more than one response can
 		}
 		for _, e := range span.Extents {
 			available += bytesFrom(e, c.rng.Offset)
 		}
 	}
-	return available >= minBytes
+	return available >= req.MinBytes
 }

@@ -19,6 +19,7 @@ type Request struct {
 	MaxWait            time.Duration // for MinBytes to gather
 	Reserve            ReserveFunc   // nil leaves only the limits above
 	LeaderEpoch        int32         // is set on every batch
+	Committed          bool          // as in a [meta.Range], for all of them
 }
 
 // Result is the outcome for one range. It has records or an error, never both.
@@ -26,6 +27,8 @@ type Result struct {
 	Log     meta.LogID
 	Bounds  meta.Bounds
 	Records batch.Run // refers to the cache, and pins whole objects while it is kept
+	// Aborted lists the aborted ranges among the records, if the request is for committed ones.
+	Aborted meta.AbortedRanges
 	// Err wraps [ErrCorrupt], [meta.ErrUnknownLog] or
 	// [meta.ErrOffsetOutOfRange], or else means that storage is unavailable.
 	Err error
@@ -80,6 +83,10 @@ func (r *Reader) read(ctx context.Context, req Request, spans []meta.Span) []Res
 			rng.MaxBytes = min(rng.MaxBytes, req.MaxBytes-sent)
 			result = r.serve(ctx, rng, span.Bounds, loads[:counts[i]], sent == 0)
 		}
+		if n := len(result.Records); n > 0 {
+			last := result.Records[n-1]
+			result.Aborted = span.Aborted.Overlapping(req.Ranges[i].Offset, last.Stamp.BaseOffset+last.Span()-1)
+		}
 		for j := range result.Records {
 			result.Records[j].Stamp.LeaderEpoch = req.LeaderEpoch
 		}
@@ -95,7 +102,7 @@ func (req Request) rangesOf(cursors []*cursor) []meta.Range {
 	ranges := make([]meta.Range, len(cursors))
 	for i, c := range cursors {
 		rng := c.rng
-		rng.MaxBytes = max(min(rng.MaxBytes, req.MaxBytes), 0)
+		rng.MaxBytes, rng.Committed = max(min(rng.MaxBytes, req.MaxBytes), 0), req.Committed
 		rng.AheadBytes = min(aheadFetches*rng.MaxBytes, maxAheadBytes/len(cursors))
 		ranges[i] = rng
 	}
@@ -117,7 +124,7 @@ func (r *Reader) serve(ctx context.Context, rng meta.Range, bounds meta.Bounds, 
 			}
 			return Result{Bounds: bounds, Err: err}
 		}
-		if err != nil || (size+b.Size() > rng.MaxBytes && (size > 0 || !mustProgress)) {
+		if err != nil || b.Stamp.BaseOffset >= rng.End(bounds) || (size+b.Size() > rng.MaxBytes && (size > 0 || !mustProgress)) {
 			break
 		}
 		chosen = append(chosen, b)

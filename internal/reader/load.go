@@ -104,10 +104,15 @@ func (l *loader) start(extents []meta.Extent, ahead readAheadPlan) []*load {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	loads := make([]*load, len(extents))
-	var missed []*load
+	var (
+		missed []*load
+		built  int
+	)
 	for i, e := range extents {
 		p := cacheKeyOf(e)
-		if data, ok := l.cache.get(p); ok {
+		if e.Control != nil {
+			loads[i], built = &load{extent: e, data: e.ControlBatch()}, built+1
+		} else if data, ok := l.cache.get(p); ok {
 			loads[i] = &load{extent: e, data: data}
 		} else if shared, ok := l.loads[p]; ok {
 			l.clearAhead(shared)
@@ -119,7 +124,7 @@ func (l *loader) start(extents []meta.Extent, ahead readAheadPlan) []*load {
 			missed = append(missed, loads[i])
 		}
 	}
-	l.hits.Add(float64(len(extents) - len(missed)))
+	l.hits.Add(float64(len(extents) - len(missed) - built))
 	l.misses.Add(float64(len(missed)))
 	for _, run := range coalesce(append(missed, l.readAhead(ahead, missed)...)) {
 		l.runs++

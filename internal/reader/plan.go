@@ -21,7 +21,7 @@ func plan(req Request, spans []meta.Span, maxLoad int) (extents []meta.Extent, c
 			size := bytesFrom(e, req.Ranges[i].Offset)
 			// Of an extent that does not fit, some batches may, unless it is just one.
 			useful := size <= room || (room > 0 && e.FirstOffset < e.LastOffset)
-			affordable := int(e.Size) <= maxLoad && (len(objects) < maxObjects || objects[e.Object.ID])
+			affordable := e.ReadSize() <= maxLoad && (len(objects) < maxObjects || objects[e.Object.ID])
 			if len(extents) >= least && (!useful || !affordable) {
 				break
 			}
@@ -35,7 +35,7 @@ func plan(req Request, spans []meta.Span, maxLoad int) (extents []meta.Extent, c
 			extents = append(extents, e)
 			counts[i]++
 			objects[e.Object.ID] = true
-			room, budget, maxLoad = room-size, budget-size, maxLoad-int(e.Size)
+			room, budget, maxLoad = room-size, budget-size, maxLoad-e.ReadSize()
 		}
 	}
 	return extents, counts
@@ -45,7 +45,7 @@ func plan(req Request, spans []meta.Span, maxLoad int) (extents []meta.Extent, c
 // extent, and otherwise takes the records to be of one size. It is never zero.
 func bytesFrom(e meta.Extent, offset int64) int {
 	if offset <= e.FirstOffset {
-		return int(e.Size)
+		return e.ReadSize()
 	}
 	return int(max(int64(e.Size)*(e.LastOffset+1-offset)/(e.LastOffset+1-e.FirstOffset), 1))
 }

@@ -46,7 +46,7 @@ func planReadAhead(req Request, spans []meta.Span, planned []meta.Extent, counts
 
 func sizeOf(extents []meta.Extent) (size int) {
 	for _, e := range extents {
-		size += int(e.Size)
+		size += e.ReadSize()
 	}
 	return size
 }
@@ -66,7 +66,7 @@ func (l *loader) readAhead(ahead readAheadPlan, missed []*load) (loads []*load) 
 	for i, e := range slices.Concat(ahead.next, ahead.later) {
 		mayOpen := i < len(ahead.next) && l.runs+len(opened) < maxAheadObjects
 		p := cacheKeyOf(e)
-		if (!mayOpen && !opened[e.Object.ID]) || l.aheadBytes+int64(e.Size) > room || l.loads[p] != nil || l.cache.has(p) {
+		if e.Control != nil || (!mayOpen && !opened[e.Object.ID]) || l.aheadBytes+int64(e.Size) > room || l.loads[p] != nil || l.cache.has(p) {
 			continue
 		}
 		opened[e.Object.ID] = true

@@ -98,9 +98,9 @@ func (r *Reader) Committed(object []byte, extents []meta.Extent) {
 	}
 }
 
-// Trimmed tells the reader that this broker has moved a log's start, so that the next fetch
-// need not wait for the poll to learn of it.
-func (r *Reader) Trimmed(log meta.LogID) { r.watcher.notify(log) }
+// Changed tells the reader that this broker has trimmed logs or ended a transaction in them, so
+// that fetches need not wait for the poll to learn of it.
+func (r *Reader) Changed(logs ...meta.LogID) { r.watcher.notify(logs...) }
 
 // Drain answers the waiting fetches now, and lets no later one wait.
 func (r *Reader) Drain() { r.drain() }

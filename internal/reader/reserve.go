@@ -20,7 +20,7 @@ func (r *Reader) startLoads(ctx context.Context, req *Request, spans []meta.Span
 		return r.loader.start(extents, planReadAhead(*req, spans, extents, counts)), counts
 	}
 	wanted := sizeOf(extents)
-	room, err := req.Reserve(ctx, int(extents[0].Size), wanted)
+	room, err := req.Reserve(ctx, extents[0].ReadSize(), wanted)
 	if err != nil {
 		return nil, make([]int, len(spans))
 	}

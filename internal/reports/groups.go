@@ -103,9 +103,12 @@ func (s *lagStep) readProgress(subscriptions Subscriptions) error {
 		protocolType         string
 		members              []byte
 	)
-	// A client may commit any offset, so it is taken within the log.
+	// A client may commit any offset, so it is taken within the log. One that is followed by
+	// nothing but control records counts as the end.
 	s.tx.Queue(`
-		SELECT o.group_id, o.topic_id, count(*), CAST(sum(least(greatest(o.next_offset, l.start_offset), l.end_offset) - l.start_offset) AS bigint)
+		SELECT o.group_id, o.topic_id, count(*), CAST(sum(CASE
+			WHEN l.controls_to = l.end_offset AND greatest(o.next_offset, l.start_offset) >= l.controls_from THEN l.end_offset
+			ELSE least(greatest(o.next_offset, l.start_offset), l.end_offset) END - l.start_offset) AS bigint)
 		FROM offsets AS o CROSS JOIN logs AS l
 		WHERE o.group_id IN $1 AND l.id == o.log_id AND NOT l.deleted GROUP BY o.group_id, o.topic_id`, sqldb.Ints(ids)).
 		Into(&group, &topic, &partitions, &passed).Each(func() {

@@ -102,6 +102,7 @@ func (r *compactedLog) take(ctx context.Context, newestFirst []mergedCopy) error
 		return err
 	}
 	recovered := meta.RecoveredLog{Log: r.log.ID, End: r.end, EndPosition: r.log.EndPosition, Version: r.newest.Version}
+	var taken []piece
 	for _, p := range pieces {
 		if p.FirstOffset > recovered.End {
 			break // what lies between was never merged, so nothing from here on has replaced an earlier record
@@ -111,7 +112,9 @@ func (r *compactedLog) take(ctx context.Context, newestFirst []mergedCopy) error
 		}
 		r.loss.missing.remove(p.FirstOffset, p.LastOffset)
 		p.from.object.copies = append(p.from.object.copies, p.Placed)
+		taken = append(taken, p)
 	}
+	r.takeOutcomes(&recovered, taken)
 	// A value that was trimmed must not outlive a tombstone that compaction has removed since.
 	r.loss.trimmedTo = max(r.loss.trimmedTo, min(r.newest.Start, r.end))
 	recovered.CompactedTo = max(min(r.newest.CompactedTo, recovered.End), r.log.CompactedTo)
@@ -121,8 +124,25 @@ func (r *compactedLog) take(ctx context.Context, newestFirst []mergedCopy) error
 		}
 	}
 	r.recovered, r.loss.compacted = append(r.recovered, recovered), true
-	r.Report.Compacted = append(r.Report.Compacted, Compacted{r.log.Topic, r.log.Partition, r.end, recovered.End})
+	partial := recovered.EndedBelow > r.log.Stable && r.newest.ControlsTo > r.end
+	r.Report.Compacted = append(r.Report.Compacted, Compacted{r.log.Topic, r.log.Partition, r.end, recovered.End, partial})
 	return nil
+}
+
+// takeOutcomes reads from the footers which transactions in the pieces were aborted. A copy is made only
+// of stable offsets, so one that was open in the backup had ended if a piece reaches its first offset.
+func (r *compactedLog) takeOutcomes(log *meta.RecoveredLog, pieces []piece) {
+	for _, p := range pieces {
+		log.Taken, log.EndedBelow = append(log.Taken, meta.OffsetRange{First: p.FirstOffset, Last: p.LastOffset}), p.LastOffset+1
+		for _, aborted := range p.from.of.Aborted {
+			// Only the piece that has a control record knows whether compaction has removed that.
+			ends := aborted.Last <= p.LastOffset || aborted.Last >= log.End
+			if aborted.First <= p.LastOffset && p.FirstOffset <= aborted.Last && ends {
+				log.Aborted = append(log.Aborted, meta.AbortedRange(aborted))
+			}
+		}
+	}
+	log.Aborted = log.Aborted.Sorted()
 }
 
 // choose takes each offset from the newest copy that has it, and returns the pieces by offset.

@@ -34,6 +34,9 @@ type Compacted struct {
 	Partition int32  `json:"partition"`
 	End       int64  `json:"end"`
 	NewEnd    int64  `json:"new_end"`
+	// PartialTransactions says that it may keep records of transactions that committed after the backup.
+	// What those wrote to other partitions, and their offsets, may be lost.
+	PartialTransactions bool `json:"partial_transactions"`
 }
 
 // Missing is what the database refers to and the store does not have anywhere.

@@ -140,6 +140,7 @@ func (c *Compactor) compact(ctx context.Context, step *compactor.Step) error {
 	if err != nil {
 		return err
 	}
+	noteSwept(&source, state.Pass.SweepTo)
 	c.moveCursor(source)
 	if len(out.moves) == 0 {
 		return c.index.Advance(ctx, c.lease, leaseTime)
@@ -159,6 +160,15 @@ func (c *Compactor) compact(ctx context.Context, step *compactor.Step) error {
 		}
 		return err
 	})
+}
+
+// noteSwept has the aborted ranges go with their control records, in the index and in the footer.
+func noteSwept(source *meta.CompactionSource, sweepTo int64) {
+	source.Swept = meta.OffsetRange{Last: -1}
+	if n := len(source.Extents); n > 0 {
+		source.Swept = meta.OffsetRange{First: source.Extents[0].FirstOffset, Last: min(source.Extents[n-1].LastOffset, sweepTo-1)}
+	}
+	source.Log.Aborted = slices.DeleteFunc(source.Log.Aborted, func(r meta.AbortedRange) bool { return r.Last <= source.Swept.Last })
 }
 
 // moveCursor notes that the filter has seen a source. A pass that was interrupted reads its window
@@ -200,7 +210,7 @@ func (c *Compactor) filterSource(ctx context.Context, source meta.CompactionSour
 	bytesOf := func(e *meta.Placed) []byte { return buffers.write[e.Position:][:e.Size] }
 	verdicts, mustMove := make([]verdict, len(copies)), make([]bool, len(copies))
 	for i := range slices.Backward(copies) {
-		if verdicts[i], err = c.filter.judge(ctx, bytesOf(&copies[i])); err != nil {
+		if verdicts[i], err = c.filter.judge(ctx, bytesOf(&copies[i]), log.Aborted); err != nil {
 			return out, c.confirmDamage(ctx, source, &source.Extents[i], err)
 		}
 		mustMove[i], out.removed = verdicts[i].count > 0 || !source.Extents[i].Merged, out.removed+verdicts[i].count

@@ -85,7 +85,7 @@ func TestAStopEndsAStepThatIsFilteringAndBlamesNoLog(t *testing.T) {
 	stopped, stop := context.WithCancel(r.Context())
 	stop()
 	data := r.pairs(topic, "a=1").Batch.AppendTo(nil)
-	_, err = newFilter(&backlog.Lease.State, 10).judge(stopped, data)
+	_, err = newFilter(&backlog.Lease.State, 10).judge(stopped, data, nil)
 	want(r, "judging", err, context.Canceled)
 	_, err = appendSurvivors(stopped, nil, data, verdict{}, &meta.Placed{})
 	want(r, "rebuilding", err, context.Canceled)

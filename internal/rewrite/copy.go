@@ -22,6 +22,8 @@ func (e *engine) appendCopy(object []byte, f fetched, log *meta.RewriteLog) ([]b
 		err = errors.New("the object is cut short")
 	case e.config.Opaque: // with any records below the start
 		grown = append(grown, f.data...)
+	case f.Control != nil:
+		grown, err = appendExtent(object, f.ControlBatch(), &copied, log)
 	case f.DelayedID != 0:
 		grown, err = appendWaiting(object, f.data)
 	default:
@@ -48,7 +50,7 @@ func appendWaiting(object, stored []byte) ([]byte, error) {
 func appendExtent(object, stored []byte, e *meta.Placed, log *meta.RewriteLog) ([]byte, error) {
 	from := e.Extent
 	e.FirstOffset, e.Dropped, e.LogAppendTime, e.Merged, e.MaxTime = max(from.FirstOffset, log.Start), nil, false, true, math.MinInt64
-	e.Delivered = slices.DeleteFunc(slices.Clone(e.Delivered), func(d meta.Delivered) bool { return d.Offset < log.Start })
+	e.Control, e.Delivered = nil, slices.DeleteFunc(slices.Clone(e.Delivered), func(d meta.Delivered) bool { return d.Offset < log.Start })
 	next := from.FirstOffset
 	for len(stored) > 0 {
 		b, rest, err := batch.Cut(stored)

@@ -66,7 +66,7 @@ func footerOf(moves []meta.Move, logs map[meta.LogID]*meta.RewriteLog) (sections
 		to := &moves[i].To
 		log := logs[to.Log]
 		if i == 0 || to.Log != moves[i-1].To.Log {
-			sections = append(sections, sectionOf(log))
+			sections = append(sections, sectionOf(log, moves[i:]))
 		}
 		e := objectfile.Extent{Place: objectfile.Place{Position: int(to.Position), Size: int(to.Size)}}
 		if to.DelayedID != 0 {
@@ -84,10 +84,17 @@ func footerOf(moves []meta.Move, logs map[meta.LogID]*meta.RewriteLog) (sections
 	return sections
 }
 
-func sectionOf(log *meta.RewriteLog) objectfile.Section {
-	state := objectfile.LogState{LeaderEpoch: log.Epochs.Current(), Version: log.Version}
+// sectionOf takes the moves from the log's first on.
+func sectionOf(log *meta.RewriteLog, moves []meta.Move) objectfile.Section {
+	state, last := objectfile.LogState{LeaderEpoch: log.Epochs.Current(), Version: log.Version}, int64(-1)
+	for i := 0; i < len(moves) && moves[i].To.Log == log.ID && moves[i].To.DelayedID == 0; i++ {
+		last = moves[i].To.LastOffset
+	}
+	for _, r := range log.Aborted.Overlapping(moves[0].To.FirstOffset, last) {
+		state.Aborted = append(state.Aborted, objectfile.AbortedRange(r))
+	}
 	if log.Version > 0 {
-		state.Start, state.CompactedTo = log.Start, log.CompactedTo
+		state.Start, state.CompactedTo, state.ControlsTo = log.Start, log.CompactedTo, log.ControlsTo
 		for _, start := range log.Epochs {
 			state.Epochs = append(state.Epochs, objectfile.EpochStart(start))
 		}

@@ -28,6 +28,8 @@ type keyedRecord struct {
 	key         keyHash // zero if it has none
 	offset      int64
 	isTombstone bool
+	isControl   bool
+	isAborted   bool
 }
 
 func newFilter(state *meta.CompactionState, maxKeys int) *filter {
@@ -39,15 +41,21 @@ func newFilter(state *meta.CompactionState, maxKeys int) *filter {
 func (f *filter) isObsolete(r keyedRecord) bool {
 	p := f.state.Pass
 	switch {
-	case r.offset >= f.below || r.key == keyHash{}:
+	case r.offset >= f.below:
+		return false
+	case r.isAborted: // it replaces no value
+		return r.offset < p.End-1
+	case r.isControl: // it goes like a tombstone, in a later pass than the records that it has aborted
+	case r.key == keyHash{}:
 		return false
 	case f.keys.has(r.key):
 		return true
 	case r.offset >= p.WindowStart && !f.keys.add(r.key):
 		p.WindowStart = r.offset + 1
 	}
-	p.HasTombstones = p.HasTombstones || r.isTombstone && r.offset >= f.state.CleanTo
-	return r.isTombstone && r.offset < p.SweepTo
+	expires := r.isTombstone || r.isControl
+	p.HasTombstones = p.HasTombstones || expires && r.offset >= f.state.CleanTo
+	return expires && r.offset < p.SweepTo
 }
 
 // A verdict lists the obsolete records of an extent, by their places among its records.
@@ -57,19 +65,21 @@ type verdict struct {
 }
 
 // judge takes the stamped batches of the extent that comes before those it has seen.
-func (f *filter) judge(ctx context.Context, data []byte) (v verdict, err error) {
+func (f *filter) judge(ctx context.Context, data []byte, aborted meta.AbortedRanges) (v verdict, err error) {
 	batches := slices.Collect(batch.All(data))
 	var end int32
 	for _, b := range batches {
 		end += b.Count()
 	}
 	for _, b := range slices.Backward(batches) {
+		isAborted := b.IsTransactional() && !b.IsControl() && aborted.Covers(b.ProducerID(), b.BaseOffset())
 		for left := b.Count(); left > 0; left -= int32(len(f.held)) {
 			if err := cmp.Or(f.hold(b, max(left-recordsAtOnce, 0), left), ctx.Err()); err != nil {
 				return verdict{}, err
 			}
 			for _, r := range slices.Backward(f.held) {
 				end--
+				r.isControl, r.isAborted = b.IsControl(), isAborted
 				if f.isObsolete(r) {
 					v.obsolete, v.count = v.obsolete.With(end), v.count+1
 				}

@@ -66,16 +66,17 @@ func (p *planner) hasSmallExtents(items []*meta.Placed) bool {
 
 // plan picks the items to move and lays them out in objects of up to objectBytes.
 //
-// Whatever stays in an object that others have left must be about to expire, as the old
+// Whatever stays in an object that others have left must be about to expire or to be stable, as the old
 // copies give that object an erasure deadline. So the rest moves together or not at all.
 func (p *planner) plan(objectBytes int64) *plan {
 	var optional []*source
 	eraseBy := meta.Never
 	for _, s := range p.sources {
-		lasting := slices.DeleteFunc(slices.Clone(s.live), p.expiresSoon)
+		stable := slices.DeleteFunc(slices.Clone(s.live), func(item *meta.Placed) bool { return !p.logs[item.Log].IsStable(item) })
+		lasting := slices.DeleteFunc(slices.Clone(stable), p.expiresSoon)
 		switch {
 		case p.dueForErasure(s):
-			s.moving = slices.DeleteFunc(slices.Clone(s.live), func(item *meta.Placed) bool { return p.goneBy(item, (p.now+min(s.EraseBy, meta.Never/2))/2) })
+			s.moving = slices.DeleteFunc(stable, func(item *meta.Placed) bool { return p.goneBy(item, (p.now+min(s.EraseBy, meta.Never/2))/2) })
 			eraseBy = min(eraseBy, s.EraseBy)
 		case p.muchIsDead(s):
 			s.moving = lasting
@@ -197,7 +198,7 @@ func (p *planner) lastTier() (tier int) {
 }
 
 // scheduleRevisit says when to look again at whatever is left of a source. What is about to
-// expire is always looked at again, since its retention may be raised.
+// expire is always looked at again, since its retention may be raised. So is what waits for a transaction.
 func (p *planner) scheduleRevisit(s *source, lasting []*meta.Placed) {
 	expiring := len(lasting) < len(s.live)
 	s.revisit.Tier, s.revisit.At = min(p.lease.Queue+1, p.lastTier()), meta.Never

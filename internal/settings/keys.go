@@ -130,6 +130,12 @@ var keys = []key{
 		doc:    "Partitions of a topic that is created without a count.",
 		assign: func(v *Values, s string) { v.Partitions = int(parseChecked(s)) },
 	},
+	{
+		cluster: "transaction.max.timeout.ms", defaultValue: "900000", accepts: ints(1, math.MaxInt32),
+		needsLevel2: func(string) bool { return true },
+		doc:         "The longest transaction.timeout.ms that a producer may start with.",
+		assign:      func(v *Values, s string) { v.MaxTransactionMs = parseChecked(s) },
+	},
 
 	inert("", "default.replication.factor", "1", ints(1, math.MaxInt16)),
 	// kafka-reassign-partitions sets these three, and always unsets them.

@@ -38,6 +38,7 @@ type Values struct {
 
 	AutoCreateTopics bool
 	Partitions       int // of a topic created without a count
+	MaxTransactionMs int64
 }
 
 // Consumed says whether a topic is trimmed up to what its groups have read.

@@ -37,6 +37,9 @@ type Append struct {
 	LogAppendTime bool
 	EraseMs       int64
 	Batch         intake.Batch
+	// These are as in a [meta.Batch].
+	TransactionalID string
+	AddsPartition   bool
 }
 
 // Stream is the requests of one connection. They commit in order, and once one
@@ -146,6 +149,9 @@ func (p *Pending) prepare(appends []Append) error {
 			EraseMs:       a.EraseMs,
 			Stream:        p.stream.id,
 			Request:       p.number,
+
+			TransactionalID: a.TransactionalID,
+			AddsPartition:   a.AddsPartition,
 		}
 		if parts.Immediate.Size() > 0 {
 			p.addEntry(a, parts.Immediate, &p.batches[i].Position)
@@ -207,8 +213,8 @@ func (p *Pending) failure(err error) []meta.Outcome {
 // willBeRetried reports whether the producer will send the batch again. An unknown error
 // counts as retriable, which is the safe choice for ordering.
 func willBeRetried(o meta.Outcome) bool {
-	return o.Err != nil &&
-		!errors.Is(o.Err, meta.ErrOutOfOrderSequence) &&
-		!errors.Is(o.Err, meta.ErrStaleEpoch) &&
-		!errors.Is(o.Err, batch.ErrTooLarge)
+	return o.Err != nil && !slices.ContainsFunc([]error{
+		meta.ErrOutOfOrderSequence, meta.ErrStaleEpoch, batch.ErrTooLarge,
+		meta.ErrUnknownProducer, meta.ErrProducerFenced, meta.ErrNotInTransaction, meta.ErrTransactionLimit,
+	}, func(final error) bool { return errors.Is(o.Err, final) })
 }

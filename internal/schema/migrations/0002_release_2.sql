@@ -71,8 +71,11 @@ CREATE TABLE singletons (
 -- Rewriting and erasure
 -- =====================
 
--- A rewrite has written its batches. It comes first, to fill what would be padding.
+-- A rewrite has written its batches. This and the next come first, to fill what would be padding.
 ALTER TABLE extents ADD COLUMN merged boolean NOT NULL DEFAULT false;
+
+-- Empty, unless the extent is a control record that has no bytes in an object yet.
+ALTER TABLE extents ADD COLUMN control {{.Blob}} NOT NULL DEFAULT {{if .Postgres}}''{{else}}x''{{end}};
 
 -- The positions that the extent covers in its log, less its size: what rewrites
 -- have left out. It fits in the padding at the end of a row.
@@ -193,3 +196,78 @@ CREATE TABLE compactions (
 CREATE INDEX compactions_by_due_at ON compactions (due_at);
 
 CREATE INDEX compactions_with_failures ON compactions (log_id) WHERE failure <> '';
+
+-- Transactions
+-- ============
+
+-- The first offset of the log's oldest open transaction.
+ALTER TABLE logs ADD COLUMN open_from bigint NOT NULL DEFAULT 9223372036854775807;
+
+-- The offset after its last aborted range.
+ALTER TABLE logs ADD COLUMN aborted_to bigint NOT NULL DEFAULT 0;
+
+-- Its last run of control records.
+ALTER TABLE logs ADD COLUMN controls_from bigint NOT NULL DEFAULT 0;
+ALTER TABLE logs ADD COLUMN controls_to bigint NOT NULL DEFAULT 0;
+
+-- A transactional id. Its producer can go on only in the leader epoch in which it began.
+CREATE TABLE transactions (
+    name           text    PRIMARY KEY,
+    producer_id    bigint  NOT NULL DEFAULT -1,
+    previous_id    bigint  NOT NULL DEFAULT -1,
+    started_at     bigint  NOT NULL DEFAULT -1,
+    idle_since     bigint  NOT NULL DEFAULT 0, -- never, exactly while a transaction is open
+    epoch          integer NOT NULL DEFAULT -1,
+    previous_epoch integer NOT NULL DEFAULT -1,
+    leader_epoch   integer NOT NULL DEFAULT -1,
+    timeout_ms     integer NOT NULL DEFAULT 0,
+    entries        integer NOT NULL DEFAULT 0, -- its rows in the next two tables
+    state          text    NOT NULL DEFAULT 'Empty'
+) {{.Churn 50}};
+
+CREATE INDEX transactions_by_idle_since ON transactions (idle_since);
+
+-- A partition of an open transaction. first_offset is never until it has a record there.
+CREATE TABLE transaction_logs (
+    producer_id  bigint  NOT NULL,
+    first_offset bigint  NOT NULL,
+    log_id       integer NOT NULL,
+    PRIMARY KEY (producer_id, log_id)
+) {{.Churn 70}} {{.Clustered}};
+
+CREATE INDEX transaction_logs_by_log ON transaction_logs (log_id, first_offset);
+
+-- An offset that an open transaction is to commit.
+CREATE TABLE transaction_offsets (
+    producer_id  bigint    NOT NULL,
+    group_id     bigint    NOT NULL,
+    next_offset  bigint    NOT NULL,
+    log_id       integer   NOT NULL,
+    topic_id     integer   NOT NULL,
+    leader_epoch integer   NOT NULL,
+    metadata     {{.Blob}} NOT NULL,
+    PRIMARY KEY (producer_id, group_id, log_id)
+) {{.Churn 70}} {{.Clustered}};
+
+CREATE INDEX transaction_offsets_by_group ON transaction_offsets (group_id);
+
+-- A transaction's aborted records in a log. last_offset is that of its control record, and no
+-- range that ends later begins below stable_offset.
+CREATE TABLE aborted_ranges (
+    last_offset   bigint  NOT NULL,
+    first_offset  bigint  NOT NULL,
+    stable_offset bigint  NOT NULL,
+    producer_id   bigint  NOT NULL,
+    log_id        integer NOT NULL,
+    PRIMARY KEY (log_id, last_offset)
+) {{.Churn 100}} {{.Clustered}};
+
+{{if .Postgres}}
+CREATE OR REPLACE VIEW row_estimates AS
+SELECT relname::text AS name, greatest(reltuples, 0)::bigint AS estimate FROM pg_class
+WHERE oid IN ('dedupe_ids'::regclass, 'producers'::regclass, 'offsets'::regclass, 'brokers'::regclass, 'transactions'::regclass);
+{{else}}
+INSERT INTO row_estimates VALUES ('transactions', 0);
+CREATE TRIGGER transactions_grew AFTER INSERT ON transactions BEGIN UPDATE row_estimates SET estimate = estimate + 1 WHERE name = 'transactions'; END;
+CREATE TRIGGER transactions_shrank AFTER DELETE ON transactions BEGIN UPDATE row_estimates SET estimate = estimate - 1 WHERE name = 'transactions'; END;
+{{end}}

@@ -1,0 +1,54 @@
+package kafka
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ebbstream/ebb/internal/catalog"
+	"github.com/ebbstream/ebb/internal/meta"
+)
+
+// The later versions are for Kafka's brokers.
+func addPartitionsToTxnAPI() api { return handle(versions{0, 3}, query, (*Server).addPartitionsToTxn) }
+
+// addPartitionsToTxn adds all of the partitions or none.
+func (s *Server) addPartitionsToTxn(ctx context.Context, client session, req *kmsg.AddPartitionsToTxnRequest, resp *kmsg.AddPartitionsToTxnResponse) error {
+	refs := make([]catalog.Ref, len(req.Topics))
+	for i, t := range req.Topics {
+		refs[i].Name = t.Topic
+		for _, p := range t.Partitions {
+			refs[i].Partitions = max(refs[i].Partitions, int(p)+1)
+		}
+	}
+	var (
+		found = s.find(ctx, refs)
+		logs  []meta.LogID
+		code  int16
+	)
+	for i, t := range req.Topics {
+		for _, p := range t.Partitions {
+			log, err := found[i].forChange().log(p)
+			if logs = append(logs, log); err != nil {
+				code = kerr.OperationNotAttempted.Code
+			}
+		}
+	}
+	if code == 0 {
+		by := transactionalProducer(req, req.TransactionalID, req.ProducerID, req.ProducerEpoch)
+		code = s.transactionCode(req, client, req.TransactionalID, s.cfg.Transactions.AddLogs(ctx, by, logs...))
+	}
+	for i, t := range req.Topics {
+		out := kmsg.AddPartitionsToTxnResponseTopic{Topic: t.Topic}
+		for _, p := range distinct(t.Partitions) {
+			result := kmsg.AddPartitionsToTxnResponseTopicPartition{Partition: p, ErrorCode: code}
+			if _, err := found[i].forChange().log(p); err != nil {
+				result.ErrorCode = s.code(req, err)
+			}
+			out.Partitions = append(out.Partitions, result)
+		}
+		resp.Topics = append(resp.Topics, out)
+	}
+	return nil
+}

@@ -1,0 +1,64 @@
+package kafka
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ebbstream/ebb/internal/meta"
+)
+
+// readCommitted is the isolation level that ends at the stable offset.
+const readCommitted = 1
+
+// transactionAPIs lists the requests of transactions, but for those that other producers send too.
+func transactionAPIs() []api {
+	return []api{
+		addPartitionsToTxnAPI(),
+		addOffsetsToTxnAPI(),
+		txnOffsetCommitAPI(),
+		endTxnAPI(),
+		describeTransactionsAPI(),
+		listTransactionsAPI(),
+		describeProducersAPI(),
+	}
+}
+
+// transactionalProducer names the sender of a request. The request's version tells the protocol (KIP-890).
+func transactionalProducer(request kmsg.Request, id string, producerID int64, epoch int16) meta.TransactionalProducer {
+	return meta.TransactionalProducer{TransactionalID: id, Producer: meta.Producer{ID: producerID, Epoch: epoch}, V2: isTransactionV2(request)}
+}
+
+func isTransactionV2(request kmsg.Request) bool {
+	return isFrom(request, map[kmsg.Key]int16{kmsg.Produce: 12, kmsg.TxnOffsetCommit: 5, kmsg.EndTxn: 5})
+}
+
+// isFrom reports whether a request has at least the version that is given for its API.
+func isFrom(request kmsg.Request, versions map[kmsg.Key]int16) bool {
+	first, listed := versions[kmsg.Key(request.Key())]
+	return listed && request.GetVersion() >= first
+}
+
+// olderCode replaces a code that a request's version does not know.
+func olderCode(request kmsg.Request, code *kerr.Error) *kerr.Error {
+	switch {
+	case code == kerr.ProducerFenced && // KIP-588
+		!isFrom(request, map[kmsg.Key]int16{kmsg.InitProducerID: 4, kmsg.AddPartitionsToTxn: 2, kmsg.AddOffsetsToTxn: 2, kmsg.EndTxn: 2}):
+		return kerr.InvalidProducerEpoch
+	case code == kerr.TransactionAbortable && !isFrom(request, map[kmsg.Key]int16{kmsg.Produce: 11, kmsg.TxnOffsetCommit: 4}): // KIP-890
+		return kerr.InvalidTxnState
+	case code == kerr.StaleMemberEpoch && kmsg.Key(request.Key()) == kmsg.TxnOffsetCommit && request.GetVersion() < 6: // KIP-1319
+		return kerr.IllegalGeneration
+	}
+	return code
+}
+
+// transactionCode is [Server.code] for a response that has no field for the cause. It logs those that
+// an operator can mend.
+func (s *Server) transactionCode(request kmsg.Request, client session, id string, err error) int16 {
+	switch knownCode(err) {
+	case kerr.TransactionalIDAuthorizationFailed, kerr.InvalidTransactionTimeout, kerr.PolicyViolation, kerr.InvalidRequest, kerr.InvalidProducerIDMapping:
+		s.log.warn("refused a transactional producer", "error", printable(err.Error()),
+			"transactional_id", printable(id), "remote", client.remote, "client", printable(client.clientID))
+	}
+	return s.code(request, err)
+}

@@ -1,0 +1,93 @@
+package metastore
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/sqldb"
+)
+
+// transactionSet holds the transactions of one commit. Without a transactional batch it queues no statement.
+type transactionSet struct {
+	locked  map[string]*meta.Transaction
+	firsts  map[producerKey]int64 // the rows of transaction_logs
+	changed map[*meta.Transaction]bool
+	begun   map[producerKey]bool // those of firsts that this commit has set
+}
+
+// lockTransactionsOf comes before the locks of the logs, as it does in the end of a transaction. So
+// a batch is in before its transaction's control records, or is refused.
+func lockTransactionsOf(tx *sqldb.Tx, batches []meta.Batch) *transactionSet {
+	ids, keys := map[string]bool{}, sqldb.NewTable("log_id, producer_id")
+	for _, b := range batches {
+		if b.TransactionalID != "" {
+			ids[b.TransactionalID] = true
+			keys.Add(b.Log, b.ProducerID)
+		}
+	}
+	if len(ids) == 0 {
+		return &transactionSet{}
+	}
+	var (
+		set   = &transactionSet{firsts: map[producerKey]int64{}, changed: map[*meta.Transaction]bool{}, begun: map[producerKey]bool{}}
+		key   producerKey
+		first int64
+	)
+	set.locked = lockTransactions(tx, slices.Collect(maps.Keys(ids))...)
+	tx.Queue(`
+		SELECT t.log_id, t.producer_id, t.first_offset FROM $1 AS v CROSS JOIN transaction_logs AS t
+		WHERE t.producer_id == v.producer_id AND t.log_id = v.log_id`, keys).
+		Into(&key.log, &key.id, &first).Each(func() { set.firsts[key] = first })
+	return set
+}
+
+func (c *commit) admitTransactional(log *logRow, b meta.Batch) verdict {
+	set, key := c.transactions, producerKey{b.Log, b.ProducerID}
+	t := set.locked[b.TransactionalID]
+	_, added := set.firsts[key]
+	err := t.Check(meta.Producer{ID: b.ProducerID, Epoch: b.ProducerEpoch})
+	switch {
+	case err != nil || added:
+	case b.AddsPartition:
+		err = t.CheckRoom(1)
+	default:
+		err = fmt.Errorf("%w: %q has not added the partition", meta.ErrNotInTransaction, t.ID)
+	}
+	if err != nil {
+		return verdict{err: err}
+	}
+	v := c.admitSequenced(log, b)
+	if v.admitted() && !added {
+		t.Add(1, c.now)
+		set.firsts[key], set.changed[t] = never, true
+	}
+	return v
+}
+
+// beginInLog comes before the append of a transactional batch, and does nothing after the first in its log.
+func (c *commit) beginInLog(log *logRow, b meta.Batch) {
+	if key, set := (producerKey{b.Log, b.ProducerID}), c.transactions; set.firsts[key] == never {
+		set.firsts[key], set.begun[key] = log.end, true
+		log.openFrom, c.transactional = min(log.openFrom, log.end), true
+	}
+}
+
+func (set *transactionSet) write(tx *sqldb.Tx, now int64) {
+	if len(set.begun) == 0 {
+		return
+	}
+	rows := sqldb.NewTable("producer_id, log_id, first_offset")
+	for key := range set.begun {
+		rows.Add(key.id, key.log, set.firsts[key])
+	}
+	putTransactionLogs(tx, rows)
+	writeTransactions(tx, now, slices.Collect(maps.Keys(set.changed))...)
+}
+
+func putTransactionLogs(tx *sqldb.Tx, rows *sqldb.Table) {
+	tx.Queue(`
+		INSERT INTO transaction_logs (producer_id, log_id, first_offset) SELECT * FROM $1 AS v WHERE true
+		ON CONFLICT (producer_id, log_id) DO UPDATE SET first_offset = excluded.first_offset`, rows)
+}

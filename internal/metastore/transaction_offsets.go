@@ -1,0 +1,66 @@
+package metastore
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/sqldb"
+)
+
+// CommitOffsetsIn is [Groups.CommitOffsets] for offsets that count only once a producer's transaction
+// commits (KIP-447). groupLog is the group's [meta.GroupLog].
+func (s *Groups) CommitOffsetsIn(
+	ctx context.Context, by meta.TransactionalProducer, groupLog meta.LogID, claim meta.GroupClaim, offsets map[meta.LogID]meta.Offset,
+) (deleted map[meta.LogID]bool, err error) {
+	if err := meta.CheckTransactionalID(by.TransactionalID); err != nil {
+		return nil, err
+	}
+	err = s.db.Do(ctx, sqldb.Urgent, func(tx *sqldb.Tx) error {
+		var now int64
+		t := lockTransactions(tx, by.TransactionalID)[by.TransactionalID]
+		added := tx.Queue(`SELECT 1 FROM transaction_logs WHERE producer_id = $1 AND log_id = $2`, by.ID, groupLog).Into(new(int))
+		logs := readLogs(tx, slices.Collect(maps.Keys(offsets))...)
+		readClock(tx, &now)
+		if _, err := lockGroup(tx, claim); err != nil {
+			return err
+		}
+		if err := t.Check(by.Producer); err != nil {
+			return err
+		}
+		if added.Rows() == 0 && !by.V2 {
+			return fmt.Errorf("%w: %q has not added the group", meta.ErrNotInTransaction, t.ID)
+		}
+
+		deleted = deletedAmong(offsets, logs)
+		rows := offsetRows(logs, offsets)
+		tx.Queue(`
+			UPDATE transaction_offsets SET next_offset = v.next_offset, leader_epoch = v.leader_epoch, metadata = v.metadata
+			FROM $3 AS v WHERE producer_id = $1 AND group_id = $2 AND transaction_offsets.log_id = v.log_id`, by.ID, claim.Group, rows)
+		inserted := tx.Queue(`
+			INSERT INTO transaction_offsets (producer_id, group_id, log_id, topic_id, next_offset, leader_epoch, metadata)
+			SELECT CAST($1 AS bigint), CAST($2 AS bigint), v.* FROM $3 AS v WHERE true ON CONFLICT (producer_id, group_id, log_id) DO NOTHING`,
+			by.ID, claim.Group, rows)
+		return addEntries(tx, t, now, inserted, addLogs(tx, by.ID, []meta.LogID{groupLog}))
+	})
+	if err != nil {
+		return nil, sqldb.Wrap(err, "commit offsets in a transaction")
+	}
+	return deleted, nil
+}
+
+// markPending queues a read that marks the offsets which an open transaction may replace. It must
+// follow the read of the offsets.
+func markPending(tx *sqldb.Tx, group string, offsets map[meta.LogID]meta.Offset) {
+	var log meta.LogID
+	tx.Queue(`SELECT log_id FROM transaction_offsets WHERE group_id = (SELECT id FROM groups WHERE name = $1)`, group).Into(&log).Each(func() {
+		offset, committed := offsets[log]
+		if !committed {
+			offset = meta.NoOffset()
+		}
+		offset.Pending = true
+		offsets[log] = offset
+	})
+}
