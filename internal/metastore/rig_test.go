@@ -287,7 +287,8 @@ func (r *rig) count(table string) (rows int) {
 func (r *rig) expectNoTopicLeft() {
 	r.t.Helper()
 	left := map[string]int{}
-	for _, table := range []string{"topics", "policies WHERE topic_id <> 0", "logs", "extents", "objects", "producers", "purges", "rescans", "delayed", "releases", "offsets", "manifests"} {
+	for _, table := range []string{"topics", "policies WHERE topic_id <> 0", "logs", "extents", "objects", "producers", "purges", "rescans", "delayed", "releases", "offsets", "manifests",
+		"aborted_ranges", "transaction_logs", "transaction_offsets"} {
 		left[table] = r.count(table)
 	}
 	maps.DeleteFunc(left, func(_ string, rows int) bool { return rows == 0 })

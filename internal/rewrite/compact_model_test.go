@@ -18,6 +18,7 @@ import (
 func TestWhateverHappensAroundACompactionAReaderEndsWithTheSameTable(t *testing.T) {
 	checkModel(t, func(run *rapid.T, r *rig) {
 		m := &tableMachine{r: r, topic: r.compactedTopic("t", drawCompaction(run)...), other: r.topic("other", 1)}
+		m.hidden, m.open = map[int64]bool{}, map[string]*openTransaction{}
 		run.Repeat(rapid.StateMachineActions(m))
 		m.finish()
 	})
@@ -30,8 +31,16 @@ type tableMachine struct {
 	log          []*kgo.Record
 	values       int
 
+	hidden map[int64]bool              // the offsets of control records, and of those that are not committed
+	open   map[string]*openTransaction // by id
+
 	backup   []byte
 	restored bool
+}
+
+type openTransaction struct {
+	*transactor
+	offsets []int64
 }
 
 func drawCompaction(t *rapid.T) []string {
@@ -49,21 +58,63 @@ func (m *tableMachine) Configure(t *rapid.T) {
 	m.r.set(m.topic, key, value)
 }
 
-func (m *tableMachine) Write(t *rapid.T) {
-	for range oneOf(t, "objects", 1, 3, 6) {
-		var words []string
-		for range oneOf(t, "records", 1, 4) {
-			word := oneOf(t, "key", "a", "b", "c", "d", "e", "f")
-			if m.values++; oneOf(t, "has a value", true, true, false) {
-				word += fmt.Sprintf("=<%d>", m.values)
-			}
-			words = append(words, word)
+func (m *tableMachine) drawRecords(t *rapid.T) string {
+	var words []string
+	for range oneOf(t, "records", 1, 4) {
+		word := oneOf(t, "key", "a", "b", "c", "d", "e", "f")
+		if m.values++; oneOf(t, "has a value", true, true, false) {
+			word += fmt.Sprintf("=<%d>", m.values)
 		}
-		m.r.flush(m.r.pairs(m.topic, strings.Join(words, " ")), m.r.values(m.other, strings.Repeat("x", oneOf(t, "beside", 1, 100<<10))))
+		words = append(words, word)
 	}
+	return strings.Join(words, " ")
+}
+
+// readNew adds to the model what was appended, and returns its offsets.
+func (m *tableMachine) readNew(hidden bool) (offsets []int64) {
 	written, err := m.r.tryRead(m.topic.Logs[0], int64(len(m.log)))
 	m.r.ok(err)
-	m.log = append(m.log, written...)
+	for _, record := range written {
+		m.log, m.hidden[record.Offset], offsets = append(m.log, record), hidden, append(offsets, record.Offset)
+	}
+	return offsets
+}
+
+func (m *tableMachine) Write(t *rapid.T) {
+	for range oneOf(t, "objects", 1, 3, 6) {
+		m.r.flush(m.r.pairs(m.topic, m.drawRecords(t)), m.r.values(m.other, strings.Repeat("x", oneOf(t, "beside", 1, 100<<10))))
+	}
+	m.readNew(false)
+}
+
+// Transact takes some steps in the transactions of two producers.
+func (m *tableMachine) Transact(t *rapid.T) {
+	for range oneOf(t, "steps", 1, 3, 6) {
+		id := oneOf(t, "id", "x", "y")
+		if m.open[id] == nil {
+			m.open[id] = &openTransaction{transactor: m.r.transactor(id, m.topic)}
+		} else if oneOf(t, "ends", true, true, false) {
+			m.end(id, oneOf(t, "commits", true, false))
+			continue
+		}
+		m.open[id].put(m.drawRecords(t))
+		m.open[id].offsets = append(m.open[id].offsets, m.readNew(true)...)
+	}
+}
+
+func (m *tableMachine) end(id string, commit bool) {
+	m.open[id].end(commit)
+	for _, offset := range m.open[id].offsets {
+		m.hidden[offset] = !commit
+	}
+	delete(m.open, id)
+	m.readNew(true)
+}
+
+// table is what a reader of committed records is to end with.
+func (m *tableMachine) table() map[string]string {
+	bounds := m.r.bounds(m.topic)
+	return tableOf(slices.DeleteFunc(slices.Clone(m.log[bounds.Start:bounds.Stable()]), func(r *kgo.Record) bool { return m.hidden[r.Offset] }))
 }
 
 func (m *tableMachine) DeleteRecords(t *rapid.T) {
@@ -102,7 +153,7 @@ func (m *tableMachine) Compact(t *rapid.T) {
 func (m *tableMachine) Interleave(t *rapid.T) {
 	m.wait(t)
 	meanwhile := func() {
-		oneOf(t, "meanwhile", m.Configure, m.Write, m.DeleteRecords, m.Free, m.Merge, m.Compact, m.mergeNow, m.Check, m.Check, m.Check)(t)
+		oneOf(t, "meanwhile", m.Configure, m.Write, m.Transact, m.DeleteRecords, m.Free, m.Merge, m.Compact, m.mergeNow, m.Check, m.Check, m.Check)(t)
 	}
 	other := m.r.smallCompactor(oneOf(t, "keys", 2, 100))
 	for range oneOf(t, "steps", 1, 3, 8) {
@@ -159,6 +210,17 @@ func (m *tableMachine) Restore(t *rapid.T) {
 	_, err := m.r.plane.Logs.Discard(t.Context(), m.topic.Logs[0], min(start, bounds.End))
 	m.r.ok(err)
 	m.log, m.restored = m.log[:bounds.End], true
+	// A transaction that has committed since the backup may be aborted now, but no other may change.
+	lost, err := m.r.plane.Transactions.Open(t.Context(), m.topic.Logs, 10)
+	m.r.ok(err)
+	for _, p := range lost[m.topic.Logs[0]] {
+		for _, record := range m.log[p.FirstOffset:] {
+			m.hidden[record.Offset] = m.hidden[record.Offset] || record.ProducerID == p.ID
+		}
+	}
+	clear(m.open)
+	m.r.abortLost()
+	m.readNew(true)
 	found, err := m.r.plane.Topics.Find(t.Context(), []string{m.topic.Name}, nil)
 	m.r.ok(err)
 	*m.topic = found[0]
@@ -172,19 +234,29 @@ func (m *tableMachine) Check(*rapid.T) {
 	for _, record := range records {
 		want(r, "a record", describe([]*kgo.Record{record}), describe(m.log[record.Offset:][:1]))
 	}
-	want(r, "the table of "+spell(records), fmt.Sprint(tableOf(records)), fmt.Sprint(tableOf(m.log[bounds.Start:])))
+	stable := bounds.End
+	for _, open := range m.open {
+		stable = min(stable, max(open.offsets[0], bounds.Start))
+	}
+	want(r, "the stable offset", bounds.Stable(), stable)
+	committed := r.readCommitted(m.topic.Logs[0], 0)
+	want(r, "a hidden record in "+spell(committed), slices.ContainsFunc(committed, func(r *kgo.Record) bool { return m.hidden[r.Offset] }), false)
+	want(r, "the table of "+spell(records), fmt.Sprint(tableOf(committed)), fmt.Sprint(m.table()))
 	want(r, "damage", errors.Join(append(r.total.Damage, r.compacted.Damage)...), nil)
 }
 
 // finish lets every deadline pass, after which the log and the store hold only the table and the last record.
 func (m *tableMachine) finish() {
 	r := m.r
+	for _, id := range slices.Sorted(maps.Keys(m.open)) {
+		m.end(id, id == "x")
+	}
 	r.set(m.topic, "cleanup.policy", "compact")
 	r.set(m.topic, "max.compaction.lag.ms", "7200000")
 	r.pass(3*day, day/3)
 	m.Check(nil)
-	records, table := r.read(m.topic.Logs[0]), tableOf(m.log[r.bounds(m.topic).Start:])
-	if n := len(records); n > 0 && records[n-1].Value == nil {
+	records, table := r.read(m.topic.Logs[0]), m.table()
+	if n := len(records); n > 0 && (records[n-1].Value == nil || records[n-1].Attrs.IsControl()) {
 		records = records[:n-1]
 	}
 	want(r, "records in "+spell(records), len(records), len(table))

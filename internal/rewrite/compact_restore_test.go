@@ -23,7 +23,7 @@ func TestARestoreTakesTheRecordsThatHaveReplacedThoseOfTheBackup(t *testing.T) {
 	r.put(topic, "b=lost")
 
 	report := r.restore(backup)
-	want(r, "compacted", fmt.Sprint(report.Compacted), "[{t 0 3 6}]")
+	want(r, "compacted", fmt.Sprint(report.Compacted), "[{t 0 3 6 false}]")
 	want(r, "lost", report.Missing.Lost, restore.Lost{})
 	r.wantLog(topic, "1:b=1 3:a=2 4:d=1 5:c")
 	r.wantSoundButForUnknown()

@@ -66,7 +66,9 @@ func spell(records []*kgo.Record) string {
 	var words []string
 	for _, r := range records {
 		word := fmt.Sprintf("%d:%s", r.Offset, r.Key)
-		if r.Value != nil {
+		if r.Attrs.IsControl() {
+			word = fmt.Sprintf("%d:%s", r.Offset, kmsg.ControlRecordKeyType(r.Key[3]))
+		} else if r.Value != nil {
 			word += "=" + string(r.Value)
 		}
 		words = append(words, word)

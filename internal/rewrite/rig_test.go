@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -267,20 +266,36 @@ func (r *rig) newReader() *reader.Reader {
 // tryRead returns what a consumer with a cold cache gets, from the start or a later offset to the end.
 func (r *rig) tryRead(log meta.LogID, from int64) (records []*kgo.Record, err error) {
 	r.Helper()
+	return r.tryReadAs(log, from, false)
+}
+
+// tryReadAs keeps control records. It leaves it to a stock client to skip aborted records.
+func (r *rig) tryReadAs(log meta.LogID, from int64, committed bool) (records []*kgo.Record, err error) {
+	r.Helper()
 	bounds, err := r.plane.Logs.Bounds(r.Context(), []meta.LogID{log})
 	r.ok(err)
 	cold := r.newReader()
 	defer cold.Close()
-	for next := max(from, bounds[log].Start); next < bounds[log].End; {
-		result := cold.Fetch(r.Context(), reader.Request{Ranges: []meta.Range{{Log: log, Offset: next, MaxBytes: 1 << 20}}, MaxBytes: 1 << 20})[0]
+	options := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, Offset: max(from, bounds[log].Start)}
+	if committed {
+		options.IsolationLevel = kgo.ReadCommitted()
+	}
+	for options.Offset < (meta.Range{Committed: committed}).End(bounds[log]) {
+		ranges := []meta.Range{{Log: log, Offset: options.Offset, MaxBytes: 1 << 20}}
+		result := cold.Fetch(r.Context(), reader.Request{Ranges: ranges, MaxBytes: 1 << 20, Committed: committed})[0]
 		if result.Err != nil {
 			return records, result.Err
 		}
-		got := slices.DeleteFunc(batchtest.Consume(r.tb, result.Records.AppendTo(nil)), func(record *kgo.Record) bool { return record.Offset < next })
-		if len(got) == 0 {
-			r.Fatalf("a fetch at offset %d of log %d gave nothing", next, log)
+		response := &kmsg.FetchResponseTopicPartition{RecordBatches: result.Records.AppendTo(nil)}
+		for _, a := range result.Aborted {
+			response.AbortedTransactions = append(response.AbortedTransactions,
+				kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: a.ProducerID, FirstOffset: a.First})
 		}
-		records, next = append(records, got...), got[len(got)-1].Offset+1
+		got, next := kgo.ProcessFetchPartition(options, response, kgo.DefaultDecompressor(), nil)
+		if r.ok(got.Err); next <= options.Offset {
+			r.Fatalf("a fetch at offset %d of log %d gave nothing", options.Offset, log)
+		}
+		records, options.Offset = append(records, got.Records...), next
 	}
 	return records, nil
 }

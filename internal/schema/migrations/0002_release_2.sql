@@ -75,7 +75,7 @@ CREATE TABLE singletons (
 ALTER TABLE extents ADD COLUMN merged boolean NOT NULL DEFAULT false;
 
 -- Empty, unless the extent is a control record that has no bytes in an object yet.
-ALTER TABLE extents ADD COLUMN control {{.Blob}} NOT NULL DEFAULT {{if .Postgres}}''{{else}}x''{{end}};
+ALTER TABLE extents ADD COLUMN control {{.Blob}} NOT NULL DEFAULT '';
 
 -- The positions that the extent covers in its log, less its size: what rewrites
 -- have left out. It fits in the padding at the end of a row.
