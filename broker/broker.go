@@ -158,8 +158,8 @@ func (b *Broker) start(ctx context.Context) error {
 		ControlPlane: admin.ControlPlane{
 			Topics: controlPlane.Topics, Retention: controlPlane.Retention, Delayed: controlPlane.Delayed,
 			Rewrites: controlPlane.Rewrites, Erasure: controlPlane.Erasure, Compactions: controlPlane.Compactions,
-			Brokers: membership.NewLeases(controlPlane.DB),
-			Users:   auth.NewStore(controlPlane.DB), Reports: reports.New(controlPlane.DB), Index: audit.NewIndex(controlPlane.DB, controlPlane.Cluster.ID()),
+			Transactions: controlPlane.Transactions, Brokers: membership.NewLeases(controlPlane.DB),
+			Users: auth.NewStore(controlPlane.DB), Reports: reports.New(controlPlane.DB), Index: audit.NewIndex(controlPlane.DB, controlPlane.Cluster.ID()),
 		},
 		Catalog: b.stores.catalog, Objects: b.stores.objects, Reader: b.reader,
 		Jobs: b.supervisor, Writable: b.stores.fence.Writable, Upgrade: b.stores.fence.Upgrade, Self: b.member.Self,

@@ -95,6 +95,15 @@ groups:
           summary: 'Partitions that cannot be compacted: {{ $value }}.'
           action: 'Run `ebb status`, which names them and the cause.'
 
+      - alert: EbbTransactionOld
+        expr: max by (job) (ebb_transaction_oldest_open_seconds) > 300
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'A transaction has been open for {{ $value | humanizeDuration }}, and holds back readers of committed records.'
+          action: 'Run `ebb transaction list`. If its producer is stuck, run `ebb transaction abort ID`.'
+
       - alert: EbbErasureOverdue
         expr: max by (job) (ebb_erasure_overdue_seconds) > 0
         for: 2m

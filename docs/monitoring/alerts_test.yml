@@ -248,6 +248,21 @@ tests:
               summary: 'Job merger on a is 10m 0s behind.'
               action: 'Run `ebb status` to see whether it is saturated, failing or stalled, and look for "job failed" in the log.'
 
+  - name: a transaction that stays open fires, and a run of short ones does not
+    interval: 1m
+    input_series:
+      - series: 'ebb_transaction_oldest_open_seconds{job="ebb", instance="a"}'
+        values: '60x9 0+60x10'
+    alert_rule_test:
+      - {eval_time: 15m, alertname: EbbTransactionOld}
+      - eval_time: 18m
+        alertname: EbbTransactionOld
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ebb}
+            exp_annotations:
+              summary: 'A transaction has been open for 8m 0s, and holds back readers of committed records.'
+              action: 'Run `ebb transaction list`. If its producer is stuck, run `ebb transaction abort ID`.'
+
   - name: a partition that stays blocked fires, as does the compactor's lag
     interval: 1m
     input_series:

@@ -56,7 +56,7 @@ func (r *rig) attached() *rig {
 
 func partsOf(plane *metastore.Store) ControlPlane {
 	return ControlPlane{
-		Topics: plane.Topics, Retention: plane.Retention, Delayed: plane.Delayed, Brokers: membership.NewLeases(plane.DB),
+		Topics: plane.Topics, Retention: plane.Retention, Delayed: plane.Delayed, Transactions: plane.Transactions, Brokers: membership.NewLeases(plane.DB),
 		Users: auth.NewStore(plane.DB), Reports: reports.New(plane.DB), Index: audit.NewIndex(plane.DB, plane.Cluster.ID()),
 	}
 }

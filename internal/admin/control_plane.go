@@ -11,7 +11,7 @@ import (
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
-// ControlPlane is what the API needs of the control plane. The first five fields are
+// ControlPlane is what the API needs of the control plane. The fields before Brokers are
 // parts of [metastore.Store].
 type ControlPlane struct {
 	Topics interface {
@@ -37,6 +37,9 @@ type ControlPlane struct {
 	Compactions interface {
 		Explain(ctx context.Context, logs []meta.LogID) ([]meta.CompactionStatus, error)
 		Summary(ctx context.Context, limit int) (lag time.Duration, blocked []meta.BlockedLog, err error)
+	}
+	Transactions interface {
+		Open(ctx context.Context, logs []meta.LogID, limit int) (map[meta.LogID][]meta.ActiveProducer, error)
 	}
 	Erasure interface {
 		Status(ctx context.Context) (meta.ErasureStatus, error)

@@ -51,8 +51,15 @@ func (b *backend) explainTopic(r *http.Request, _ adminapi.Empty) (adminapi.Expl
 			out.Settings = append(out.Settings, adminapi.ExplainedSetting{Key: e.Key, Value: e.Value, Source: e.Source.String(), Prefix: e.Chain[0].Prefix})
 		}
 	}
+	open, err := b.ControlPlane.Transactions.Open(r.Context(), topic.Logs[from:to], 1)
+	if err != nil {
+		return adminapi.Explanation{}, err
+	}
 	for i, k := range explained {
 		out.Partitions = append(out.Partitions, explainPartition(from+i, k))
+		for _, p := range open[topic.Logs[from+i]] {
+			out.Partitions[i].Transaction = &adminapi.OpenTransaction{ID: p.TransactionalID, FirstOffset: p.FirstOffset, StartedAt: explainedTime(p.StartedAt)}
+		}
 	}
 	if !topic.Settings.Compaction.Enable {
 		return out, nil

@@ -38,13 +38,22 @@ type ExplainedPartition struct {
 	Reader      *SlowestReader       `json:"reader,omitempty"`
 	Overdue     *OverdueTrim         `json:"overdue,omitempty"`
 	Compaction  *ExplainedCompaction `json:"compaction,omitempty"` // absent unless the topic is compacted
+	Transaction *OpenTransaction     `json:"transaction,omitempty"`
+}
+
+// OpenTransaction is the oldest in a partition. Readers of committed records, merging and compaction
+// stop at its first offset.
+type OpenTransaction struct {
+	ID          string    `json:"id"`
+	FirstOffset int64     `json:"first_offset"`
+	StartedAt   time.Time `json:"started_at"`
 }
 
 // ExplainedCompaction tells why a partition may still have replaced values or tombstones.
 type ExplainedCompaction struct {
 	CleanTo    int64 `json:"clean_to"` // below this offset a key has one record at most
 	DirtyBytes int64 `json:"dirty_bytes"`
-	// WaitsFor is clean, dirty_ratio, min_age, max_lag, tombstones, running or blocked.
+	// WaitsFor is clean, dirty_ratio, min_age, max_lag, tombstones, transaction, running or blocked.
 	WaitsFor string    `json:"waits_for"`
 	NextPass time.Time `json:"next_pass,omitzero"` // absent if that takes more records
 	Failure  string    `json:"failure,omitempty"`

@@ -1,4 +1,4 @@
-// Package appendtime is Ebb's one extension of the Kafka protocol: a ListOffsets that
+// Package appendtime extends the Kafka protocol by a ListOffsets that
 // goes by when records were appended, and not by their timestamps.
 //
 // It is a tagged field (KIP-482) on a partition of the request, from version 6. A broker

@@ -16,21 +16,22 @@ const envPrefix = "EBB"
 
 // commands is the grammar of the command line.
 type commands struct {
-	Serve   serveCmd   `cmd:"" help:"Run a broker."`
-	Produce produceCmd `cmd:"" help:"Write lines to a topic, a record each."`
-	Consume consumeCmd `cmd:"" help:"Print a topic's records, a line each."`
-	Topic   topicCmd   `cmd:"" help:"List, create, describe, alter, delete and trim topics."`
-	Group   groupCmd   `cmd:"" help:"List, describe, reset and delete consumer groups."`
-	Config  configCmd  `cmd:"" help:"Show and change the settings of a topic, a prefix or the cluster."`
-	Delayed delayedCmd `cmd:"" help:"List, show, cancel and reschedule delayed records."`
-	User    userCmd    `cmd:"" help:"List, set and delete the users who can log in."`
-	Status  statusCmd  `cmd:"" help:"Show whether housekeeping keeps up, and what is stored."`
-	Jobs    jobsCmd    `cmd:"" help:"List, run, pause and resume the background jobs."`
-	Explain explainCmd `cmd:"" help:"Tell why a topic's data is still there."`
-	Check   checkCmd   `cmd:"" help:"Audit the control plane against the object store."`
-	Restore restoreCmd `cmd:"" help:"Make a database that was loaded from a backup fit its object store again."`
-	Upgrade upgradeCmd `cmd:"" help:"Raise the cluster's format level, once every broker runs this release."`
-	Version versionCmd `cmd:"" help:"Print the version."`
+	Serve       serveCmd       `cmd:"" help:"Run a broker."`
+	Produce     produceCmd     `cmd:"" help:"Write lines to a topic, a record each."`
+	Consume     consumeCmd     `cmd:"" help:"Print a topic's records, a line each."`
+	Topic       topicCmd       `cmd:"" help:"List, create, describe, alter, delete and trim topics."`
+	Group       groupCmd       `cmd:"" help:"List, describe, reset and delete consumer groups."`
+	Transaction transactionCmd `cmd:"" help:"List, describe and abort transactions."`
+	Config      configCmd      `cmd:"" help:"Show and change the settings of a topic, a prefix or the cluster."`
+	Delayed     delayedCmd     `cmd:"" help:"List, show, cancel and reschedule delayed records."`
+	User        userCmd        `cmd:"" help:"List, set and delete the users who can log in."`
+	Status      statusCmd      `cmd:"" help:"Show whether housekeeping keeps up, and what is stored."`
+	Jobs        jobsCmd        `cmd:"" help:"List, run, pause and resume the background jobs."`
+	Explain     explainCmd     `cmd:"" help:"Tell why a topic's data is still there."`
+	Check       checkCmd       `cmd:"" help:"Audit the control plane against the object store."`
+	Restore     restoreCmd     `cmd:"" help:"Make a database that was loaded from a backup fit its object store again."`
+	Upgrade     upgradeCmd     `cmd:"" help:"Raise the cluster's format level, once every broker runs this release."`
+	Version     versionCmd     `cmd:"" help:"Print the version."`
 
 	ShowVersion kong.VersionFlag `name:"version" env:"-" hidden:""`
 }

@@ -27,6 +27,7 @@ type consumeCmd struct {
 	Group        string    `short:"g" placeholder:"NAME" help:"Read as a member of this consumer group: go on from its offsets, and commit what is printed. --from then applies where it has none."`
 	Keys         bool      `help:"Print each key, and a tab, before its value."`
 	KeySeparator separator `example:"':'" placeholder:"TEXT" help:"As --keys, with this in place of the tab."`
+	Uncommitted  bool      `help:"Also print the records of open and aborted transactions."`
 	Null         *string   `placeholder:"TEXT" help:"Print this for a null value, as a tombstone has. Without it a terminal shows (null), and a pipe gets nothing."`
 
 	jsonFlag
@@ -41,9 +42,14 @@ func (cmd *consumeCmd) Run(ctx context.Context, con *console) error {
 	if cmd.Group != "" && len(cmd.Partition) > 0 {
 		return usagef("--partition can't be used with --group, which shares the partitions out among its members")
 	}
+	isolation := kgo.ReadCommitted()
+	if cmd.Uncommitted {
+		isolation = kgo.ReadUncommitted()
+	}
 	// Kafka counts CORRUPT_MESSAGE as retriable, so the client would retry it for ever in silence.
 	c, err := cmd.connect(ctx, con,
-		kgo.FetchMaxWait(offsetCheckInterval), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()), kgo.KeepRetryableFetchErrors())
+		kgo.FetchMaxWait(offsetCheckInterval), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()), kgo.KeepRetryableFetchErrors(),
+		kgo.FetchIsolationLevel(isolation), kgo.KeepControlRecords())
 	if err != nil {
 		return err
 	}
@@ -67,6 +73,7 @@ type consumer struct {
 	member       *groupMember // nil without --group
 	next         offsets      // of each partition that is not finished
 	ends         offsets      // as they were at the start; unless following, where to stop
+	held         []int32      // the partitions whose ends are those of an open transaction
 	printed      int64
 	disconnected bool // the user has been told that the cluster does not answer
 }
@@ -103,6 +110,11 @@ func (r *consumer) begin(ctx context.Context) error {
 		return err
 	}
 	r.ends = ends
+	if !r.flags.Uncommitted && !r.flags.Follow {
+		if err := r.stopAtStableOffsets(ctx); err != nil {
+			return err
+		}
+	}
 	if r.flags.Group != "" {
 		return r.join(ctx, starts)
 	}
@@ -228,17 +240,20 @@ func (r *consumer) commit(ctx context.Context) error {
 }
 
 func (r *consumer) printRecord(record *kgo.Record) error {
-	if _, reading := r.next[record.Partition]; reading { // past any offsets that compaction has emptied
+	if _, reading := r.next[record.Partition]; reading { // past any offsets that are empty or aborted
 		r.advance(record.Partition, record.Offset)
 	}
 	if _, reading := r.next[record.Partition]; !reading {
 		return nil
 	}
-	r.printed++
 	if r.member != nil {
 		r.member.printed[record.Partition] = record
 	}
 	r.advance(record.Partition, record.Offset+1)
+	if record.Attrs.IsControl() {
+		return nil
+	}
+	r.printed++
 	return r.printer.print(record)
 }
 
@@ -283,5 +298,5 @@ func (r *consumer) checkOffsets(ctx context.Context) error {
 			r.skipTo(partition, start)
 		}
 	}
-	return nil
+	return r.skipAborted(bounded)
 }

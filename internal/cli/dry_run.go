@@ -14,7 +14,7 @@ const dryRunVariable = envPrefix + "_DRY_RUN"
 // One that is not listed here is taken to change something.
 func (c *commands) onlyReads(command *kong.Node) bool {
 	switch command.Path() {
-	case "topic list", "topic describe", "group list", "group describe", "config get", "config prefixes",
+	case "topic list", "topic describe", "group list", "group describe", "transaction list", "transaction describe", "config get", "config prefixes",
 		"delayed list", "delayed show", "user list", "jobs list", "status", "explain", "version":
 		return true
 	case "consume":

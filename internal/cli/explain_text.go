@@ -15,7 +15,7 @@ import (
 func (t explainedTopic) print(con *console) error {
 	rows := [][]string{{fmt.Sprintf("Topic %s was deleted.", t.Topic)}}
 	if t.Exists {
-		rows = slices.Concat(t.partitionRows(), [][]string{nil}, t.compactionRows(), t.settingRows())
+		rows = slices.Concat(t.partitionRows(), t.transactionRows(), [][]string{nil}, t.compactionRows(), t.settingRows())
 	}
 	if t.Storage != nil {
 		rows = slices.Concat(rows, [][]string{nil}, deadByteRows(*t.Storage))
@@ -56,6 +56,17 @@ func (t explainedTopic) partitionRows() [][]string {
 	return rows
 }
 
+func (t explainedTopic) transactionRows() (rows [][]string) {
+	for _, p := range t.Partitions {
+		if open := p.Transaction; open != nil {
+			rows = append(rows, []string{
+				describeHold(t.Topic, p.Partition, open.ID, open.FirstOffset) + ", which began " + describeWait(open.StartedAt.Sub(t.Now)) + ".",
+			})
+		}
+	}
+	return rows
+}
+
 // compactionRows end in an empty one, if there are any.
 func (t explainedTopic) compactionRows() [][]string {
 	rows := [][]string{{"PARTITION", "COMPACTED TO", "DIRTY", "OLD VALUES AND TOMBSTONES"}}
@@ -79,6 +90,8 @@ func describeCompaction(c adminapi.ExplainedCompaction, now time.Time) string {
 		return "kept until min.cleanable.dirty.ratio is reached, as max.compaction.lag.ms is not set"
 	case reason == meta.CompactionBlocked:
 		return fmt.Sprintf("can't be compacted: %s; the next try is due %s", c.Failure, due)
+	case reason == meta.CompactionHeldBack:
+		return "kept until the open transaction ends"
 	case reason == meta.CompactionRunning:
 		return "a pass has begun"
 	case !c.NextPass.After(now):

@@ -46,6 +46,8 @@ type partitionLag struct {
 	End       int64  `json:"end"`
 	Lag       int64  `json:"lag"` // unread records that still exist
 	Member    string `json:"member"`
+
+	HeldBy *holdingTransaction `json:"held_by,omitempty"`
 }
 
 // describeGroup fails with kerr.GroupIDNotFound if there is no such group.
@@ -132,16 +134,21 @@ func (c *client) summarizeGroups(ctx context.Context) ([]groupSummary, error) {
 	if err != nil {
 		return nil, err
 	}
+	var described []*groupDescription
 	for _, lag := range lags.Sorted() {
 		switch g, err := describeGroup(lag); {
 		case errors.Is(err, kerr.GroupIDNotFound): // deleted meanwhile
 		case err != nil:
 			return nil, fmt.Errorf("group %q: %w", g.Name, err)
 		default:
-			groups = append(groups, groupSummary{g.Name, g.State, len(g.Members), g.Lag})
+			described = append(described, &g)
 		}
 	}
-	return groups, nil
+	err = c.discountControlRecords(ctx, described...)
+	for _, g := range described {
+		groups = append(groups, groupSummary{g.Name, g.State, len(g.Members), g.Lag})
+	}
+	return groups, err
 }
 
 type groupDescribeCmd struct {
@@ -156,6 +163,9 @@ func (cmd *groupDescribeCmd) Run(ctx context.Context, con *console, parent *grou
 			return c.groupError(cmd.Group, err)
 		}
 		group, err := describeGroup(lags[cmd.Group])
+		if err == nil {
+			err = errors.Join(c.discountControlRecords(ctx, &group), c.findHoldingTransactions(ctx, &group))
+		}
 		if err != nil {
 			return c.groupError(cmd.Group, err)
 		}
@@ -183,5 +193,14 @@ func (g groupDescription) rows() [][]string {
 	for _, p := range g.Partitions {
 		rows = append(rows, []string{p.Topic, formatInt(p.Partition), formatOffset(p.Offset), formatInt(p.End), formatInt(p.Lag), cmp.Or(p.Member, absent)})
 	}
+	for _, p := range g.Partitions {
+		if p.HeldBy != nil {
+			rows = append(rows, []string{describeHold(p.Topic, int(p.Partition), p.HeldBy.ID, p.HeldBy.FirstOffset) + "."})
+		}
+	}
 	return rows
+}
+
+func describeHold(topic string, partition int, id string, first int64) string {
+	return fmt.Sprintf("In partition %d of %s, readers of committed records wait at offset %d for the open transaction of %q", partition, topic, first, id)
 }

@@ -32,21 +32,23 @@ func TestCommandsAreAsReleased(t *testing.T) {
 // those that print only a name and a result.
 func printedTypes() map[string]reflect.Type {
 	return map[string]reflect.Type{
-		"consume":            reflect.TypeFor[jsonRecord](),
-		"topic list":         reflect.TypeFor[[]topicSummary](),
-		"topic describe":     reflect.TypeFor[topicDescription](),
-		"topic trim":         reflect.TypeFor[[]trimmedPartition](),
-		"group list":         reflect.TypeFor[[]groupSummary](),
-		"group describe":     reflect.TypeFor[groupDescription](),
-		"group reset":        reflect.TypeFor[[]movedOffset](),
-		"delayed list":       reflect.TypeFor[jsonDelayedEntry](),
-		"delayed show":       reflect.TypeFor[jsonDelayedRecord](),
-		"delayed cancel":     reflect.TypeFor[delayedOutcome](),
-		"delayed reschedule": reflect.TypeFor[delayedOutcome](),
-		"status":             reflect.TypeFor[statusReport](),
-		"explain":            reflect.TypeFor[explainedTopic](),
-		"restore":            reflect.TypeFor[restore.Report](),
-		"version":            reflect.TypeFor[build](),
+		"consume":              reflect.TypeFor[jsonRecord](),
+		"topic list":           reflect.TypeFor[[]topicSummary](),
+		"topic describe":       reflect.TypeFor[topicDescription](),
+		"topic trim":           reflect.TypeFor[[]trimmedPartition](),
+		"group list":           reflect.TypeFor[[]groupSummary](),
+		"group describe":       reflect.TypeFor[groupDescription](),
+		"group reset":          reflect.TypeFor[[]movedOffset](),
+		"transaction list":     reflect.TypeFor[[]transactionDescription](),
+		"transaction describe": reflect.TypeFor[transactionDescription](),
+		"delayed list":         reflect.TypeFor[jsonDelayedEntry](),
+		"delayed show":         reflect.TypeFor[jsonDelayedRecord](),
+		"delayed cancel":       reflect.TypeFor[delayedOutcome](),
+		"delayed reschedule":   reflect.TypeFor[delayedOutcome](),
+		"status":               reflect.TypeFor[statusReport](),
+		"explain":              reflect.TypeFor[explainedTopic](),
+		"restore":              reflect.TypeFor[restore.Report](),
+		"version":              reflect.TypeFor[build](),
 	}
 }
 

@@ -36,6 +36,16 @@ func printRestoreReport(con *console, r restore.Report) error {
 			return err
 		}
 	}
+	for _, c := range r.Compacted {
+		if !c.PartialTransactions {
+			continue
+		}
+		err := con.printf("Partition %d of topic %s keeps transactions that committed after the backup. Their other partitions and their offsets may be lost.",
+			c.Partition, c.Topic)
+		if err != nil {
+			return err
+		}
+	}
 	if err := printMissing(con, r.Missing); err != nil {
 		return err
 	}

@@ -80,7 +80,7 @@ func TestFindCoordinatorServesGroupsAndRefusesTheRest(t *testing.T) {
 	wantRefusal(t, found[1].ErrorCode, found[1].ErrorMessage, kerr.InvalidGroupID, "UTF-8 without NUL")
 
 	resp := call[*kmsg.FindCoordinatorResponse](c, &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorKey: "tx", CoordinatorType: 1})
-	wantRefusal(t, resp.ErrorCode, resp.ErrorMessage, kerr.TransactionalIDAuthorizationFailed, "transactions are not supported")
+	equal(t, "coordinator of a transaction", resp.NodeID, nodeID)
 }
 
 func TestAMemberJoinsSyncsAndLeavesAtEachEndOfTheVersions(t *testing.T) {

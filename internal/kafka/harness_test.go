@@ -24,6 +24,7 @@ import (
 	"github.com/ebbstream/ebb/internal/metastore"
 	"github.com/ebbstream/ebb/internal/reader"
 	"github.com/ebbstream/ebb/internal/testenv"
+	"github.com/ebbstream/ebb/internal/transactions"
 	"github.com/ebbstream/ebb/internal/writer"
 	"github.com/ebbstream/ebb/objectstore"
 	"github.com/ebbstream/ebb/objectstore/dirstore"
@@ -109,10 +110,11 @@ func startOn(t *testing.T, dsn string, adjust ...func(*setup)) *broker {
 	must(t, err)
 	topics := catalog.New(plane.Topics)
 	coordinator := groups.New(groups.Config{Store: plane.Groups, Catalog: topics, Member: member, InitialDelay: time.Nanosecond, Logger: logger})
+	txns := transactions.New(transactions.Config{Store: plane.Transactions, Writable: func() error { return nil }, OnEnd: r.Changed, Logger: logger})
 	cfg := setup{plane: plane, Config: Config{
-		ControlPlane: ControlPlane{Cluster: plane.Cluster, Topics: plane.Topics, Logs: plane.Logs, Groups: plane.Groups},
+		ControlPlane: ControlPlane{Cluster: plane.Cluster, Topics: plane.Topics, Logs: plane.Logs, Groups: plane.Groups, Transactions: plane.Transactions},
 		Catalog:      topics, Writer: w, Reader: r, ClusterID: "test-cluster", Logger: logger,
-		Cluster: member, Groups: coordinator,
+		Cluster: member, Groups: coordinator, Transactions: txns,
 	}}
 	for _, f := range adjust {
 		f(&cfg)
@@ -130,6 +132,7 @@ func startOn(t *testing.T, dsn string, adjust ...func(*setup)) *broker {
 		defer cancel()
 		err := errors.Join(b.stop(ctx), w.Close(ctx))
 		serving.Wait()
+		txns.Close()
 		r.Close()
 		_ = member.Leave(ctx) // the test may have taken the database away
 		must(t, errors.Join(err, plane.Close()))

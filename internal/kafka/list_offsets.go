@@ -10,6 +10,7 @@ import (
 
 	"github.com/ebbstream/ebb/internal/appendtime"
 	"github.com/ebbstream/ebb/internal/catalog"
+	"github.com/ebbstream/ebb/internal/controltag"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/reader"
 )
@@ -62,6 +63,10 @@ func (s *Server) listOffsets(ctx context.Context, _ session, req *kmsg.ListOffse
 			case err != nil:
 			case tagged:
 				listing.askByAppendTime(ctx, &outs[j], log, byAppend)
+			case in.Timestamp == atLatest && controltag.IsSet(in):
+				listing.bounds.add(log, func(b meta.Bounds, err error) {
+					listing.answer(&outs[j], reader.TimedOffset{Offset: min(listing.end(b), b.End-b.Controls), Time: -1}, err)
+				})
 			default:
 				listing.ask(ctx, &outs[j], log, in.Timestamp)
 			}
@@ -118,7 +123,7 @@ func (l *offsetListing) belowEnd(ctx context.Context, log meta.LogID, find func(
 	}
 }
 
-// askByAppendTime is ask for Ebb's own extension, which no other client uses.
+// askByAppendTime is ask for one of Ebb's own extensions, which no other client uses.
 func (l *offsetListing) askByAppendTime(ctx context.Context, out *kmsg.ListOffsetsResponseTopicPartition, log meta.LogID, q appendtime.Query) {
 	appendtime.Acknowledge(out)
 	l.search(out, func() (reader.TimedOffset, error) {

@@ -42,18 +42,17 @@ func TestBadProduceIsRefusedWithItsCause(t *testing.T) {
 		code  *kerr.Error
 		cause string
 	}{
-		"acks":             {func(r *kmsg.ProduceRequest) { r.Acks = 2 }, kerr.InvalidRequiredAcks, "acks is 2"},
-		"transactional id": {func(r *kmsg.ProduceRequest) { r.TransactionID = new("tx") }, kerr.TransactionalIDAuthorizationFailed, "transactions"},
-		"unknown topic":    {func(r *kmsg.ProduceRequest) { r.Topics[0].Topic = "nul\x00" }, kerr.UnknownTopicOrPartition, `"nul\x00"`},
-		"unknown id":       {func(r *kmsg.ProduceRequest) { r.Version, r.Topics[0].TopicID = 13, [16]byte{1} }, kerr.UnknownTopicID, "AQAAAA"},
-		"partition":        {func(r *kmsg.ProduceRequest) { r.Topics[0].Partitions[0].Partition = 1 }, kerr.UnknownTopicOrPartition, "no partition 1"},
-		"null records":     {edit(func([]byte) []byte { return nil }), kerr.InvalidRecord, "no batch"},
-		"CRC":              {edit(func(d []byte) []byte { d[len(d)-1]++; return d }), kerr.CorruptMessage, "CRC"},
-		"magic":            {edit(func(d []byte) []byte { d[16] = 1; return d }), kerr.InvalidRecord, "magic is 1"},
-		"codec":            {edit(func(d []byte) []byte { d[22] = 7; return sealed(d) }), kerr.UnsupportedCompressionType, "codec"},
-		"transactional":    {edit(func(d []byte) []byte { d[22] = 0x10; return sealed(d) }), kerr.TransactionalIDAuthorizationFailed, "transaction"},
-		"cut short":        {edit(func(d []byte) []byte { return d[:len(d)-1] }), kerr.InvalidRecord, "are present"},
-		"acks and topic":   {func(r *kmsg.ProduceRequest) { r.Acks, r.Topics[0].Topic = 2, "missing" }, kerr.UnknownTopicOrPartition, "missing"},
+		"acks":           {func(r *kmsg.ProduceRequest) { r.Acks = 2 }, kerr.InvalidRequiredAcks, "acks is 2"},
+		"unknown topic":  {func(r *kmsg.ProduceRequest) { r.Topics[0].Topic = "nul\x00" }, kerr.UnknownTopicOrPartition, `"nul\x00"`},
+		"unknown id":     {func(r *kmsg.ProduceRequest) { r.Version, r.Topics[0].TopicID = 13, [16]byte{1} }, kerr.UnknownTopicID, "AQAAAA"},
+		"partition":      {func(r *kmsg.ProduceRequest) { r.Topics[0].Partitions[0].Partition = 1 }, kerr.UnknownTopicOrPartition, "no partition 1"},
+		"null records":   {edit(func([]byte) []byte { return nil }), kerr.InvalidRecord, "no batch"},
+		"CRC":            {edit(func(d []byte) []byte { d[len(d)-1]++; return d }), kerr.CorruptMessage, "CRC"},
+		"magic":          {edit(func(d []byte) []byte { d[16] = 1; return d }), kerr.InvalidRecord, "magic is 1"},
+		"codec":          {edit(func(d []byte) []byte { d[22] = 7; return sealed(d) }), kerr.UnsupportedCompressionType, "codec"},
+		"transactional":  {edit(func(d []byte) []byte { d[22] = 0x10; return sealed(d) }), kerr.TransactionalIDAuthorizationFailed, "transaction"},
+		"cut short":      {edit(func(d []byte) []byte { return d[:len(d)-1] }), kerr.InvalidRecord, "are present"},
+		"acks and topic": {func(r *kmsg.ProduceRequest) { r.Acks, r.Topics[0].Topic = 2, "missing" }, kerr.UnknownTopicOrPartition, "missing"},
 		"size": {
 			edit(func([]byte) []byte { return recordBatch{records: 1, valueBytes: 2 << 20}.bytes() }),
 			kerr.MessageTooLarge, "max.message.bytes",
@@ -185,8 +184,8 @@ func TestInitProducerID(t *testing.T) {
 			t.Errorf("got %+v and %+v, want two ids at epoch 0", one, two)
 		}
 		req.TransactionalID = new("tx")
-		wantCode(t, call[*kmsg.InitProducerIDResponse](c, req).ErrorCode, kerr.TransactionalIDAuthorizationFailed)
-		equal(t, "warnings", len(b.logs.Find(slog.LevelWarn, "transactions are not supported")), 1)
+		wantCode(t, call[*kmsg.InitProducerIDResponse](c, req).ErrorCode, kerr.InvalidTransactionTimeout)
+		equal(t, "warnings", len(b.logs.Find(slog.LevelWarn, "refused a transactional producer")), 1)
 	})
 }
 
