@@ -83,10 +83,13 @@ func (c *client) findTransaction(ctx context.Context, id string) (transactionDes
 	if err == nil {
 		err = described[id].Err
 	}
-	if errors.Is(err, kerr.TransactionalIDNotFound) {
+	switch {
+	case errors.Is(err, kerr.TransactionalIDNotFound):
 		return transactionDescription{}, fmt.Errorf("transactional id %q does not exist\nTo see those that do: %s", id, c.suggest("transaction", "list", "--all"))
+	case err != nil:
+		return transactionDescription{}, wrapOperation("describe transaction", id, err)
 	}
-	return describeTransaction(described[id]), wrapOperation("describe transaction", id, err)
+	return describeTransaction(described[id]), nil
 }
 
 type transactionListCmd struct {

@@ -189,7 +189,7 @@ func TestASubscriptionFollowsTheTopics(t *testing.T) {
 func TestAnInternalTopicIsAssignedLikeAnyOther(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
 		byName, byRegex := newConsumer("by name", meta.OffsetsTopic), newConsumer("by regex")
-		byRegex.regex = "__.*"
+		byRegex.regex = "__c.*"
 		b.converge(byName, byRegex)
 		equal(t, "partitions", fmt.Sprint(len(byName.assigned), len(byRegex.assigned)), "25 25")
 	})

@@ -19,7 +19,7 @@ func TestEachServedAPIHasARule(t *testing.T) {
 			t.Errorf("%s is missing from accessTable", key.Name())
 		}
 	}
-	equal(t, "an API without a rule is allowed", rules[kmsg.EndTxn].allows(levelAdmin), false)
+	equal(t, "an API without a rule is allowed", rules[kmsg.WriteTxnMarkers].allows(levelAdmin), false)
 }
 
 // errorCodes collects each ErrorCode in a response, however deep.

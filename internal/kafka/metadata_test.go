@@ -24,7 +24,11 @@ func TestAPIVersionsListsEachAPIAtItsCurrentVersion(t *testing.T) {
 		wantCode(t, resp.ErrorCode, nil)
 		equal(t, "APIs", len(resp.ApiKeys), len(apiTable()))
 		for _, a := range resp.ApiKeys {
-			equal(t, kmsg.NameForKey(a.ApiKey), a.MaxVersion, kmsg.RequestForKey(a.ApiKey).MaxVersion())
+			newest := kmsg.RequestForKey(a.ApiKey).MaxVersion()
+			if kmsg.Key(a.ApiKey) == kmsg.AddPartitionsToTxn {
+				newest = 3 // only brokers send the later ones
+			}
+			equal(t, kmsg.NameForKey(a.ApiKey), a.MaxVersion, newest)
 		}
 		equal(t, "oldest Produce", resp.ApiKeys[0].MinVersion, 0)
 	})

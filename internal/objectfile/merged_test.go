@@ -14,7 +14,9 @@ func mergedSections() []Section {
 				LastAppendTime: 1_800_000_000_500, LeaderEpoch: -1, Delayed: []DelayedRecord{{1<<40 + 3, 7}, {1<<40 + 4, 2}}},
 			{Place: Place{headerSize + 60, 30}, FirstOffset: -1, LastOffset: -1, Delayed: []DelayedRecord{{-1, 9}}},
 		}},
-		{Partition: Partition{"orders", [16]byte{2}, 5}, Extents: []Extent{{Place: Place{headerSize + 90, 10}, LeaderEpoch: 31_000_000}}},
+		{Partition: Partition{"orders", [16]byte{2}, 5}, Extents: []Extent{{Place: Place{headerSize + 90, 10}, LeaderEpoch: 31_000_000}}, Log: LogState{
+			LeaderEpoch: 1, Version: 2, Start: 3, CompactedTo: 4, ControlsTo: 5, Epochs: []EpochStart{{6, 7}}, Aborted: []AbortedRange{{1 << 60, 8, 9}},
+		}},
 	}
 }
 

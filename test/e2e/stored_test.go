@@ -74,6 +74,7 @@ func TestEachStoredDataSetIsReadWhole(t *testing.T) {
 				wantProducerAndMemberToGoOn(b)
 				if set.Name() != "v1" {
 					wantRebalanceToGoOn(b)
+					wantOpenTransactionToCommit(b)
 				}
 				runClientCommand(b, "delayed", "reschedule", "delayed", "--all", "--to=now")
 				waiting := waitingRecords(b, "delayed", "")

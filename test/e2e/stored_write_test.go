@@ -110,11 +110,14 @@ func fillDataSet(s *harness.Stack) {
 
 	fillGroups(b)
 	fillConsumerGroup(b)
+	fillEndedTransactions(b, "unmerged")
+	fillOpenTransaction(b)
 	b.Stop()
+	keepTransactionsOpen(s)
 }
 
 // storeMergedObjects leaves extents that were joined, stamped, cut and freed of a duplicate, and
-// delayed records that have moved before and after their delivery. One log is compacted.
+// delayed records that have moved before and after their delivery. One log is compacted, and one has transactions.
 func storeMergedObjects(s *harness.Stack) {
 	b := s.Start(append(noExpiryFlags(), "--merge-delay=1ms")...)
 	runClientCommand(b, "jobs", "pause", "merger")
@@ -128,6 +131,8 @@ func storeMergedObjects(s *harness.Stack) {
 	b.Write("merged", "4", "5")
 	trimTo(b, "merged", 1)
 	b.CreateTopicWith("table", 1, "cleanup.policy=compact", "min.cleanable.dirty.ratio=0", "delete.retention.ms="+fmt.Sprint(meta.Never), "retention.erase.ms=1000")
+	b.CreateTopicWith("orders", 1, "retention.ms=-1", "retention.erase.ms=1000")
+	fillEndedTransactions(b, "merged")
 	sources := s.DataKeys()
 	writeKeys(b, "a=1 b=1 gone=1 c=1 a=2 gone=- d=1")
 	b.AwaitMetric(removedRecords, 2)

@@ -123,7 +123,7 @@ func TestAnOperatorFindsAndAbortsTheTransactionThatHoldsReadersBack(t *testing.T
 
 	// A client that commits the offset after its last record has no lag.
 	other.begin("c").end(kgo.TryCommit)
-	cli(b, "group reset readers orders --to=8").Succeeds(t)
+	cli(b, "group reset readers --to=8").Succeeds(t)
 	harness.WantText(t, output("group describe readers"), "orders 0 8 9 0")
 	harness.WantText(t, output("group list"), "readers Empty 0 0")
 }
