@@ -48,25 +48,30 @@ func isTrimmed(topic string) bool { return topic == shortTopic || topic == queue
 // tortureClients are stock clients that note what they do and see in a history.
 type tortureClients struct {
 	*cluster
-	history *history
-	admin   *kadm.Client
-	table   *tableClients
+	history      *history
+	admin        *kadm.Client
+	table        *tableClients
+	transactions *transactionClients
 
 	stopWriting, stopReading context.CancelFunc
 	writers, readers         sync.WaitGroup
 }
 
-func (c *cluster) client(options ...kgo.Opt) *kgo.Client {
+func (c *cluster) options(more ...kgo.Opt) []kgo.Opt {
 	var seeds []string
 	for _, n := range c.nodes {
 		seeds = append(seeds, n.name)
 	}
-	client, err := kgo.NewClient(append([]kgo.Opt{
+	return append([]kgo.Opt{
 		kgo.SeedBrokers(seeds...), kgo.Dialer(c.dial), kgo.MetadataMinAge(250 * time.Millisecond), kgo.FetchMaxWait(time.Second),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.UnknownTopicRetries(-1),
 		kgo.AlwaysRetryEOF(), // or a crash during a connection's first request is taken for missing SASL
-	}, options...)...)
+	}, more...)
+}
+
+func (c *cluster) client(options ...kgo.Opt) *kgo.Client {
+	client, err := kgo.NewClient(c.options(options...)...)
 	harness.Must(c.t, err)
 	c.t.Cleanup(client.Close)
 	return client
@@ -93,6 +98,7 @@ func startTortureClients(brokers *cluster, seed uint64) *tortureClients {
 		c.writers.Go(func() { c.produce(writing, producer, random(uint64(producer))) })
 	}
 	c.table = startTableClients(writing, reading, c, random(3))
+	c.transactions = startTransactionClients(writing, reading, c, seed)
 	c.writers.Go(func() { c.changeRetention(writing, random(2)) })
 	c.writers.Go(func() { c.churnTopics(writing) })
 	c.readers.Go(func() { c.consume(reading, kgo.ConsumeTopics(keptTopic, shortTopic, uniqueTopic, laterTopic)) })
@@ -235,8 +241,10 @@ func (c *tortureClients) finish() {
 	testenv.Eventually(c.t, "both kinds of retention to have acted", func() bool {
 		return c.history.trimmed(shortTopic) && c.history.trimmed(queueTopic)
 	})
+	testenv.Eventually(c.t, "a transaction to be copied", func() bool { return c.transactions.ledger.hasSeen(outputTopic) })
 	c.stopWriting()
 	c.writers.Wait()
+	c.transactions.awaitEnded()
 	testenv.Eventually(c.t, "the delayed records to be delivered", func() bool {
 		var pending int
 		harness.Must(c.t, c.tables.QueryRow(`SELECT count(*) FROM delayed`).Scan(&pending))

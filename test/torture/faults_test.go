@@ -148,6 +148,7 @@ func storageFaults() []fault {
 		lostReply("write", "INSERT INTO extents"),
 		lostReply("housekeeping", "INSERT INTO totals"),
 		lostReply("swap", "UPDATE releases SET refs"),
+		lostReply("transaction's end", "DELETE FROM transaction_logs"),
 		{"commit held", holdCommit},
 		storeFault("slow store", func(_ *node, w http.ResponseWriter, r *http.Request, next http.Handler) {
 			time.Sleep(rand.N(700 * time.Millisecond))

@@ -116,13 +116,14 @@ func (c *cluster) run(seed uint64) {
 	}
 	clients.readAll()
 	clients.table.check()
+	clients.transactions.check()
 	violations := clients.history.violations()
 	for _, violation := range violations[:min(len(violations), 10)] {
 		c.t.Error(violation)
 	}
 	faults := slices.Concat(fired...)
-	c.t.Logf("%d violations in %s, with at least %d objects freed under %d faults: %s",
-		len(violations), clients.history.summary(), c.freed.count(), len(faults), strings.Join(faults, ", "))
+	c.t.Logf("%d violations in %s, and %s, with at least %d objects freed under %d faults: %s",
+		len(violations), clients.history.summary(), clients.transactions.ledger.summary(), c.freed.count(), len(faults), strings.Join(faults, ", "))
 	if len(violations) > 0 {
 		return
 	}
@@ -177,7 +178,7 @@ func (c *cluster) awaitNothingLeft() {
 	c.endLeases()
 	for _, table := range []string{
 		"topics", "policies", "logs", "extents", "delayed", "producers", "offsets", "dedupe_ids", "dropped_topics",
-		"purges", "releases", "rescans", "objects", "manifests", "compactions",
+		"purges", "releases", "rescans", "objects", "manifests", "compactions", "transaction_logs", "transaction_offsets", "aborted_ranges",
 		"(SELECT sum(objects) + sum(stored_bytes) + sum(live_bytes) + sum(dead_bytes) + sum(delayed) AS n FROM totals) AS t WHERE n <> 0",
 	} {
 		testenv.Eventually(c.t, "no row to be left in "+table, func() bool {
