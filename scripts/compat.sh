@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs Apache Kafka, Debezium, confluent-kafka and kafkajs into .tools/compat, and
+# Installs Apache Kafka, Debezium, Flink, confluent-kafka and kafkajs into .tools/compat, and
 # runs the compatibility tests. What can't be had fails its tests.
 #
 # Usage: scripts/compat.sh [flags of go test]
@@ -12,6 +12,7 @@
 #   EBB_COMPAT_MIRRORMAKER  a directory of MirrorMaker 2, such as that libs
 #   EBB_COMPAT_PLUGINS      a directory of the jars of connect-file and of Debezium's
 #                           PostgreSQL connector
+#   EBB_COMPAT_FLINK        a directory of the jars of Flink and its Kafka connector
 set -eu
 
 confluent_version=2.14.0
@@ -59,6 +60,7 @@ from_maven() {
 
 get_jars() { from_maven "$1" pom.xml; }
 get_mirrormaker() { from_maven "$1" pom-mirrormaker.xml; }
+get_flink() { from_maven "$1" pom-flink.xml; }
 get_plugins() { from_maven "$1" pom-plugins.xml; }
 
 version_of() { cksum <"test/compat/$1" | cut -d ' ' -f 1; }
@@ -80,12 +82,15 @@ javac -version >/dev/null 2>&1 || install openjdk || missing "a JDK" "put java a
 	missing "MirrorMaker 2" "put mvn on PATH, or set EBB_COMPAT_MIRRORMAKER to the libs directory of a Kafka release"
 [ -n "${EBB_COMPAT_PLUGINS:-}" ] || install "plugins-$(version_of pom-plugins.xml)" ||
 	missing "Connect's plugins" "put mvn on PATH, or set EBB_COMPAT_PLUGINS to a directory of their jars"
+[ -n "${EBB_COMPAT_FLINK:-}" ] || install "flink-$(version_of pom-flink.xml)" ||
+	missing Flink "put mvn on PATH, or set EBB_COMPAT_FLINK to a directory of its jars"
 
 export EBB_COMPAT_PYTHON="${EBB_COMPAT_PYTHON:-$home/confluent/bin/python}"
 export EBB_COMPAT_MODULES="${EBB_COMPAT_MODULES:-$home/kafkajs/node_modules}"
 export EBB_COMPAT_JARS="${EBB_COMPAT_JARS:-$home/jars}"
 export EBB_COMPAT_MIRRORMAKER="${EBB_COMPAT_MIRRORMAKER:-$home/mirrormaker}"
 export EBB_COMPAT_PLUGINS="${EBB_COMPAT_PLUGINS:-$home/plugins}"
+export EBB_COMPAT_FLINK="${EBB_COMPAT_FLINK:-$home/flink}"
 
 # With CI=true a missing program fails a test that would otherwise be skipped.
 CI=true EBB_COMPAT=true exec go test -count=1 -timeout=60m -p 1 -v -run '^TestCompat' ./test/compat ./test/differential "$@"

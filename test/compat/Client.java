@@ -10,7 +10,6 @@ import java.util.Map;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
-import org.apache.kafka.common.KafkaException;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 import org.apache.kafka.common.utils.internals.AppInfoParser;
@@ -25,7 +24,7 @@ public final class Client {
       case "produce" -> produce();
       case "consume" -> consume();
       case "member" -> Member.run();
-      case "transact" -> transact();
+      case "transform" -> transform();
       case "administer" -> Administer.run();
       default -> throw new IllegalArgumentException("unknown verb " + args[0]);
     }
@@ -56,8 +55,13 @@ public final class Client {
   }
 
   static KafkaConsumer<String, String> consumer() {
-    var own = Map.of("group.id", setting("TOPIC"), "auto.offset.reset", "earliest", "auto.commit.interval.ms", "100");
-    var consumer = new KafkaConsumer<>(config(own), new StringDeserializer(), new StringDeserializer());
+    return consumer(Map.of("auto.commit.interval.ms", "100"));
+  }
+
+  private static KafkaConsumer<String, String> consumer(Map<String, String> own) {
+    var config = config(own);
+    config.putAll(Map.of("group.id", setting("TOPIC"), "auto.offset.reset", "earliest"));
+    var consumer = new KafkaConsumer<>(config, new StringDeserializer(), new StringDeserializer());
     consumer.subscribe(List.of(setting("TOPIC")));
     return consumer;
   }
@@ -108,11 +112,21 @@ public final class Client {
     }
   }
 
-  private static void transact() {
-    try (var producer = producer(Map.of("transactional.id", "payments"))) {
-      producer.initTransactions();
-    } catch (KafkaException refusal) {
-      System.out.println("error " + refusal.getMessage());
+  private static void transform() throws InterruptedException {
+    var producer = producer(Map.of("transactional.id", "transformer"));
+    producer.initTransactions();
+    var consumer = consumer(Map.of("group.instance.id", "transformer", "enable.auto.commit", "false", "isolation.level", "read_committed"));
+    while (true) {
+      var records = consumer.poll(Duration.ofSeconds(1));
+      if (records.isEmpty()) {
+        continue;
+      }
+      producer.beginTransaction();
+      records.forEach(r -> producer.send(new ProducerRecord<>(r.topic() + "-out", r.partition(), null, r.value().toUpperCase())));
+      producer.sendOffsetsToTransaction(records.nextOffsets(), consumer.groupMetadata());
+      producer.flush();
+      Thread.sleep(100);
+      producer.commitTransaction();
     }
   }
 }

@@ -4,6 +4,7 @@
 const { once } = require('node:events')
 const fs = require('node:fs')
 const readline = require('node:readline')
+const { setTimeout } = require('node:timers/promises')
 const { CompressionTypes, Kafka, Partitioners, logLevel } = require('kafkajs')
 
 const setting = name => process.env[`COMPAT_${name}`]
@@ -11,7 +12,7 @@ const topic = setting('TOPIC')
 
 function connect() {
   const config = {
-    brokers: [setting('BROKER')],
+    brokers: setting('BROKER').split(','),
     logLevel: logLevel.WARN,
     // The default logger writes to standard output.
     logCreator: () => ({ log }) => console.error(JSON.stringify(log)),
@@ -69,17 +70,32 @@ async function consume() {
   await consumer.disconnect()
 }
 
-async function transact() {
-  const producer = newProducer({ transactionalId: 'payments' })
-  try {
-    await producer.connect()
-    await producer.transaction()
-  } catch (error) {
-    console.log('error', error.message)
+async function transform() {
+  const producer = newProducer({ transactionalId: 'transformer', maxInFlightRequests: 1 })
+  await producer.connect()
+  // kafkajs does not ask for stable offsets, so what the last process left open must end first.
+  await (await producer.transaction()).abort()
+  const consumer = connect().consumer({ groupId: topic, maxWaitTimeInMs: 500, sessionTimeout: 6000, heartbeatInterval: 1000 })
+  const fail = error => {
+    console.error(error)
+    process.exit(1)
   }
-  await producer.disconnect()
+  consumer.on(consumer.events.CRASH, event => fail(event.payload.error))
+  await consumer.connect()
+  await consumer.subscribe({ topic, fromBeginning: true })
+  const transact = async ({ partition, messages }) => {
+    const transaction = await producer.transaction()
+    await transaction.send({ topic: `${topic}-out`, messages: messages.map(({ value }) => ({ partition, value: String(value).toUpperCase() })) })
+    const offset = String(BigInt(messages.at(-1).offset) + 1n)
+    await transaction.sendOffsets({ consumerGroupId: topic, topics: [{ topic, partitions: [{ partition, offset }] }] })
+    await setTimeout(100)
+    await transaction.commit()
+  }
+  let last = Promise.resolve() // it fetches from each broker at once
+  await consumer.run({ autoCommit: false, eachBatch: ({ batch }) => (last = last.then(() => transact(batch)).catch(fail)) })
+  await once(process, 'SIGTERM')
 }
 
-const verbs = { version, produce, consume, transact }
+const verbs = { version, produce, consume, transform }
 // After it has lost a broker, kafkajs can keep the event loop alive beyond disconnect().
 Promise.resolve(verbs[process.argv[2]]()).then(() => process.stdout.write('', () => process.exit()))

@@ -122,12 +122,33 @@ def member():
     consumer.close()
 
 
-def transact():
-    try:
-        kafka.Producer(connection() | {"transactional.id": "payments"}).init_transactions()
-    except kafka.KafkaException as refusal:
-        print("error", refusal.args[0].str())
+def transform():
+    producer = kafka.Producer(connection() | {"transactional.id": "transformer"})
+    producer.init_transactions()
+    consumer = kafka.Consumer(connection() | {
+        "group.id": setting("TOPIC"),
+        "group.instance.id": "transformer",
+        "auto.offset.reset": "earliest",
+        "enable.auto.commit": False,
+    })
+    consumer.subscribe([setting("TOPIC")])
+    while True:
+        messages = consumer.consume(1000, 0.05)
+        if not messages:
+            continue
+        producer.begin_transaction()
+        offsets = {}
+        for message in messages:
+            if message.error():
+                raise kafka.KafkaException(message.error())
+            topic, partition = message.topic(), message.partition()
+            producer.produce(topic + "-out", message.value().upper(), partition=partition)
+            offsets[partition] = kafka.TopicPartition(topic, partition, message.offset() + 1)
+        producer.send_offsets_to_transaction(list(offsets.values()), consumer.consumer_group_metadata())
+        producer.flush()
+        time.sleep(0.1)
+        producer.commit_transaction()
 
 
 sys.stdout.reconfigure(line_buffering=True)
-{"version": version, "produce": produce, "consume": consume, "member": member, "transact": transact}[sys.argv[1]]()
+{"version": version, "produce": produce, "consume": consume, "member": member, "transform": transform}[sys.argv[1]]()

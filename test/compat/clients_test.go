@@ -23,8 +23,7 @@ type foreignClient struct {
 	codecs  []string // that it has without plugins
 	program func(testing.TB) harness.Command
 
-	// What it says of a record that lacks a required id, and of transactions.
-	lacksID, noTransactions string
+	lacksID string // what it says of a record that lacks a required id
 }
 
 var (
@@ -32,18 +31,15 @@ var (
 
 	javaClient = foreignClient{
 		name: "Java", codecs: everyCodec, program: javaProgram,
-		lacksID:        "has no id in the header x-dedupe-id, and the topic has dedupe.require.id",
-		noTransactions: "Transactional Id authorization failed",
+		lacksID: "has no id in the header x-dedupe-id, and the topic has dedupe.require.id",
 	}
 	confluentClient = foreignClient{
 		name: "confluent-kafka", codecs: everyCodec, program: pythonProgram,
-		lacksID:        "Broker failed to validate record", // it drops the broker's message
-		noTransactions: "transactions are not supported",
+		lacksID: "Broker failed to validate record", // it drops the broker's message
 	}
 	foreignClients = []foreignClient{javaClient, confluentClient, {
 		name: "kafkajs", codecs: []string{"none", "gzip"}, program: nodeProgram,
-		lacksID:        "failed the validation on broker", // Produce v7 has no room for a message
-		noTransactions: "Failed to find group coordinator",
+		lacksID: "failed the validation on broker", // Produce v7 has no room for a message
 	}}
 )
 
@@ -91,26 +87,37 @@ func nodeProgram(t testing.TB) harness.Command {
 	return node.WithEnv("NODE_PATH=" + installedAt(t, "EBB_COMPAT_MODULES"))
 }
 
+// javaSources are files of this directory, with the variable that names the jars that they need.
+type javaSources struct {
+	jars    string
+	compile func() error
+}
+
+// These are package state because all tests share one compilation.
+var (
+	kafkaJava = newJavaSources("EBB_COMPAT_JARS", "Client.java", "Administer.java", "Member.java", "ClickCounts.java")
+	flinkJava = newJavaSources("EBB_COMPAT_FLINK", "WordCounts.java")
+)
+
 const javaClasses = "../../bin/test/java"
 
-// compileJava is package state because all tests share one compilation.
-var compileJava = sync.OnceValue(func() error {
-	jars := filepath.Join(os.Getenv("EBB_COMPAT_JARS"), "*")
-	output, err := exec.Command("javac", "-proc:none", "-cp", jars, "-d", javaClasses, "Client.java", "Administer.java", "Member.java", "ClickCounts.java").CombinedOutput()
-	if err != nil {
-		return fmt.Errorf("compile the Java client's program: %w\n%s", err, output)
-	}
-	return nil
-})
+func newJavaSources(jars string, files ...string) javaSources {
+	return javaSources{jars, sync.OnceValue(func() error {
+		flags := []string{"-proc:none", "-cp", filepath.Join(os.Getenv(jars), "*"), "-d", javaClasses}
+		if output, err := exec.Command("javac", append(flags, files...)...).CombinedOutput(); err != nil {
+			return fmt.Errorf("compile %s: %w\n%s", files, err, output)
+		}
+		return nil
+	})}
+}
 
-func javaProgram(t testing.TB) harness.Command { return ownJavaMain(t, "Client") }
-
-// ownJavaMain runs a class of this directory.
-func ownJavaMain(t testing.TB, class string) harness.Command {
-	classPath := absolutePath(t, javaClasses) + string(filepath.ListSeparator) + filepath.Join(installedAt(t, "EBB_COMPAT_JARS"), "*")
-	harness.Must(t, compileJava())
+func (s javaSources) main(t testing.TB, class string) harness.Command {
+	classPath := absolutePath(t, javaClasses) + string(filepath.ListSeparator) + filepath.Join(installedAt(t, s.jars), "*")
+	harness.Must(t, s.compile())
 	return javaMain(t, classPath, class)
 }
+
+func javaProgram(t testing.TB) harness.Command { return kafkaJava.main(t, "Client") }
 
 func javaMain(t testing.TB, classPath, class string) harness.Command {
 	java := harness.Command{Program: testenv.Program(t, "java"), Args: []string{

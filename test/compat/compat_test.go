@@ -164,13 +164,6 @@ func TestCompatARefusedRecordIsReportedAndTheProducerGoesOn(t *testing.T) {
 	})
 }
 
-func TestCompatATransactionalProducerFailsAtItsStart(t *testing.T) {
-	withEachForeignClient(t, func(t *testing.T, c foreignClient) {
-		app := c.on(t, harness.EmbeddedStack(t).Start(), 1)
-		harness.WantText(t, withVerb(app.command, "transact").Succeeds(t), "error ", c.noTransactions)
-	})
-}
-
 func TestCompatNothingIsLostAcrossAStopAndACrash(t *testing.T) {
 	withEachForeignClient(t, func(t *testing.T, c foreignClient) {
 		const partitions = 12 // so that each listed broker leads some

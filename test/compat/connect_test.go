@@ -204,3 +204,9 @@ func TestCompatConnectKeepsItsConnectorsAndOffsetsOverRestarts(t *testing.T) {
 	t.Parallel()
 	checkConnectRestart(t)
 }
+
+func TestCompatConnectWritesSourcesExactlyOnce(t *testing.T) {
+	onlyInCompat(t)
+	t.Parallel()
+	checkConnectRestart(t, "exactly.once.source.support=enabled", "consumer.isolation.level=read_committed")
+}

@@ -3,6 +3,7 @@ package compat
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -33,20 +34,31 @@ func restartCompacting(b *harness.Broker) *harness.Broker {
 }
 
 // readToEnd returns the committed records of a topic, by partition and offset.
-func readToEnd(b *harness.Broker, topic string) (records []*kgo.Record) {
+func readToEnd(b *harness.Broker, topic string) []*kgo.Record {
+	b.T.Helper()
+	return readUpTo(b, topic, stableEnds(b, topic), kgo.ReadCommitted())
+}
+
+// stableEnds returns the last stable offsets that are not 0.
+func stableEnds(b *harness.Broker, topic string) map[int32]int64 {
 	b.T.Helper()
 	admin := b.Admin()
 	defer admin.Close()
-	ends, err := admin.ListCommittedOffsets(harness.Context(b.T), topic)
-	harness.Must(b.T, errors.Join(err, ends.Error()))
-	unread := map[int32]int64{}
-	for partition, end := range ends[topic] {
+	listed, err := admin.ListCommittedOffsets(harness.Context(b.T), topic)
+	harness.Must(b.T, errors.Join(err, listed.Error()))
+	ends := map[int32]int64{}
+	for partition, end := range listed[topic] {
 		if end.Offset > 0 {
-			unread[partition] = end.Offset
+			ends[partition] = end.Offset
 		}
 	}
-	records = b.ReadUpTo(topic, unread, kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(100*time.Millisecond))
-	records = slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Attrs.IsControl() })
+	return ends
+}
+
+func readUpTo(b *harness.Broker, topic string, ends map[int32]int64, level kgo.IsolationLevel) []*kgo.Record {
+	b.T.Helper()
+	records := b.ReadUpTo(topic, maps.Clone(ends), kgo.FetchIsolationLevel(level), kgo.FetchMaxWait(100*time.Millisecond))
+	records = slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Attrs.IsControl() || r.Offset >= ends[r.Partition] })
 	slices.SortStableFunc(records, func(a, b *kgo.Record) int { return int(a.Partition - b.Partition) })
 	return records
 }
@@ -70,23 +82,30 @@ func awaitCompacted(b *harness.Broker, topic string) (records []*kgo.Record) {
 	return records
 }
 
-// awaitWhileRunning is [testenv.Eventually] for what a process should bring about. It waits until
-// got returns want, and fails with the last result.
-func awaitWhileRunning(p *harness.Process, what string, got func() string, want string) {
-	p.T.Helper()
+// awaitResult waits until got returns want, and fails with the last result.
+func awaitResult(t testing.TB, what string, got func() string, want string) {
+	t.Helper()
 	var last string
 	defer func() {
 		if last != want {
-			p.T.Logf("%s:\n%s\nwant:\n%s", what, last, want)
+			t.Logf("%s:\n%s\nwant:\n%s", what, last, want)
 		}
 	}()
-	testenv.Eventually(p.T, what, func() bool {
-		if !p.Running() {
-			p.T.Fatalf("the program exited during the wait for %s", what)
-		}
+	testenv.Eventually(t, what, func() bool {
 		last = got()
 		return last == want
 	})
+}
+
+// awaitWhileRunning is awaitResult for what a process should bring about.
+func awaitWhileRunning(p *harness.Process, what string, got func() string, want string) {
+	p.T.Helper()
+	awaitResult(p.T, what, func() string {
+		if !p.Running() {
+			p.T.Fatalf("the program exited during the wait for %s", what)
+		}
+		return got()
+	}, want)
 }
 
 // exampleInManual returns the first block of code under a heading of docs/moving-from-kafka.md.

@@ -7,15 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
-	"github.com/twmb/franz-go/pkg/kversion"
 
 	"github.com/ebbstream/ebb/test/harness"
 )
@@ -40,12 +36,6 @@ var kgoExceptions = map[string]string{
 	"TestOAuthAuth":                      "OAUTHBEARER with unsigned tokens",
 
 	"TestIssueProduceBrokerTooOldFailsRecords": "a broker that does not list Produce v2; Kafka 4.4 lists it too",
-}
-
-// kgoUnrunnable are the exceptions that would hang or fail, with an API that each needs. They
-// are not run, and must leave this list when Ebb serves that API.
-var kgoUnrunnable = map[string]kmsg.Key{
-	"TestTxnEtl": kmsg.EndTxn, // transactions
 }
 
 // kgoWithoutBroker are not run. They test the client alone, and give it an address that they
@@ -130,19 +120,18 @@ func TestOnlyAPassOrAListedSkipIsNoProblemOfFranzGo(t *testing.T) {
 		"ListedGone is listed as an exception, and did not run|ListedPasses passes, and is listed as needing x|Passes/skips: skip\n")
 }
 
-// kgoBrokers starts a cluster of three, and a broker that needs a login. It returns one of the
-// three, and the variables that point franz-go's tests at them all.
-func kgoBrokers(t *testing.T) (b *harness.Broker, env []string) {
+// kgoBrokers starts a cluster of three, and a broker that needs a login. It returns the
+// variables that point franz-go's tests at them.
+func kgoBrokers(t *testing.T) (env []string) {
 	stack := harness.SharedStack(t)
 	var seeds []string
 	for range 3 {
-		b = stack.Start()
-		seeds = append(seeds, b.Kafka)
+		seeds = append(seeds, stack.Start().Kafka)
 	}
 	secured := harness.EmbeddedStack(t).Start("--auth", "--admin-token", harness.AdminToken)
 	harness.Ebb("user", "set", "kgo").WithEnv("EBB_ADMIN="+secured.HTTP, "EBB_ADMIN_TOKEN="+harness.AdminToken).
 		WithInput("correct-horse\n").Succeeds(t)
-	return b, []string{
+	return []string{
 		"KGO_SEEDS=" + strings.Join(seeds, ","), "KGO_TEST_RECORDS=50000", "KGO_LOG_LEVEL=none",
 		"KGO_TEST_SCRAM_SEEDS=" + secured.Kafka, "KGO_TEST_SCRAM=kgo:correct-horse",
 	}
@@ -151,25 +140,17 @@ func kgoBrokers(t *testing.T) (b *harness.Broker, env []string) {
 // It is not parallel, as many of franz-go's tests have deadlines of a few seconds.
 func TestCompatFranzGoPassesItsOwnTests(t *testing.T) {
 	onlyInCompat(t)
-	b, env := kgoBrokers(t)
-	served, err := kmsg.NewPtrApiVersionsRequest().RequestWith(harness.Context(t), b.Client())
-	harness.Must(t, err)
-	for name, key := range kgoUnrunnable {
-		if kversion.FromApiVersionsResponse(served).HasKey(key.Int16()) {
-			t.Errorf("%s is not run for want of %s, which is served", name, key.Name())
-		}
-	}
-	notRun := slices.AppendSeq(slices.Clone(kgoWithoutBroker), maps.Keys(kgoUnrunnable))
+	env := kgoBrokers(t)
 	listed := goTestKgo(t, env, "-list=^Test")[""].output
-	for _, name := range notRun {
+	for _, name := range kgoWithoutBroker {
 		if !slices.Contains(listed, name+"\n") {
 			t.Fatalf("franz-go has no test %s:\n%s", name, strings.Join(listed, ""))
 		}
 	}
 
-	results := goTestKgo(t, env, "-timeout=10m", "-parallel=8", "-skip=^("+strings.Join(notRun, "|")+")$")
+	results := goTestKgo(t, env, "-timeout=10m", "-parallel=8", "-skip=^("+strings.Join(kgoWithoutBroker, "|")+")$")
 	for _, problem := range kgoProblems(results, kgoExceptions) {
 		t.Error(problem)
 	}
-	t.Logf("%d tests and subtests ran, of which %d are exceptions; %d tests did not run", len(results)-1, len(kgoExceptions), len(notRun))
+	t.Logf("%d tests and subtests ran, of which %d are exceptions; %d tests did not run", len(results)-1, len(kgoExceptions), len(kgoWithoutBroker))
 }

@@ -3,6 +3,8 @@
 package compat
 
 import (
+	"log"
+	"os"
 	"testing"
 
 	"github.com/rcrowley/go-metrics"
@@ -12,5 +14,8 @@ import (
 
 func TestMain(m *testing.M) {
 	metrics.UseNilMetrics = true // A meter of sarama's starts a goroutine that never ends.
+	if name := os.Getenv(goClientVariable); name != "" {
+		log.Fatal(runGoClient(name))
+	}
 	harness.Main(m)
 }

@@ -26,6 +26,8 @@ const (
 	cityRepartition  = streamsGroup + "-by-city-repartition"
 )
 
+const exactlyOnce = "processing.guarantee=exactly_once_v2"
+
 // clickModel makes the input of ClickCounts.java, and knows its result.
 type clickModel struct {
 	random *rand.Rand
@@ -101,7 +103,7 @@ func startClickCounts(t *testing.T, b *harness.Broker, properties []string) *for
 		"bootstrap.servers=" + b.Kafka, "state.dir=" + t.TempDir(),
 		"commit.interval.ms=100", "repartition.purge.interval.ms=100", // or the test would wait 30 s for each
 	}, properties)...)
-	return foreignApp{t: t, command: ownJavaMain(t, "ClickCounts")}.start(file)
+	return foreignApp{t: t, command: kafkaJava.main(t, "ClickCounts")}.start(file)
 }
 
 // finishClickCounts lets the program work off its input, and returns how many records it restored from each changelog.
@@ -157,4 +159,38 @@ func TestCompatStreamsRestoresAJoinAndAWindowedCountFromCompactedChangelogs(t *t
 	onlyInCompat(t)
 	t.Parallel()
 	checkStreamsRestore(t)
+}
+
+func TestCompatStreamsRestoresFromChangelogsThatTransactionsWrote(t *testing.T) {
+	onlyInCompat(t)
+	t.Parallel()
+	checkStreamsRestore(t, exactlyOnce)
+}
+
+// The program writes each count of a key, so one that is repeated or left out shows too.
+func TestCompatStreamsCountsExactlyUnderKills(t *testing.T) {
+	onlyInCompat(t)
+	t.Parallel()
+	brokers, model := startCrashingPair(t), newClickModel()
+	for _, topic := range []string{"users", "clicks", "counts"} {
+		brokers[0].CreateTopic(topic, 3)
+	}
+	write := writeThrough(brokers)
+	write(model.moves(200)...)
+	job := &transactionalJob{brokers: brokers, output: "counts", feed: func() { write(model.clicks(5, 4)...) }}
+	job.start = func() *harness.Process {
+		return startClickCounts(t, brokers[0], []string{
+			exactlyOnce, "bootstrap.servers=" + brokers.addresses(), "commit.interval.ms=500", "group.instance.id=only", "producer.linger.ms=0",
+		}).Process
+	}
+	job.runUnderKills(2, func() string {
+		counts := map[string]int{}
+		for _, r := range readToEnd(brokers[0], job.output) {
+			counts[string(r.Key)]++
+			if want := strconv.Itoa(counts[string(r.Key)]); string(r.Value) != want {
+				t.Fatalf("%s has the count %s at offset %d, want %s", r.Key, r.Value, r.Offset, want)
+			}
+		}
+		return fmt.Sprint(counts)
+	}, func() string { return fmt.Sprint(model.counts) })
 }

@@ -79,14 +79,12 @@ func TestCompatToolsSayWhatEbbLacks(t *testing.T) {
 	t.Parallel()
 	b := harness.EmbeddedStack(t).Start()
 	b.CreateTopic("orders", 1)
-	const perf = "producer-perf-test --topic orders --num-records 1 --record-size 1 --throughput -1"
 	for _, step := range []toolStep{
 		{line: "acls --list", exit: 1, refused: "does not support DESCRIBE_ACLS"},
 		{line: "configs --alter --client app --add-config producer_byte_rate=1024", exit: 1, refused: "CLIENT_QUOTAS"},
 		{line: "configs --alter --group readers --add-config consumer.session.timeout.ms=50000", exit: 1, refused: "only topics and brokers have settings"},
 		{line: "leader-election --election-type preferred --all-topic-partitions", exit: 1, refused: "does not support ELECT_LEADERS"},
-		{line: "transactions list", exit: 1, refused: "does not support LIST_TRANSACTIONS"},
-		{line: perf + " --transactional-id payments", exit: 1, refused: "Transactional Id authorization failed"},
+		{line: "transactions abort --topic orders --partition 0 --producer-id 1 --producer-epoch 0 --coordinator-epoch 0", exit: 1, refused: "WRITE_TXN_MARKERS"},
 		{line: "share-groups --describe --group queue", refused: "does not support SHARE_GROUP_DESCRIBE"}, // which exits with 0 after any error
 	} {
 		t.Run(step.line, func(t *testing.T) { step.result(startTool(t, b.Kafka, step.line, "")) })
