@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -27,7 +28,7 @@ func (s *Server) describeProducers(ctx context.Context, _ session, req *kmsg.Des
 		for _, partition := range distinct(req.Topics[i].Partitions) {
 			var producers []meta.ActiveProducer
 			log, err := l.log(partition)
-			if err == nil && !meta.IsInternalLog(log) {
+			if err = cmp.Or(meta.CheckTopicName(topic.Topic), err); err == nil && !meta.IsInternalLog(log) {
 				producers, err = s.cfg.ControlPlane.Transactions.Producers(ctx, log, min(max(room, 1), maxDescribedProducers))
 			}
 			out := kmsg.DescribeProducersResponseTopicPartition{Partition: partition}

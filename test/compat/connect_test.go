@@ -3,6 +3,7 @@ package compat
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -12,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/ebbstream/ebb/test/harness"
 )
@@ -123,6 +126,7 @@ type filePipe struct {
 	in, out string // paths
 	text    string // of in
 	lines   int
+	admin   *kadm.Client
 }
 
 func fileConnector(class, file, topicKey string) map[string]string {
@@ -158,13 +162,15 @@ func (p *filePipe) awaitOffsets(w connectWorker) {
 		Offsets []struct{ Offset map[string]int }
 	}
 	awaitAnswer[offsets](w, "/connectors/source/offsets", fmt.Sprintf("{[{map[position:%d]}]}", len(p.text)))
-	awaitAnswer[offsets](w, "/connectors/sink/offsets", fmt.Sprintf("{[{map[kafka_offset:%d]}]}", p.lines))
+	ends, err := p.admin.ListEndOffsets(harness.Context(w.T), "lines")
+	harness.Must(w.T, errors.Join(err, ends.Error()))
+	awaitAnswer[offsets](w, "/connectors/sink/offsets", fmt.Sprintf("{[{map[kafka_offset:%d]}]}", ends["lines"][0].Offset))
 }
 
 // checkConnectRestart restarts Ebb under a worker, and then both. The worker has more properties if given.
 func checkConnectRestart(t *testing.T, properties ...string) {
 	b := startCompacting(harness.SharedStack(t))
-	w, pipe := startConnect(t, b, properties...), &filePipe{in: toolFile(t, ""), out: toolFile(t, "")}
+	w, pipe := startConnect(t, b, properties...), &filePipe{in: toolFile(t, ""), out: toolFile(t, ""), admin: b.Admin()}
 	source := fileConnector("FileStreamSource", pipe.in, "topic")
 	w.change(http.MethodPut, "/connectors/source/config", source)
 	w.change(http.MethodPut, "/connectors/sink/config", fileConnector("FileStreamSink", pipe.out, "topics"))

@@ -32,7 +32,7 @@ type tree struct {
 }
 
 // keyFields are the fields that tell an entry from the others in its list.
-var keyFields = []string{"Topic", "Partition", "Group", "MemberID", "ResourceType", "ResourceName", "Name", "Key", "ApiKey", "FirstOffset"}
+var keyFields = []string{"Topic", "Partition", "Group", "MemberID", "ResourceType", "ResourceName", "Name", "Key", "ApiKey", "FirstOffset", "TransactionalID", "ProducerID"}
 
 // treeBuilder takes timestamps between since and now for append times.
 type treeBuilder struct{ since time.Time }

@@ -64,6 +64,13 @@ func generators() []generator {
 		{kmsg.DeleteGroups, deleteGroupsEdges, randomDeleteGroups, 2},
 		{kmsg.ConsumerGroupHeartbeat, consumerHeartbeatEdges, randomConsumerHeartbeat, 16},
 		{kmsg.ConsumerGroupDescribe, consumerDescribeEdges, randomConsumerDescribe, 4},
+		{kmsg.AddPartitionsToTxn, addPartitionsToTxnEdges, randomTransactionalWrite, 10},
+		{kmsg.AddOffsetsToTxn, addOffsetsToTxnEdges, randomAddOffsetsToTxn, 1},
+		{kmsg.TxnOffsetCommit, txnOffsetCommitEdges, randomTxnOffsetCommit, 3},
+		{kmsg.EndTxn, endTxnEdges, randomEndTxn, 6},
+		{kmsg.DescribeTransactions, describeTransactionsEdges, randomTransactionalRead, 12},
+		{kmsg.ListTransactions, listTransactionsEdges, randomListTransactions, 1},
+		{kmsg.DescribeProducers, describeProducersEdges, randomDescribeProducers, 1},
 	}
 }
 

@@ -75,6 +75,8 @@ func fetchEdges(s *scenario) {
 	tight.MaxBytes, tight.Topics[0].Partitions[0].PartitionMaxBytes = 2*size, size+size/2
 	tight.Topics = append(tight.Topics, s.fetchRequest(a, 1, 0).Topics...)
 	s.atEachVersion(tight)
+	tight.IsolationLevel, tight.Topics[1].Partitions[0].PartitionMaxBytes = 1, 1
+	s.atEachVersion(tight)
 	fetchSessionEdges(s)
 }
 

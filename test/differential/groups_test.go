@@ -47,7 +47,7 @@ func findCoordinator(keyType int8, keys ...string) *kmsg.FindCoordinatorRequest 
 func findCoordinatorEdges(s *scenario) {
 	s.atEachVersion(findCoordinator(0), findCoordinator(0, "g", "h"), findCoordinator(0, "g", "g"), findCoordinator(0, ""),
 		findCoordinator(0, strings.Repeat("x", 2000)), findCoordinator(2, "g"), findCoordinator(3, "g"))
-	s.send(findCoordinator(1, "transactional"))
+	s.atEachVersion(findCoordinator(1, "x", "y"), findCoordinator(1, ""))
 }
 
 func randomFindCoordinator(s *scenario) {

@@ -81,6 +81,10 @@ func (tr translator) toIDs(req kmsg.Request) {
 			update(field, tr.members.id)
 		case "ProducerID":
 			update(field, tr.producers.id)
+		case "ProducerIDFilters":
+			for _, id := range field.Seq2() {
+				update(id, tr.producers.id)
+			}
 		case "SessionID":
 			update(field, tr.sessions.id)
 		case "ClusterID":
@@ -134,7 +138,7 @@ func replaceProducerIDs(records []byte, replace func(int64) int64) {
 	}
 }
 
-// dropOthers removes the topics and groups of other scenarios from a list of all.
+// dropOthers removes the topics, groups and transactions of other scenarios from a list of all.
 func dropOthers(resp kmsg.Response, prefix string) {
 	eachField(reflect.ValueOf(resp), func(_ reflect.Value, _ string, list reflect.Value) {
 		if list.Kind() != reflect.Slice || list.Type().Elem().Kind() != reflect.Struct || list.Len() == 0 {
@@ -142,8 +146,8 @@ func dropOthers(resp kmsg.Response, prefix string) {
 		}
 		kept := reflect.Zero(list.Type())
 		for _, entry := range list.Seq2() {
-			name := stringField(entry, "Topic") + stringField(entry, "Group")
-			if !slices.ContainsFunc([]string{"Topic", "Group"}, func(f string) bool { return entry.FieldByName(f).IsValid() }) ||
+			name := stringField(entry, "Topic") + stringField(entry, "Group") + stringField(entry, "TransactionalID")
+			if !slices.ContainsFunc([]string{"Topic", "Group", "TransactionalID"}, func(f string) bool { return entry.FieldByName(f).IsValid() }) ||
 				strings.HasPrefix(name, prefix) || name == offsetsTopic {
 				kept = reflect.Append(kept, entry)
 			}

@@ -42,6 +42,10 @@ func startKafka(t *testing.T) server {
 		found := ask[*kmsg.FindCoordinatorResponse](t, c, &kmsg.FindCoordinatorRequest{CoordinatorKey: "g"})
 		return found.ErrorCode == 0
 	})
+	testenv.Eventually(t, "Kafka to load its transaction coordinator", func() bool {
+		return ask[*kmsg.FindCoordinatorResponse](t, c, at(3, findCoordinator(1, "x"))).ErrorCode == 0 &&
+			ask[*kmsg.ListTransactionsResponse](t, c, &kmsg.ListTransactionsRequest{}).ErrorCode == 0
+	})
 	turnOffEligibleLeaders(t, c)
 	awaitMetadata(t, c, "start")
 	testenv.Eventually(t, "Kafka to have producer ids", func() bool {
@@ -77,6 +81,8 @@ func (s *scenario) settle(request kmsg.Request, response kmsg.Response) {
 		if resp, ok := response.(*kmsg.MetadataResponse); ok && createsTopics(req) {
 			s.awaitAutoCreation(resp)
 		}
+	case *kmsg.EndTxnRequest:
+		awaitTransactionEnd(s.t, c, req.TransactionalID)
 	case *kmsg.JoinGroupRequest:
 		awaitGroupWrites(s.t, c, req.Group)
 	case *kmsg.SyncGroupRequest:

@@ -2,7 +2,6 @@ package differential
 
 import (
 	"regexp"
-	"slices"
 	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -24,30 +23,19 @@ const (
 )
 
 func unsupportedFeatures() []knownDifference {
-	unlisted := func(keys ...kmsg.Key) excuse {
-		return excuse{apis: apis{kmsg.ApiVersions}, field: "ApiKeys", kafka: success, ebb: absent, when: func(d difference) bool {
-			key, _ := strconv.Atoi(d.key(0))
-			_, listed := d.scenario.rig.ebb.versions[kmsg.Key(key)]
-			return !listed && (keys == nil || slices.Contains(keys, kmsg.Key(key)))
-		}}
-	}
-	const refused = "TRANSACTIONAL_ID_AUTHORIZATION_FAILED"
+	unlisted := excuse{apis: apis{kmsg.ApiVersions}, field: "ApiKeys", kafka: success, ebb: absent, when: func(d difference) bool {
+		key, _ := strconv.Atoi(d.key(0))
+		_, listed := d.scenario.rig.ebb.versions[kmsg.Key(key)]
+		return !listed
+	}}
 	return []knownDifference{
-		{page: "| transactions |", reason: notBuilt, shows: []excuse{
-			unlisted(kmsg.AddPartitionsToTxn, kmsg.AddOffsetsToTxn, kmsg.EndTxn, kmsg.TxnOffsetCommit),
-			{apis: apis{kmsg.Fetch}, field: "Topics.Partitions.AbortedTransactions", kafka: "list", ebb: "null"},
-			{apis: apis{kmsg.InitProducerID}, kafka: "NOT_COORDINATOR", ebb: refused, when: requestIs(func(r *kmsg.InitProducerIDRequest) bool { return r.TransactionalID != nil })},
-			{apis: apis{kmsg.FindCoordinator}, field: "Coordinators", kafka: "COORDINATOR_NOT_AVAILABLE", ebb: refused,
-				when: requestIs(func(r *kmsg.FindCoordinatorRequest) bool { return r.CoordinatorType == 1 })},
-			{apis: apis{kmsg.Produce}, field: "Topics.Partitions", kafka: success, ebb: refused, when: requestIs(func(r *kmsg.ProduceRequest) bool { return r.TransactionID != nil })},
-		}},
 		{page: "| an empty `cleanup.policy` |", reason: "Release 1 would read it as delete.", shows: []excuse{
 			{apis: apis{kmsg.CreateTopics}, field: "Topics", kafka: success, ebb: "INVALID_CONFIG", when: names("cleanup.policy=")},
 		}},
-		{page: "their APIs are not listed. Users have", reason: notBuilt, shows: []excuse{unlisted()}},
+		{page: "their APIs are not listed. Users have", reason: notBuilt, shows: []excuse{unlisted}},
 		{page: "| feature levels", reason: notBuilt, shows: []excuse{
 			{apis: apis{kmsg.ApiVersions}, field: "SupportedFeatures|FinalizedFeatures", kafka: success, ebb: absent},
-			{apis: apis{kmsg.ApiVersions}, field: "FinalizedFeaturesEpoch", kafka: anyValue, ebb: "-1"},
+			{apis: apis{kmsg.ApiVersions}, field: "FinalizedFeaturesEpoch", kafka: anyValue, ebb: "0"},
 		}},
 		{page: "| SASL other than", reason: notBuilt, unseen: "Kafka is set up with the same mechanisms."},
 		{page: "| message formats 0 and 1 |", reason: "A closed connection would not tell the client why.", shows: []excuse{
@@ -117,7 +105,8 @@ func requestDifferences() []knownDifference {
 				when: entryIs(func(c kmsg.IncrementalAlterConfigsRequestResourceConfig) bool { return c.Op > opSubtract })},
 		}},
 		{page: "is answered once", reason: "A short request could otherwise ask for a response of any size.", shows: []excuse{
-			{apis: apis{kmsg.DescribeConfigs, kmsg.DescribeGroups, kmsg.ConsumerGroupDescribe, kmsg.OffsetFetch}, field: "Resources|Groups|Topics.Partitions|Groups.Topics.Partitions", kafka: success, ebb: absent, when: isRepeat},
+			{apis: apis{kmsg.DescribeConfigs, kmsg.DescribeGroups, kmsg.ConsumerGroupDescribe, kmsg.OffsetFetch, kmsg.DescribeTransactions, kmsg.AddPartitionsToTxn},
+				field: "Resources|Groups|Topics.Partitions|Groups.Topics.Partitions|TransactionStates", kafka: success, ebb: absent, when: isRepeat},
 		}},
 		{page: "An unknown user", reason: "Failing earlier would tell a stranger which users exist.", shows: []excuse{
 			{apis: apis{kmsg.SASLAuthenticate}, kafka: "SASL_AUTHENTICATION_FAILED|no answer", ebb: success, when: requestIs(func(r *kmsg.SASLAuthenticateRequest) bool {

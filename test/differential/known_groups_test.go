@@ -38,6 +38,7 @@ func groupDifferences() []knownDifference {
 		{page: "A member's commit to a group that does not exist", reason: "Classic clients join again after that code, and programs handle it.", shows: []excuse{
 			{apis: apis{kmsg.OffsetCommit}, field: "Topics.Partitions", kafka: "GROUP_ID_NOT_FOUND", ebb: "ILLEGAL_GENERATION",
 				when: requestIs(func(r *kmsg.OffsetCommitRequest) bool { return r.Version >= 9 && r.Generation >= 0 })},
+			{apis: apis{kmsg.TxnOffsetCommit}, field: "Topics.Partitions", kafka: "GROUP_ID_NOT_FOUND", ebb: "ILLEGAL_GENERATION"},
 		}},
 		{page: "`uniform` picks other partitions", reason: "KIP-848 leaves the choice to the assignor.", unseen: "Groups of several members are sent `range`."},
 		{page: "a regular expression at once", reason: "There is nothing to gain from a wait.", shows: []excuse{

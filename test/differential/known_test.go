@@ -48,7 +48,8 @@ func (e *excuse) covers(d difference, field string) bool {
 }
 
 func knownDifferences() []knownDifference {
-	return slices.Concat(unsupportedFeatures(), requestDifferences(), recordDifferences(), topicDifferences(), settingDifferences(), groupDifferences())
+	return slices.Concat(unsupportedFeatures(), requestDifferences(), recordDifferences(), topicDifferences(), settingDifferences(), groupDifferences(),
+		transactionDifferences())
 }
 
 // requestIs makes a condition on the request.

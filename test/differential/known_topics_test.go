@@ -52,6 +52,7 @@ func topicDifferences() []knownDifference {
 		{page: "A request that names it always finds it", reason: "It has no rows that could be created.", unseen: "Kafka has created it before the first request."},
 		{page: "where Kafka refuses only the first two", reason: "It has no rows that could be changed.", shows: []excuse{
 			{apis: apis{kmsg.CreatePartitions, kmsg.AlterPartitionAssignments}, field: "Topics|Topics.Partitions", kafka: success, ebb: "INVALID_TOPIC_EXCEPTION", when: keyIs(0, offsetsTopic)},
+			{apis: apis{kmsg.AddPartitionsToTxn}, field: "Topics.Partitions", kafka: "TOPIC_AUTHORIZATION_FAILED", ebb: "INVALID_TOPIC_EXCEPTION", when: keyIs(0, offsetsTopic)},
 		}},
 		{page: "that was created with release 1", reason: "What users stored must stay readable.", unseen: "It takes release 1."},
 	}
@@ -79,7 +80,7 @@ func settingDifferences() []knownDifference {
 		alter      = apis{kmsg.IncrementalAlterConfigs}
 		extra      = slices.Concat(ebbSettings(), droppedSettings())
 		ofABroker  = keyIs(0, "BROKER", "BROKER 1")
-		notDynamic = []string{"auto.create.topics.enable", "num.partitions", "default.replication.factor", "log.retention.hours"}
+		notDynamic = []string{"transaction.max.timeout.ms", "auto.create.topics.enable", "num.partitions", "default.replication.factor", "log.retention.hours"}
 		// Kafka has no default for these, but takes the value of another key.
 		derived = []string{
 			"retention.ms", "log.retention.ms", "flush.ms", "log.flush.interval.ms", "segment.ms", "log.roll.ms", "segment.jitter.ms", "log.roll.jitter.ms",

@@ -30,8 +30,8 @@ func initProducerID(transactionalID *string, id int64, epoch int16) *kmsg.InitPr
 func initProducerIDEdges(s *scenario) {
 	id := call[*kmsg.InitProducerIDResponse](s, initProducerID(nil, -1, -1)).ProducerID
 	s.atEachVersion(initProducerID(nil, -1, -1), initProducerID(nil, id, 0), initProducerID(nil, id, 5), initProducerID(nil, id, -1), initProducerID(nil, -1, 0))
+	transactionalInitEdges(s)
 	s.send(initProducerID(new(""), -1, -1))
-	s.send(initProducerID(new(s.prefix), -1, -1))
 }
 
 func randomInitProducerID(s *scenario) {
@@ -83,6 +83,7 @@ func produceEdges(s *scenario) {
 	produceSettingEdges(s)
 	compactedTopicEdges(s)
 	idempotenceEdges(s)
+	transactionalProduceEdges(s)
 }
 
 // produceOddBatchEdges sends batches that one of the brokers may store, and the other not.

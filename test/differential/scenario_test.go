@@ -3,6 +3,7 @@ package differential
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,11 +24,12 @@ type scenario struct {
 	waiting    []*pending
 
 	// What the generators have learnt from Kafka's answers.
-	topics    map[string]*topicState
-	deleted   map[string]bool // the topics that ever were
-	producers []*producerState
-	session   fetchSession
-	groups    map[string]*groupState
+	topics      map[string]*topicState
+	deleted     map[string]bool // the topics that ever were
+	producers   []*producerState
+	transactors []*transactor
+	session     fetchSession
+	groups      map[string]*groupState
 }
 
 // side is a scenario's view of one broker.
@@ -166,12 +168,12 @@ func (s *scenario) beginWaiting(req kmsg.Request) *pending {
 
 func (s *scenario) begin(req kmsg.Request, kafka, ebb *conn) *pending {
 	req = onTheWire(s.t, req)
-	start := func(side side, c *conn, version int16) *inFlight {
+	start := func(side side, exchange func(kmsg.Request) (answer, error), version int16) *inFlight {
 		own, f := onTheWire(s.t, req), &inFlight{done: make(chan struct{})}
 		side.toIDs(at(version, own))
 		go func() {
 			defer close(f.done)
-			f.answer, f.err = c.exchange(own)
+			f.answer, f.err = exchange(own)
 		}()
 		return f
 	}
@@ -179,7 +181,7 @@ func (s *scenario) begin(req kmsg.Request, kafka, ebb *conn) *pending {
 	if key := kmsg.Key(req.Key()); forKafka >= s.rig.ebb.versions[key].oldest {
 		forKafka = max(forKafka, s.rig.kafka.versions[key].oldest) // see downgrade
 	}
-	p := &pending{req, start(s.kafka, kafka, forKafka), start(s.ebb, ebb, req.GetVersion())}
+	p := &pending{req, start(s.kafka, kafka.exchangeUntilNotConcurrent, forKafka), start(s.ebb, ebb.exchange, req.GetVersion())}
 	s.history = append(s.history, p)
 	return p
 }
@@ -200,6 +202,7 @@ func (s *scenario) finish(p *pending) kmsg.Response {
 			if validatesOnly(p.request) {
 				maskTopicIDs(f.answer.response)
 			}
+			maskAbortable(f.answer.response)
 			side.toAliases(f.answer.response)
 		}
 		return f.answer
@@ -220,7 +223,7 @@ func listsAll(request kmsg.Request) bool {
 	case *kmsg.DescribeTopicPartitionsRequest:
 		return len(req.Topics) == 0
 	}
-	return kmsg.Key(request.Key()) == kmsg.ListGroups
+	return slices.Contains(apis{kmsg.ListGroups, kmsg.ListTransactions}, kmsg.Key(request.Key()))
 }
 
 // judge fails the test for each difference that is not known.

@@ -1,0 +1,63 @@
+package differential
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func transactionDifferences() []knownDifference {
+	const producerFields = "Topics.Partitions.ActiveProducers."
+	kafkaIsBelowTheStart := func(d difference) bool {
+		_, topic, partition := d.partition()
+		offset, err := strconv.ParseInt(d.kafka, 10, 64)
+		return err == nil && offset < topic.starts[partition] && d.ebb == strconv.FormatInt(topic.starts[partition], 10)
+	}
+	return []knownDifference{
+		{page: "never gets `CONCURRENT_TRANSACTIONS`", reason: "An end is one SQL transaction.", unseen: "The test waits until Kafka has ended each."},
+		{page: "A transactional id is", reason: "It is a key of the control plane, and one SQL transaction ends it all.", shows: []excuse{
+			{apis: apis{kmsg.InitProducerID}, kafka: success, ebb: "INVALID_REQUEST", when: requestIs(func(r *kmsg.InitProducerIDRequest) bool {
+				return r.TransactionalID != nil && len(*r.TransactionalID) > 1024
+			})},
+		}},
+		{page: "A fenced producer that asks", reason: "A fenced producer must not harm its successor.", shows: []excuse{
+			{apis: apis{kmsg.InitProducerID}, kafka: success, ebb: "PRODUCER_FENCED", when: requestIs(func(r *kmsg.InitProducerIDRequest) bool {
+				return r.TransactionalID != nil && strings.HasSuffix(*r.TransactionalID, "-fenced")
+			})},
+		}},
+		{page: "needs the right transactional id", reason: "The id names the row that a commit locks.", shows: []excuse{
+			{apis: apis{kmsg.Produce}, field: "Topics.Partitions", kafka: success, ebb: "INVALID_PRODUCER_ID_MAPPING", when: requestIs(func(r *kmsg.ProduceRequest) bool {
+				return r.TransactionID != nil && strings.HasSuffix(*r.TransactionID, "-named-unknown")
+			})},
+		}},
+		{page: "the transaction's wins", reason: "Otherwise each plain commit would have to look for pending offsets.", shows: []excuse{
+			{apis: apis{kmsg.OffsetFetch}, field: "Groups.Topics.Partitions.Offset", kafka: "2", ebb: "1", when: isNamed("member")},
+		}},
+		{page: "stable offset is never below", reason: "A reader that is sent there would be out of range.", shows: []excuse{
+			{apis: apis{kmsg.Fetch}, field: "Topics.Partitions.LastStableOffset", kafka: anyValue, ebb: anyValue, when: kafkaIsBelowTheStart},
+		}},
+		{page: "`DescribeProducers` shows a producer as of its last batch", reason: "An end does not touch the producers' rows, and a commit stores no time in them.", shows: []excuse{
+			{apis: apis{kmsg.DescribeProducers}, kafka: anyValue, ebb: anyValue, when: func(difference) bool { return true },
+				field: producerFields + "LastTimestamp|" + producerFields + "CoordinatorEpoch|" + producerFields + "LastSequence|" + producerFields + "ProducerEpoch"},
+		}},
+		{page: "aborted before it began has no start", reason: "It never had one.", shows: []excuse{
+			{apis: apis{kmsg.DescribeTransactions}, field: "TransactionStates.StartTimestamp", kafka: "now", ebb: "-1",
+				when: func(d difference) bool { return d.kafkaBeside("State") == `"CompleteAbort"` }},
+		}},
+		{page: "A batch that is not transactional is stored", reason: "Otherwise each plain commit would have to look for transactions.", shows: []excuse{
+			{apis: apis{kmsg.Produce}, field: "Topics.Partitions", kafka: "INVALID_TXN_STATE", ebb: success, when: isNamed("mixed")},
+		}},
+		{page: "list of aborted transactions", reason: keptAnswer, shows: []excuse{
+			{apis: apis{kmsg.Fetch}, field: "Topics.Partitions.AbortedTransactions", kafka: "list", ebb: "null", when: func(d difference) bool {
+				return d.kafkaBeside("HighWatermark") == "-1"
+			}},
+			{apis: apis{kmsg.Fetch}, field: "Topics.Partitions.AbortedTransactions", kafka: "null", ebb: "list", when: requestIs(func(r *kmsg.FetchRequest) bool {
+				return r.IsolationLevel == 1
+			})},
+		}},
+		{page: "versions of `AddPartitionsToTxn`", reason: "Brokers don't talk to each other.", shows: []excuse{
+			{apis: apis{kmsg.ApiVersions}, field: "ApiKeys.MaxVersion", kafka: "5", ebb: "3", when: keyIs(0, "24")},
+		}},
+	}
+}
