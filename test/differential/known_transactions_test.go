@@ -1,6 +1,8 @@
 package differential
 
 import (
+	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -56,8 +58,26 @@ func transactionDifferences() []knownDifference {
 				return r.IsolationLevel == 1
 			})},
 		}},
+		{page: "only the aborted transactions that", reason: "The others would cost a longer look at the index, and readers ignore them.", shows: []excuse{
+			{apis: apis{kmsg.Fetch}, field: "Topics.Partitions.AbortedTransactions", kafka: success, ebb: absent, when: beginsAfterTheBatches},
+		}},
 		{page: "versions of `AddPartitionsToTxn`", reason: "Brokers don't talk to each other.", shows: []excuse{
 			{apis: apis{kmsg.ApiVersions}, field: "ApiKeys.MaxVersion", kafka: "5", ebb: "3", when: keyIs(0, "24")},
 		}},
 	}
+}
+
+// beginsAfterTheBatches holds for an aborted transaction that has no record in Kafka's answer.
+func beginsAfterTheBatches(d difference) bool {
+	var producer, first int64
+	_, err := fmt.Sscan(d.key(2), &producer, &first)
+	history := d.scenario.history
+	for _, topic := range history[len(history)-1].kafka.answer.response.(*kmsg.FetchResponse).Topics {
+		for _, p := range topic.Partitions {
+			if slices.ContainsFunc(decodeBatches(p.RecordBatches), func(b batchSummary) bool { return b.ProducerID == producer && b.FirstOffset >= first }) {
+				return false
+			}
+		}
+	}
+	return err == nil
 }

@@ -203,9 +203,12 @@ func interleavedEdges(s *scenario) {
 		s.endTransaction(y, !commit)
 	}
 	s.write(x, 0)
+	withinOpen := s.topics[topic].ends[0] - 1
+	s.write(y, 0)
+	s.endTransaction(y, false)
 	s.produce(topic, 0, s.batch(1))
 	end := s.topics[topic].ends[0]
-	for _, start := range []int64{0, 3, end - 2} {
+	for _, start := range []int64{0, 3, withinOpen} {
 		s.send(deleteRecords(topic, 0, start))
 		for offset := range end + 2 {
 			s.send(s.committedFetch(topic, 0, offset))

@@ -15,13 +15,14 @@ import (
 	"github.com/ebbstream/ebb/test/harness"
 )
 
-// Two producers write transactions to inputTopic, and the group copierGroup copies that to outputTopic.
-// One of each speaks the first protocol, and one version 2.
+// Producers write transactions to inputTopic, and the group copierGroup copies that to outputTopic.
+// Half of each speak the first protocol, and half version 2.
 const (
 	inputTopic  = "input"
 	outputTopic = "output"
 	copierGroup = "copiers"
 
+	writersPerProtocol = 4
 	transactionTimeout = 3 * time.Second
 )
 
@@ -38,12 +39,13 @@ func startTransactionClients(writing, reading context.Context, c *tortureClients
 	harness.Must(c.t, err)
 	for i, protocol := range []kgo.Opt{kgo.MaxVersions(kversion.V3_5_0()), kgo.MaxVersions(kversion.Stable())} {
 		options := func(id string) []kgo.Opt {
-			return []kgo.Opt{protocol, kgo.TransactionalID(fmt.Sprint(id, i)), kgo.TransactionTimeout(transactionTimeout)}
+			return []kgo.Opt{protocol, kgo.TransactionalID(id), kgo.TransactionTimeout(transactionTimeout)}
 		}
-		c.writers.Go(func() {
-			t.writeAll(writing, fmt.Sprint("w", i), options("writer"), rand.New(rand.NewPCG(seed, uint64(200+i))))
-		})
-		member := options("copier")
+		for n := i * writersPerProtocol; n < (i+1)*writersPerProtocol; n++ {
+			name := fmt.Sprint("writer", n)
+			c.writers.Go(func() { t.writeAll(writing, name, options(name), rand.New(rand.NewPCG(seed, uint64(200+n)))) })
+		}
+		member := options(fmt.Sprint("copier", i))
 		if i == 1 && seed%2 == 0 {
 			member = append(member, kgo.ServerSideBalancer())
 		}
