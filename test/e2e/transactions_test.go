@@ -2,6 +2,9 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
+	"github.com/ebbstream/ebb/internal/batch/batchtest"
 	"github.com/ebbstream/ebb/test/harness"
 )
 
@@ -166,5 +170,67 @@ func TestARecordInATransactionCannotHaveADedupeIDOrADelay(t *testing.T) {
 		err := p.ProduceSync(harness.Context(t), harness.RecordWithHeaders("refused", header, "1000")).FirstErr()
 		harness.WantEqual(t, header+" is refused", errors.Is(err, kerr.InvalidRecord), true)
 	}
-	harness.WantText(t, b.Stderr.String(), "a record in a transaction can't have a dedupe id or a delay")
+	b.AwaitLogged(slog.LevelInfo, "a record in a transaction can't have a dedupe id or a delay")
+}
+
+func TestTheEndOfATransactionUploadsNothing(t *testing.T) {
+	t.Parallel()
+	s := harness.SharedStack(t)
+	b := s.Start()
+	b.CreateTopic("orders", 1)
+	kept, dropped := newTransactor(b, "kept").begin("a"), newTransactor(b, "dropped").begin("b")
+	before := s.DataKeys()
+	kept.end(kgo.TryCommit)
+	dropped.end(kgo.TryAbort)
+	harness.WantEqual(t, "read", readOrders(b), "a")
+	harness.WantEqual(t, "objects", fmt.Sprint(s.DataKeys()), fmt.Sprint(before))
+}
+
+func TestAnyBrokerEndsATransactionAndOnlyOneListsIt(t *testing.T) {
+	t.Parallel()
+	s, ctx := harness.SharedStack(t), harness.Context(t)
+	brokers := []*harness.Broker{s.Start(), s.Start(), s.Start()}
+	brokers[0].CreateTopic("orders", 1)
+	var ids []string
+	for i, b := range slices.Concat(brokers, brokers) {
+		ids = append(ids, fmt.Sprint("p", i))
+		id, epoch, err := newTransactor(brokers[0], ids[i]).begin(ids[i]).ProducerID(ctx)
+		harness.Must(t, err)
+		ended, err := (&kmsg.EndTxnRequest{TransactionalID: ids[i], ProducerID: id, ProducerEpoch: epoch, Commit: true}).RequestWith(ctx, b.Direct())
+		harness.Must(t, errors.Join(err, kerr.ErrorForCode(ended.ErrorCode)))
+	}
+	harness.WantEqual(t, "read", readOrders(brokers[0]), strings.Join(ids, " "))
+
+	var listed []string
+	for _, b := range brokers {
+		own, err := kmsg.NewPtrListTransactionsRequest().RequestWith(ctx, b.Client().SeedBrokers()[0])
+		harness.Must(t, err)
+		for _, state := range own.TransactionStates {
+			listed = append(listed, state.TransactionalID)
+		}
+	}
+	harness.WantEqual(t, "listed", fmt.Sprint(slices.Sorted(slices.Values(listed))), fmt.Sprint(ids))
+	topics, err := brokers[1].Admin().ListTopicsWithInternal(ctx)
+	harness.Must(t, err)
+	harness.WantEqual(t, "topics", fmt.Sprint(topics.Names()), "[__transaction_state orders]")
+}
+
+func TestABatchOutsideItsTransactionGetsTheCodeThatItsVersionKnows(t *testing.T) {
+	t.Parallel()
+	b, ctx := harness.EmbeddedStack(t).Start(), harness.Context(t)
+	b.CreateTopic("orders", 1)
+	const transactionalBit = 0x10
+	records := batchtest.Values("a")
+	records.Attributes, records.FirstSequence = transactionalBit, 0
+	var err error
+	records.ProducerID, records.ProducerEpoch, err = newTransactor(b, "late").ProducerID(ctx)
+	harness.Must(t, err)
+	for version, want := range map[int16]error{10: kerr.InvalidTxnState, 11: kerr.TransactionAbortable} {
+		versions, request := kversion.Stable(), produceRequestFor("orders", 1, "")
+		versions.SetMaxKeyVersion(request.Key(), version)
+		request.TransactionID, request.Topics[0].Partitions[0].Records = new("late"), batchtest.Encode(records)
+		response, err := request.RequestWith(ctx, b.Client(kgo.MaxVersions(versions)).SeedBrokers()[0])
+		harness.Must(t, err)
+		harness.WantEqual(t, fmt.Sprint("the code of v", version), kerr.ErrorForCode(response.Topics[0].Partitions[0].ErrorCode), want)
+	}
 }
