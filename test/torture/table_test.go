@@ -110,8 +110,8 @@ func (t *tableClients) read(ctx context.Context, more func(*kgo.Record) bool) {
 
 // awaitCompacted ends once each partition has been compacted to its end.
 func (t *tableClients) awaitCompacted() {
+	t.endLeases() // only once, as a step that loses its lease begins again
 	testenv.Eventually(t.t, "the table to be compacted", func() bool {
-		t.endLeases()
 		var compacted int
 		harness.Must(t.t, t.tables.QueryRow(`SELECT count(*) FROM logs WHERE compacted_to > 0 AND compacted_to = end_offset`).Scan(&compacted))
 		return compacted == torturePartitions

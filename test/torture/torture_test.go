@@ -139,7 +139,7 @@ func (c *cluster) run(seed uint64) {
 // awaitMergedAndErased waits until the merger's sources are gone, with every byte that has a deadline.
 func (c *cluster) awaitMergedAndErased() {
 	testenv.Eventually(c.t, "merged objects to replace the others", func() bool {
-		c.endLeases()
+		c.hurryDeletes()
 		var left, joined int
 		harness.Must(c.t, c.tables.QueryRow(`
 			SELECT (SELECT count(*) FROM objects WHERE erase_by IS NOT NULL), (SELECT count(*) FROM objects WHERE merge_tier > 0)`).Scan(&left, &joined))
@@ -148,12 +148,16 @@ func (c *cluster) awaitMergedAndErased() {
 }
 
 // endLeases saves the minute for which a dead cleaner, merger or compactor keeps its lease, and takes
-// that of a live one from under it. A requeued object still waits for half the upload TTL,
-// in which its upload may finish.
+// that of a live one from under it.
 func (c *cluster) endLeases() {
 	// The database may be down.
 	_, _ = c.tables.Exec(`UPDATE objects SET leased_until = 0 WHERE leased_until > 0`)
 	_, _ = c.tables.Exec(`UPDATE compactions SET leased_until = 0 WHERE leased_until > 0`)
+	c.hurryDeletes()
+}
+
+// hurryDeletes lets a requeued object still wait for half the upload TTL, in which its upload may finish.
+func (c *cluster) hurryDeletes() {
 	_, _ = c.tables.Exec(`UPDATE releases SET held_until = 0`)
 	_, _ = c.tables.Exec(`UPDATE objects SET delete_after = 0 WHERE state = 'condemned'`)
 	_, _ = c.tables.Exec(`UPDATE objects SET delete_after = $1 WHERE state = 'requeued' AND delete_after > $1`,
