@@ -30,7 +30,11 @@ func (s *Server) addPartitionsToTxn(ctx context.Context, client session, req *km
 	for i, t := range req.Topics {
 		for _, p := range t.Partitions {
 			log, err := found[i].forChange().log(p)
-			if logs = append(logs, log); err != nil {
+			switch logs = append(logs, log); {
+			case err == nil:
+			case knownCode(err) == nil: // sarama gives its transaction up for OPERATION_NOT_ATTEMPTED
+				code = outageCode(req).Code
+			case code == 0:
 				code = kerr.OperationNotAttempted.Code
 			}
 		}

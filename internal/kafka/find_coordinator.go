@@ -16,7 +16,7 @@ const groupKey, transactionKey = 0, 1
 // librdkafka compresses with lz4 only for a broker that serves version 0.
 func findCoordinatorAPI() api { return handle(versions{0, 6}, query, (*Server).findCoordinator) }
 
-func (s *Server) findCoordinator(ctx context.Context, _ session, req *kmsg.FindCoordinatorRequest, resp *kmsg.FindCoordinatorResponse) error {
+func (s *Server) findCoordinator(ctx context.Context, client session, req *kmsg.FindCoordinatorRequest, resp *kmsg.FindCoordinatorResponse) error {
 	const firstBatched = 4 // KIP-699
 	keys := req.CoordinatorKeys
 	if req.Version < firstBatched {
@@ -28,6 +28,9 @@ func (s *Server) findCoordinator(ctx context.Context, _ session, req *kmsg.FindC
 		err := failed
 		if err == nil && req.CoordinatorType == groupKey {
 			err = meta.CheckGroupName(key)
+		}
+		if req.CoordinatorType == transactionKey { // Java does not show the message
+			s.logTransactionRefusal(client, key, err)
 		}
 		if err == nil && coordinators[i].Incarnation == 0 {
 			err = refuse(kerr.CoordinatorNotAvailable, "no broker is live")

@@ -17,8 +17,8 @@ const maxOffsetMetadata = 4096
 
 func offsetCommitAPI() api { return handle(versions{0, 10}, query, (*Server).offsetCommit) }
 
-func (s *Server) offsetCommit(ctx context.Context, _ session, req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse) error {
-	resp.Topics = s.commitOffsets(ctx, req, req.Topics, groups.CommitRequest{
+func (s *Server) offsetCommit(ctx context.Context, client session, req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse) error {
+	resp.Topics = s.commitOffsets(ctx, client, req, req.Topics, groups.CommitRequest{
 		Group: req.Group, Identity: identity(req.MemberID, req.InstanceID), Generation: req.Generation, SupportsMemberEpochs: req.Version >= 9,
 	})
 	return nil
@@ -26,7 +26,7 @@ func (s *Server) offsetCommit(ctx context.Context, _ session, req *kmsg.OffsetCo
 
 // commitOffsets adds the topics' offsets to a commit, and carries it out.
 func (s *Server) commitOffsets(
-	ctx context.Context, req kmsg.Request, topics []kmsg.OffsetCommitRequestTopic, commit groups.CommitRequest,
+	ctx context.Context, client session, req kmsg.Request, topics []kmsg.OffsetCommitRequestTopic, commit groups.CommitRequest,
 ) (results []kmsg.OffsetCommitResponseTopic) {
 	refs := make([]catalog.Ref, len(topics))
 	for i, t := range topics {
@@ -57,6 +57,9 @@ func (s *Server) commitOffsets(
 		var err error
 		deleted, err = s.cfg.Groups.Commit(ctx, commit)
 		code = s.groupCode(req, commit.Group, err)
+		if commit.Transaction != nil {
+			s.logTransactionRefusal(client, commit.Transaction.TransactionalID, err)
+		}
 	}
 
 	for i, t := range topics {

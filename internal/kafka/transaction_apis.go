@@ -52,13 +52,17 @@ func olderCode(request kmsg.Request, code *kerr.Error) *kerr.Error {
 	return code
 }
 
-// transactionCode is [Server.code] for a response that has no field for the cause. It logs those that
-// an operator can mend.
+// transactionCode is [Server.code] for a response that has no field for the cause.
 func (s *Server) transactionCode(request kmsg.Request, client session, id string, err error) int16 {
+	s.logTransactionRefusal(client, id, err)
+	return s.code(request, err)
+}
+
+// logTransactionRefusal logs the causes that an operator can mend.
+func (s *Server) logTransactionRefusal(client session, id string, err error) {
 	switch knownCode(err) {
 	case kerr.TransactionalIDAuthorizationFailed, kerr.InvalidTransactionTimeout, kerr.PolicyViolation, kerr.InvalidRequest, kerr.InvalidProducerIDMapping:
 		s.log.warn("refused a transactional producer", "error", printable(err.Error()),
 			"transactional_id", printable(id), "remote", client.remote, "client", printable(client.clientID))
 	}
-	return s.code(request, err)
 }
