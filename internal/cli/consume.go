@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -109,14 +110,17 @@ func (r *consumer) begin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.ends = ends
-	if !r.flags.Uncommitted && !r.flags.Follow {
-		if err := r.stopAtStableOffsets(ctx); err != nil {
+	r.ends = maps.Clone(ends)
+	if !r.flags.Uncommitted {
+		if err := r.lowerEndsToStableOffsets(ctx); err != nil {
 			return err
 		}
 	}
+	if kind := r.flags.From.kind; kind == atEnd || kind == beforeEnd { // or it could begin in the middle of an open transaction
+		ends = r.ends
+	}
 	if r.flags.Group != "" {
-		return r.join(ctx, starts)
+		return r.join(ctx, starts, ends)
 	}
 	from, err := r.client.locate(ctx, r.flags.Topic, r.flags.From, starts, ends)
 	if err != nil {
@@ -128,8 +132,8 @@ func (r *consumer) begin(ctx context.Context) error {
 	return nil
 }
 
-func (r *consumer) join(ctx context.Context, starts offsets) error {
-	from, err := r.client.locateForGroup(ctx, r.flags.Topic, r.flags.From, starts, r.ends)
+func (r *consumer) join(ctx context.Context, starts, ends offsets) error {
+	from, err := r.client.locateForGroup(ctx, r.flags.Topic, r.flags.From, starts, ends)
 	if err != nil {
 		return err
 	}

@@ -9,17 +9,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// stopAtStableOffsets lowers the ends to what a reader of committed records can reach.
-func (r *consumer) stopAtStableOffsets(ctx context.Context) error {
+// lowerEndsToStableOffsets leaves what a reader of committed records can reach for now.
+func (r *consumer) lowerEndsToStableOffsets(ctx context.Context) error {
 	stable, err := r.client.listOffsets(ctx, r.flags.Topic, r.client.admin.ListCommittedOffsets)
 	if err != nil {
 		return err
 	}
 	for _, partition := range r.ends.partitions() {
-		if stable[partition] < r.ends[partition] {
-			r.held, r.ends[partition] = append(r.held, partition), stable[partition]
+		if stable[partition] < r.ends[partition] && !r.flags.Follow {
+			r.held = append(r.held, partition)
 			r.client.con.notef("Partition %d has an open transaction from offset %d on. To read past that, add --uncommitted.", partition, stable[partition])
 		}
+		r.ends[partition] = min(r.ends[partition], stable[partition])
 	}
 	return nil
 }

@@ -6,9 +6,7 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/ebbstream/ebb/internal/controltag"
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
@@ -33,37 +31,15 @@ func lagging(groups ...*groupDescription) (partitions kadm.TopicsSet) {
 // discountControlRecords ends the lag in the partitions that have nothing else left, as most
 // clients never commit past one.
 func (c *client) discountControlRecords(ctx context.Context, groups ...*groupDescription) error {
-	request := kmsg.NewPtrListOffsetsRequest()
-	for _, t := range lagging(groups...).Sorted() {
-		topic := kmsg.ListOffsetsRequestTopic{Topic: t.Topic}
-		for _, partition := range t.Partitions {
-			topic.Partitions = append(topic.Partitions, controltag.NewRequestPartition(partition))
-		}
-		request.Topics = append(request.Topics, topic)
-	}
-	if len(request.Topics) == 0 {
-		return nil
-	}
-	response, err := request.RequestWith(ctx, c.kafka)
-	if err != nil {
-		return err
-	}
-	ends := map[meta.TopicPartition]int64{}
-	for _, t := range response.Topics {
-		for _, p := range t.Partitions {
-			if p.ErrorCode == 0 {
-				ends[meta.TopicPartition{Topic: t.Topic, Partition: p.Partition}] = p.Offset
-			}
-		}
-	}
+	ends, err := c.listRecordEnds(ctx, lagging(groups...))
 	for _, g := range groups {
 		for i, p := range g.Partitions {
-			if end, ok := ends[meta.TopicPartition{Topic: p.Topic, Partition: p.Partition}]; ok && p.End-p.Lag >= end {
+			if end, ok := ends.Lookup(p.Topic, p.Partition); ok && end.Err == nil && p.End-p.Lag >= end.Offset {
 				g.Lag, g.Partitions[i].Lag = g.Lag-p.Lag, 0
 			}
 		}
 	}
-	return nil
+	return err
 }
 
 // findHoldingTransactions names them in the partitions in which a group has lag. It asks only about

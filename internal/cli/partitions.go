@@ -10,6 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ebbstream/ebb/internal/controltag"
 )
 
 // offsets holds an offset for each partition of a topic.
@@ -83,4 +85,32 @@ func (c *client) listOffsets(ctx context.Context, topic string, list func(contex
 		found[partition] = offset.Offset
 	}
 	return found, nil
+}
+
+// listRecordEnds lists the ends of partitions, less the control records that come last.
+func (c *client) listRecordEnds(ctx context.Context, partitions kadm.TopicsSet) (kadm.ListedOffsets, error) {
+	ends, request := kadm.ListedOffsets{}, kmsg.NewPtrListOffsetsRequest()
+	for _, t := range partitions.Sorted() {
+		topic := kmsg.ListOffsetsRequestTopic{Topic: t.Topic}
+		for _, partition := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, controltag.NewRequestPartition(partition))
+		}
+		request.Topics = append(request.Topics, topic)
+	}
+	if len(request.Topics) == 0 {
+		return ends, nil
+	}
+	response, err := request.RequestWith(ctx, c.kafka)
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range response.Topics {
+		if ends[t.Topic] == nil {
+			ends[t.Topic] = map[int32]kadm.ListedOffset{}
+		}
+		for _, p := range t.Partitions {
+			ends[t.Topic][p.Partition] = kadm.ListedOffset{Topic: t.Topic, Partition: p.Partition, Offset: p.Offset, Err: kerr.ErrorForCode(p.ErrorCode)}
+		}
+	}
+	return ends, nil
 }

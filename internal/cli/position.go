@@ -61,16 +61,26 @@ func parsePosition(s string) (position, error) {
 // locate turns a position into an offset, at most the end, for each partition of
 // ends. An offset that is beyond every end is a mistake.
 func (c *client) locate(ctx context.Context, topic string, p position, starts, ends offsets) (offsets, error) {
-	var byTime offsets
-	if p.kind == atTime {
-		var err error
+	var (
+		byTime, recordEnds offsets
+		err                error
+	)
+	switch p.kind {
+	case beforeEnd:
+		recordEnds, err = c.listOffsets(ctx, topic, func(ctx context.Context, _ ...string) (kadm.ListedOffsets, error) {
+			var partitions kadm.TopicsSet
+			partitions.Add(topic, ends.partitions()...)
+			return c.listRecordEnds(ctx, partitions)
+		})
+	case atTime:
 		byTime, err = c.listOffsets(ctx, topic, func(ctx context.Context, topics ...string) (kadm.ListedOffsets, error) {
 			// A negative time would mean one of Kafka's special queries.
 			return c.admin.ListOffsetsAfterMilli(ctx, max(p.time.UnixMilli(), 0), topics...)
 		})
-		if err != nil {
-			return nil, err
-		}
+	case atStart, atEnd, atOffset:
+	}
+	if err != nil {
+		return nil, err
 	}
 	found, furthest := offsets{}, int64(0)
 	for partition, end := range ends {
@@ -83,7 +93,7 @@ func (c *client) locate(ctx context.Context, topic string, p position, starts, e
 		case atOffset:
 			found[partition] = min(p.offset, end)
 		case beforeEnd:
-			found[partition] = max(end-p.offset, starts[partition])
+			found[partition] = max(min(end, recordEnds[partition])-p.offset, starts[partition])
 		case atTime:
 			found[partition] = min(byTime[partition], end)
 		}
