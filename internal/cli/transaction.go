@@ -122,6 +122,9 @@ func (c *client) listTransactions(ctx context.Context, idle bool) ([]transaction
 		states = []string{string(meta.TransactionOngoing)}
 	}
 	listed, err := c.admin.ListTransactions(ctx, nil, states)
+	if failed, ok := errors.AsType[*kadm.ShardErrors](err); ok && errors.Is(failed.Errs[0].Err, kerr.PolicyViolation) {
+		return nil, fmt.Errorf("there are too many for a broker's answer\nTo see one of them: %s ID", c.suggest("transaction", "describe"))
+	}
 	if err != nil {
 		return nil, err
 	}
