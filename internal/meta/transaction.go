@@ -155,6 +155,8 @@ func (t *Transaction) End(by TransactionalProducer, commit bool) (*TransactionEn
 	case t.State == wanted && (isRetry || !by.V2):
 	case by.V2 && !isRetry && !commit: // a batch may still be on its way, and must not open one
 		t.finish(wanted, true)
+	case isRetry && commit: // it has timed out. Streams recovers from being fenced, and dies of the next error (KAFKA-20785)
+		return nil, t.errFenced(by.Producer)
 	default:
 		return nil, fmt.Errorf("%w: that of %q is %s", ErrTransactionState, t.ID, t.State)
 	}

@@ -55,7 +55,7 @@ func TestEachEndFromEachState(t *testing.T) {
 		"one delayed until the next":        {reopened(), sender(3, v2), commit, ErrProducerFenced, 0, 4, TransactionOngoing},
 		"a commit of nothing":               {ended(commit, v2), sender(4, v2), commit, ErrTransactionState, 0, 4, TransactionCommitted},
 		"an abort of nothing":               {ended(commit, v2), sender(4, v2), abort, nil, 0, 5, TransactionAborted},
-		"a commit after a timeout":          {timedOut(), sender(3, v2), commit, ErrTransactionState, 0, 4, TransactionAborted},
+		"a commit after a timeout":          {timedOut(), sender(3, v2), commit, ErrProducerFenced, 0, 4, TransactionAborted},
 		"an old commit after a timeout":     {timedOut(), sender(3, v1), commit, ErrProducerFenced, 0, 4, TransactionAborted},
 		"an abort after a timeout":          {timedOut(), sender(3, v2), abort, nil, 0, 4, TransactionAborted},
 		"an abort after another has begun":  {replaced(), sender(3, v2), abort, ErrProducerFenced, 0, 4, TransactionEmpty},
