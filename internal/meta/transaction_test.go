@@ -5,8 +5,8 @@ import (
 	"testing"
 )
 
-func openTransaction(epoch int16) *Transaction {
-	t := &Transaction{ID: "x", Producer: Producer{7, epoch}, Previous: NoProducer(), State: TransactionEmpty, TimeoutMs: 1000}
+func openTransaction() *Transaction {
+	t := &Transaction{ID: "x", Producer: Producer{7, 3}, Previous: NoProducer(), State: TransactionEmpty, TimeoutMs: 1000}
 	t.Add(1, 5000)
 	return t
 }
@@ -18,12 +18,12 @@ func sender(epoch int16, v2 bool) TransactionalProducer {
 func TestEachEndFromEachState(t *testing.T) {
 	const commit, abort, v1, v2 = true, false, false, true
 	ended := func(commit, v2 bool) *Transaction {
-		txn := openTransaction(3)
+		txn := openTransaction()
 		_, _ = txn.End(sender(3, v2), commit)
 		return txn
 	}
 	timedOut := func() *Transaction {
-		txn := openTransaction(3)
+		txn := openTransaction()
 		txn.Abort()
 		return txn
 	}
@@ -47,10 +47,10 @@ func TestEachEndFromEachState(t *testing.T) {
 		epoch  int16
 		state  TransactionState
 	}{
-		"an old commit":                     {openTransaction(3), sender(3, v1), commit, nil, 3, 3, TransactionCommitted},
+		"an old commit":                     {openTransaction(), sender(3, v1), commit, nil, 3, 3, TransactionCommitted},
 		"its retry":                         {ended(commit, v1), sender(3, v1), commit, nil, 0, 3, TransactionCommitted},
 		"an abort after it":                 {ended(commit, v1), sender(3, v1), abort, ErrTransactionState, 0, 3, TransactionCommitted},
-		"a commit":                          {openTransaction(3), sender(3, v2), commit, nil, 4, 4, TransactionCommitted},
+		"a commit":                          {openTransaction(), sender(3, v2), commit, nil, 4, 4, TransactionCommitted},
 		"a repeated commit":                 {ended(commit, v2), sender(3, v2), commit, nil, 0, 4, TransactionCommitted},
 		"one delayed until the next":        {reopened(), sender(3, v2), commit, ErrProducerFenced, 0, 4, TransactionOngoing},
 		"a commit of nothing":               {ended(commit, v2), sender(4, v2), commit, ErrTransactionState, 0, 4, TransactionCommitted},
@@ -59,7 +59,7 @@ func TestEachEndFromEachState(t *testing.T) {
 		"an old commit after a timeout":     {timedOut(), sender(3, v1), commit, ErrProducerFenced, 0, 4, TransactionAborted},
 		"an abort after a timeout":          {timedOut(), sender(3, v2), abort, nil, 0, 4, TransactionAborted},
 		"an abort after another has begun":  {replaced(), sender(3, v2), abort, ErrProducerFenced, 0, 4, TransactionEmpty},
-		"a commit with another producer id": {openTransaction(3), TransactionalProducer{Producer: Producer{8, 3}}, commit, ErrUnknownProducer, 0, 3, TransactionOngoing},
+		"a commit with another producer id": {openTransaction(), TransactionalProducer{Producer: Producer{8, 3}}, commit, ErrUnknownProducer, 0, 3, TransactionOngoing},
 	} {
 		end, err := c.txn.End(c.by, c.commit)
 		var marker int16
@@ -73,7 +73,7 @@ func TestEachEndFromEachState(t *testing.T) {
 }
 
 func TestInitFencesTheLastProducerAndCanBeRepeatedByItsOwn(t *testing.T) {
-	txn := openTransaction(3)
+	txn := openTransaction()
 	if _, err := txn.Init(Producer{7, 2}, 1000); !errors.Is(err, ErrProducerFenced) || !txn.IsOpen() {
 		t.Fatalf("an old producer: error %v, and then %+v", err, txn)
 	}
