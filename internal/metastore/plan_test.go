@@ -62,6 +62,49 @@ func TestNoTableIsReadWholeAfterItWasVacuumedEmpty(t *testing.T) {
 	}
 }
 
+// These tables are mostly near empty, and then the planner takes any of their indexes to be as good as the key.
+func TestATransactionReadsNoRowOfTheOthersInItsPartitionOrGroup(t *testing.T) {
+	t.Parallel()
+	const others = 1000
+	dsn := testenv.Postgres(t)
+	observer, err := pgx.Connect(t.Context(), dsn)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer observer.Close(t.Context())
+
+	r := openRig(t, dsn)
+	log, claim := r.topic("t", 1).Logs[0], r.claimGroup("g", r.liveBroker(1, time.Hour))
+	fill := func() {
+		producers := sqldb.Ints(upTo(others))
+		r.exec(`INSERT INTO transaction_logs (producer_id, log_id, first_offset) SELECT p.item, l.item, CAST($3 AS bigint) FROM $1 AS p CROSS JOIN $2 AS l`,
+			producers, sqldb.Ints([]meta.LogID{log, meta.GroupLog("g")}), never)
+		r.exec(`
+			INSERT INTO transaction_offsets (producer_id, group_id, log_id, next_offset, topic_id, leader_epoch, metadata)
+			SELECT item, CAST($2 AS bigint), CAST($3 AS integer), 0, 1, 0, '' FROM $1 AS v`, producers, claim.Group, log)
+	}
+	fill()
+	_, err = observer.Exec(t.Context(), "DELETE FROM transaction_logs; DELETE FROM transaction_offsets")
+	r.ok(err)
+	_, err = observer.Exec(t.Context(), "VACUUM ANALYZE")
+	r.ok(err)
+	fill()
+	before := r.closeAndCountReads(observer)
+
+	r = openRig(t, dsn)
+	p := r.transactor("p")
+	for next := range int64(2) {
+		p.send(log)
+		r.ok(p.sendOffset(claim, log, next))
+	}
+	r.ok(p.tryEnd(true))
+	for table, reads := range r.closeAndCountReads(observer) {
+		if reads -= before[table]; reads >= others/2 {
+			t.Errorf("%d rows of %s were read", reads, table)
+		}
+	}
+}
+
 // closeAndCountReads tells how many rows of each table have been read so far. A
 // server process reports that as it ends.
 func (r *rig) closeAndCountReads(observer *pgx.Conn) map[string]int {

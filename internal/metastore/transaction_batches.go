@@ -30,17 +30,30 @@ func lockTransactionsOf(tx *sqldb.Tx, batches []meta.Batch) *transactionSet {
 	if len(ids) == 0 {
 		return &transactionSet{}
 	}
-	var (
-		set   = &transactionSet{firsts: map[producerKey]int64{}, changed: map[*meta.Transaction]bool{}, begun: map[producerKey]bool{}}
-		key   producerKey
-		first int64
-	)
+	set := &transactionSet{changed: map[*meta.Transaction]bool{}, begun: map[producerKey]bool{}}
 	set.locked = lockTransactions(tx, slices.Collect(maps.Keys(ids))...)
-	tx.Queue(`
-		SELECT t.log_id, t.producer_id, t.first_offset FROM $1 AS v CROSS JOIN transaction_logs AS t
-		WHERE t.producer_id == v.producer_id AND t.log_id = v.log_id`, keys).
-		Into(&key.log, &key.id, &first).Each(func() { set.firsts[key] = first })
+	set.firsts = readFirstOffsets(tx, keys)
 	return set
+}
+
+// readFirstOffsets queues a read of the rows of transaction_logs with some keys, which have the columns
+// log_id and producer_id. Without the order, PostgreSQL may go through all the transactions of the log.
+func readFirstOffsets(tx *sqldb.Tx, keys *sqldb.Table) map[producerKey]int64 {
+	var (
+		firsts = map[producerKey]int64{}
+		key    producerKey
+		first  int64
+	)
+	tx.Queue(`
+		SELECT v.log_id, v.producer_id, coalesce((
+			SELECT t.first_offset FROM transaction_logs AS t
+			WHERE t.producer_id == v.producer_id AND t.log_id = v.log_id ORDER BY t.producer_id LIMIT 1), -1)
+		FROM $1 AS v`, keys).Into(&key.log, &key.id, &first).Each(func() {
+		if first >= 0 {
+			firsts[key] = first
+		}
+	})
+	return firsts
 }
 
 func (c *commit) admitTransactional(log *logRow, b meta.Batch) verdict {

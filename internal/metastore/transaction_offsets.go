@@ -21,7 +21,9 @@ func (s *Groups) CommitOffsetsIn(
 	err = s.db.Do(ctx, sqldb.Urgent, func(tx *sqldb.Tx) error {
 		var now int64
 		t := lockTransactions(tx, by.TransactionalID)[by.TransactionalID]
-		added := tx.Queue(`SELECT 1 FROM transaction_logs WHERE producer_id = $1 AND log_id = $2`, by.ID, groupLog).Into(new(int))
+		key := sqldb.NewTable("log_id, producer_id")
+		key.Add(groupLog, by.ID)
+		added := readFirstOffsets(tx, key)
 		logs := readLogs(tx, slices.Collect(maps.Keys(offsets))...)
 		readClock(tx, &now)
 		if _, err := lockGroup(tx, claim); err != nil {
@@ -30,25 +32,31 @@ func (s *Groups) CommitOffsetsIn(
 		if err := t.Check(by.Producer); err != nil {
 			return err
 		}
-		if added.Rows() == 0 && !by.V2 {
+		if len(added) == 0 && !by.V2 {
 			return fmt.Errorf("%w: %q has not added the group", meta.ErrNotInTransaction, t.ID)
 		}
 
 		deleted = deletedAmong(offsets, logs)
-		rows := offsetRows(logs, offsets)
-		tx.Queue(`
-			UPDATE transaction_offsets SET next_offset = v.next_offset, leader_epoch = v.leader_epoch, metadata = v.metadata
-			FROM $3 AS v WHERE producer_id = $1 AND group_id = $2 AND transaction_offsets.log_id = v.log_id`, by.ID, claim.Group, rows)
-		inserted := tx.Queue(`
-			INSERT INTO transaction_offsets (producer_id, group_id, log_id, topic_id, next_offset, leader_epoch, metadata)
-			SELECT CAST($1 AS bigint), CAST($2 AS bigint), v.* FROM $3 AS v WHERE true ON CONFLICT (producer_id, group_id, log_id) DO NOTHING`,
-			by.ID, claim.Group, rows)
+		inserted := putPendingOffsets(tx, by.ID, claim.Group, offsetRows(logs, offsets))
 		return addEntries(tx, t, now, inserted, addLogs(tx, by.ID, []meta.LogID{groupLog}))
 	})
 	if err != nil {
 		return nil, sqldb.Wrap(err, "commit offsets in a transaction")
 	}
 	return deleted, nil
+}
+
+// putPendingOffsets returns a statement whose rows are the new ones. It replaces the others through a
+// conflict too, as for an update PostgreSQL may go through all of the group's for each.
+func putPendingOffsets(tx *sqldb.Tx, producerID int64, group meta.GroupID, rows *sqldb.Table) *sqldb.Statement {
+	const insert = `
+		INSERT INTO transaction_offsets AS o (producer_id, group_id, log_id, topic_id, next_offset, leader_epoch, metadata)
+		SELECT CAST($1 AS bigint), CAST($2 AS bigint), v.* FROM $3 AS v WHERE true ON CONFLICT (producer_id, group_id, log_id) `
+	inserted := tx.Queue(insert+`DO NOTHING`, producerID, group, rows)
+	tx.Queue(insert+`
+		DO UPDATE SET next_offset = excluded.next_offset, leader_epoch = excluded.leader_epoch, metadata = excluded.metadata
+		WHERE (o.next_offset, o.leader_epoch, o.metadata) <> (excluded.next_offset, excluded.leader_epoch, excluded.metadata)`, producerID, group, rows)
+	return inserted
 }
 
 // markPending queues a read that marks the offsets which an open transaction may replace. It must
