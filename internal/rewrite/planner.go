@@ -83,7 +83,7 @@ func (p *planner) plan(objectBytes int64) *plan {
 		case p.hasSmallExtents(lasting):
 			s.moving, optional = lasting, append(optional, s)
 		}
-		p.scheduleRevisit(s, lasting)
+		p.scheduleRevisit(s, lasting, len(stable) < len(s.live))
 	}
 	p.dropFutile(optional)
 	for _, s := range p.sources {
@@ -198,11 +198,14 @@ func (p *planner) lastTier() (tier int) {
 }
 
 // scheduleRevisit says when to look again at whatever is left of a source. What is about to
-// expire is always looked at again, since its retention may be raised. So is what waits for a transaction.
-func (p *planner) scheduleRevisit(s *source, lasting []*meta.Placed) {
+// expire is always looked at again, since its retention may be raised. What an open transaction
+// holds back has yet to be merged, so it stays in its tier.
+func (p *planner) scheduleRevisit(s *source, lasting []*meta.Placed, heldBack bool) {
 	expiring := len(lasting) < len(s.live)
 	s.revisit.Tier, s.revisit.At = min(p.lease.Queue+1, p.lastTier()), meta.Never
 	switch {
+	case p.lease.Queue != meta.ReclaimQueue && heldBack:
+		s.revisit.Tier, s.revisit.At = p.lease.Queue, p.now+p.window(p.lease.Queue)
 	case p.lease.Queue != meta.ReclaimQueue:
 		if expiring || p.lease.Queue < p.lastTier() && p.hasSmallExtents(lasting) {
 			s.revisit.At = p.now + p.window(s.revisit.Tier)

@@ -187,3 +187,14 @@ func TestARestoreOfACompactedLogTakesTheOutcomesThatCompactionWentBy(t *testing.
 	want(r, "unstable offsets", r.bounds(topic).Unstable, 0)
 	r.wantSoundButForUnknown()
 }
+
+func TestWhatATransactionHasHeldBackIsMergedSoonAfterItsEnd(t *testing.T) {
+	onBothEngines(t, func(r *rig) {
+		topic := r.topic("t", 1)
+		p := r.transactor("p", topic).put("a=1", "a=2", "a=3")
+		r.settle()
+		p.commit()
+		r.settle()
+		want(r, "extents", r.count("extents"), 1)
+	})
+}
