@@ -198,3 +198,22 @@ func TestWhatATransactionHasHeldBackIsMergedSoonAfterItsEnd(t *testing.T) {
 		want(r, "extents", r.count("extents"), 1)
 	})
 }
+
+// A swap holds a shard of the totals by then, which the purger may wait for.
+func TestASweepLeavesTheAbortedRangesBelowTheStartToThePurger(t *testing.T) {
+	r := sqliteRig(t)
+	topic := r.topic("t", 1, "cleanup.policy=compact,delete", always, "delete.retention.ms=3600000")
+	p := r.transactor("p", topic)
+	p.put("a=1").abort()
+	p.put("a=2").abort()
+	r.put(topic, "b=1")
+	r.settle()
+	_, err := r.plane.Logs.DeleteRecords(r.Context(), topic.Logs[0], 2)
+	r.ok(err)
+	r.advance(time.Hour)
+	r.compact()
+	r.wantLog(topic, "4:b=1")
+	want(r, "aborted ranges before the purge", r.count("aborted_ranges"), 1)
+	r.purge()
+	want(r, "aborted ranges", r.count("aborted_ranges"), 0)
+}
