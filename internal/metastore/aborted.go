@@ -49,8 +49,8 @@ func (q *abortedQuery) queue(tx *sqldb.Tx) {
 
 // dropAborted queues the delete of the ranges whose control records lie in some ranges of offsets,
 // which have the columns log_id, from_offset and chunk_end.
-func dropAborted(tx *sqldb.Tx, ranges *sqldb.Table) {
-	tx.Queue(`
+func dropAborted(tx *sqldb.Tx, ranges *sqldb.Table) *sqldb.Statement {
+	return tx.Queue(`
 		DELETE FROM aborted_ranges WHERE row_key(log_id, last_offset) IN (
 			SELECT row_key(a.log_id, a.last_offset) FROM $1 AS v CROSS JOIN aborted_ranges AS a
 			WHERE a.log_id == v.log_id AND a.last_offset >= v.from_offset AND a.last_offset < v.chunk_end)`, ranges)

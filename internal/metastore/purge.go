@@ -32,8 +32,9 @@ func (s *Retention) Purge(ctx context.Context, limit int) (retention.Purged, err
 		if work, err := p.tryLock(tx); err != nil || !work {
 			return err
 		}
-		p.dropExtents(tx, s.db.Postgres())
-		deletes := slices.Concat(p.dropLeftovers(tx), p.takeReleases(tx))
+		chunk := p.chunk()
+		p.dropExtents(tx, chunk, s.db.Postgres())
+		deletes := slices.Concat([]*sqldb.Statement{dropAborted(tx, chunk)}, p.dropLeftovers(tx), p.takeReleases(tx))
 		if err := tx.Send(); err != nil {
 			return err
 		}
@@ -102,10 +103,13 @@ func (p *purge) tryLock(tx *sqldb.Tx) (work bool, err error) {
 
 	// The lock keeps a deadline from being shortened on its way to the objects.
 	tx.Queue(`
-		SELECT id, log_id, from_offset, to_offset, coalesce((
+		SELECT id, log_id, from_offset, to_offset, least(coalesce((
 			SELECT e.last_offset FROM extents AS e
 			WHERE e.log_id = p.log_id AND e.last_offset >= p.from_offset AND e.last_offset < p.to_offset
-			ORDER BY e.last_offset LIMIT 1 OFFSET $2), to_offset),
+			ORDER BY e.last_offset LIMIT 1 OFFSET $2), to_offset), coalesce((
+			SELECT a.last_offset FROM aborted_ranges AS a
+			WHERE a.log_id = p.log_id AND a.last_offset >= p.from_offset AND a.last_offset < p.to_offset
+			ORDER BY a.last_offset LIMIT 1 OFFSET $2), to_offset)),
 		       coalesce(erase_by, $3), coalesce((
 			SELECT CASE WHEN e.last_offset - e.records + 1 < p.to_offset THEN e.object_id END FROM extents AS e
 			WHERE e.log_id = p.log_id AND e.last_offset >= p.to_offset ORDER BY e.last_offset LIMIT 1), 0)
@@ -122,19 +126,24 @@ func (p *purge) tryLock(tx *sqldb.Tx) (work bool, err error) {
 	return len(ids) > 0 || p.hasReleases, tx.Send()
 }
 
+// chunk lists each range's share, which the limit bounds in extents and in aborted ranges.
+func (p *purge) chunk() *sqldb.Table {
+	ranges := sqldb.NewTable("log_id, from_offset, chunk_end, erase_by")
+	for _, r := range p.ranges {
+		ranges.Add(r.log, r.from, r.chunkEnd, r.eraseBy)
+	}
+	return ranges
+}
+
 // dropExtents sums the chunk up by object, which costs far less than to have the
 // delete return each row.
-func (p *purge) dropExtents(tx *sqldb.Tx, postgres bool) {
+func (p *purge) dropExtents(tx *sqldb.Tx, ranges *sqldb.Table, postgres bool) {
 	const (
 		chunk = `
 			FROM $1 AS v CROSS JOIN extents AS e
 			WHERE e.log_id == v.log_id AND e.last_offset >= v.from_offset AND e.last_offset < v.chunk_end`
 		sums = `SELECT object_id, count(*), sum(size), min(erase_by)`
 	)
-	ranges := sqldb.NewTable("log_id, from_offset, chunk_end, erase_by")
-	for _, r := range p.ranges {
-		ranges.Add(r.log, r.from, r.chunkEnd, r.eraseBy)
-	}
 	var (
 		object         meta.ObjectID
 		refs           int
@@ -150,7 +159,6 @@ func (p *purge) dropExtents(tx *sqldb.Tx, postgres bool) {
 		summed = tx.Queue(sums+chunk+` GROUP BY object_id`, ranges)
 		tx.Queue(`DELETE FROM extents WHERE (log_id, last_offset) IN (SELECT e.log_id, e.last_offset`+chunk+`)`, ranges)
 	}
-	dropAborted(tx, ranges)
 	summed.Into(&object, &refs, &bytes, &eraseBy).Each(func() {
 		p.released.add(object, unreadable(refs, eraseBy))
 		p.totals.LiveBytes -= bytes

@@ -1,0 +1,28 @@
+package metastore
+
+import (
+	"testing"
+
+	"github.com/ebbstream/ebb/internal/sqldb"
+)
+
+// One merged extent can have thousands.
+func TestAbortedRangesArePurgedInBoundedChunks(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, r *rig) {
+		const ranges, chunk = 500, 100
+		topic := r.topic("t", 1)
+		r.write(plain(topic.Logs[0], 2*ranges))
+		r.exec(`INSERT INTO aborted_ranges (`+abortedColumns+`) SELECT CAST($2 AS integer), 2 * item + 1, 2 * item, 2 * item + 2, 7 FROM $1 AS v`,
+			sqldb.Ints(upTo(ranges)), topic.Logs[0])
+		r.ok(r.Topics.Delete(t.Context(), topic.ID))
+		for left := ranges - chunk; left >= 0; left -= chunk {
+			purged, err := r.Retention.Purge(t.Context(), chunk)
+			r.ok(err)
+			if got := r.count("aborted_ranges"); got != left || purged.Rows < chunk {
+				t.Fatalf("%d are left after %+v, want %d", got, purged, left)
+			}
+		}
+		r.collect()
+		r.expectNoTopicLeft()
+	})
+}
