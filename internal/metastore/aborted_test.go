@@ -3,6 +3,7 @@ package metastore
 import (
 	"testing"
 
+	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
 
@@ -24,5 +25,19 @@ func TestAbortedRangesArePurgedInBoundedChunks(t *testing.T) {
 		}
 		r.collect()
 		r.expectNoTopicLeft()
+	})
+}
+
+// Each restore or failover that loses an abort repeats it at another offset.
+func TestARestoreReopensOnceATransactionThatFootersEndAtDifferentOffsets(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, r *rig) {
+		log := r.topic("t", 1).Logs[0]
+		r.write(plain(log, 4))
+		r.ok(r.Rewrites.Recover(t.Context(), nil, []meta.RecoveredLog{{
+			Log: log, End: 4, EndPosition: 1000, Aborted: meta.AbortedRanges{{ProducerID: 7, First: 1, Last: 4}, {ProducerID: 7, First: 1, Last: 9}},
+		}}))
+		r.expectCommitted(log, 0, "1/4 []")
+		r.expireTransactions()
+		r.expectCommitted(log, 0, "5/5 [1-4]")
 	})
 }

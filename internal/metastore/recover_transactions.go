@@ -1,6 +1,8 @@
 package metastore
 
 import (
+	"slices"
+
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
@@ -20,7 +22,7 @@ func recoverTransactions(tx *sqldb.Tx, l meta.RecoveredLog) {
 	for _, r := range l.Aborted {
 		if r.Last < l.End {
 			aborted.Add(l.Log, r.Last, r.First, 0, r.ProducerID)
-		} else {
+		} else if !slices.Contains(producers, r.ProducerID) { // footers of two leader epochs can end it at two offsets
 			open.Add(r.ProducerID, l.Log, r.First)
 			producers = append(producers, r.ProducerID)
 		}
