@@ -2,6 +2,7 @@ package metastore
 
 import (
 	"testing"
+	"time"
 
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/sqldb"
@@ -39,5 +40,21 @@ func TestARestoreReopensOnceATransactionThatFootersEndAtDifferentOffsets(t *test
 		r.expectCommitted(log, 0, "1/4 []")
 		r.expireTransactions()
 		r.expectCommitted(log, 0, "5/5 [1-4]")
+	})
+}
+
+func TestWhileTheClocksDifferOnlyWhatANewLeaderEpochHasCutOffIsAborted(t *testing.T) {
+	onBothEngines(t, func(t *testing.T, r *rig) {
+		logs := r.topic("t", 2).Logs
+		r.transactor("lost").send(logs[0])
+		r.ok(r.Cluster.BeginEpoch(t.Context(), meta.Restart{Epoch: 1}))
+		r.transactor("slow").send(logs[1])
+		r.db.AdvanceClock(time.Hour)
+		_, err := r.Transactions.Expire(t.Context(), "lost")
+		r.ok(err)
+		_, err = r.Transactions.Expire(t.Context(), "slow")
+		r.refused("a timeout", err, meta.ErrClockSkew)
+		r.expectCommitted(logs[0], 0, "2/2 [0-1]")
+		r.expectCommitted(logs[1], 0, "0/1 []")
 	})
 }

@@ -84,8 +84,11 @@ func (s *Transactions) End(ctx context.Context, by meta.TransactionalProducer, c
 // Expire aborts a transaction, unless it has ended since [Transactions.Expired] listed it.
 func (s *Transactions) Expire(ctx context.Context, id string) (meta.TransactionChange, error) {
 	return s.change(ctx, id, func(*sqldb.Tx) {}, func(t *meta.Transaction, now int64) (*meta.TransactionEnd, error) {
-		if !t.HasExpired(now) {
+		switch {
+		case !t.HasExpired(now):
 			return nil, nil
+		case t.Lost: // whatever the time is
+			return t.Abort(), nil
 		}
 		return t.Abort(), s.checkClock(now)
 	})
