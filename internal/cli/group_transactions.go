@@ -70,7 +70,7 @@ func (c *client) findHoldingTransactions(ctx context.Context, g *groupDescriptio
 	if err != nil || len(ids) == 0 {
 		return err
 	}
-	listed, err := c.admin.ListTransactions(ctx, slices.Collect(maps.Keys(ids)), nil)
+	listed, err := c.admin.ListTransactions(ctx, slices.Collect(maps.Keys(ids)), []string{string(meta.TransactionOngoing)})
 	for id, t := range listed {
 		ids[t.ProducerID] = id
 	}

@@ -27,7 +27,7 @@ type ControlPlane struct {
 		OffsetByAppendTime(ctx context.Context, id meta.LogID, q meta.AppendTimeQuery) (int64, error)
 	}
 	Transactions interface {
-		List(ctx context.Context, after string, limit int) (page []meta.Transaction, now int64, err error)
+		List(ctx context.Context, onlyOpen bool, after string, limit int) (page []meta.Transaction, now int64, err error)
 		Describe(ctx context.Context, id string) (meta.DescribedTransaction, error)
 		Producers(ctx context.Context, log meta.LogID, limit int) ([]meta.ActiveProducer, error)
 	}

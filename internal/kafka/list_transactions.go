@@ -29,7 +29,8 @@ func (s *Server) listTransactions(ctx context.Context, _ session, req *kmsg.List
 	}
 	matches, err := transactionFilter(req)
 	if err == nil {
-		resp.TransactionStates, err = s.ownTransactions(ctx, matches)
+		onlyOpen := slices.Contains(req.StateFilters, string(meta.TransactionOngoing)) && len(distinct(req.StateFilters)) == 1
+		resp.TransactionStates, err = s.ownTransactions(ctx, onlyOpen, matches)
 	}
 	resp.ErrorCode = s.code(req, err)
 	return nil
@@ -53,10 +54,12 @@ func transactionFilter(req *kmsg.ListTransactionsRequest) (func(t *meta.Transact
 	}, nil
 }
 
-func (s *Server) ownTransactions(ctx context.Context, matches func(*meta.Transaction, int64) bool) (own []kmsg.ListTransactionsResponseTransactionState, err error) {
+func (s *Server) ownTransactions(
+	ctx context.Context, onlyOpen bool, matches func(*meta.Transaction, int64) bool,
+) (own []kmsg.ListTransactionsResponseTransactionState, err error) {
 	brokers, self := s.latestBrokers(ctx), s.cfg.Cluster.Self().ID
 	for after := ""; ; {
-		page, now, err := s.cfg.ControlPlane.Transactions.List(ctx, after, transactionsPerPage)
+		page, now, err := s.cfg.ControlPlane.Transactions.List(ctx, onlyOpen, after, transactionsPerPage)
 		for _, t := range page {
 			if coordinator, _ := membership.Coordinator(brokers, t.ID); coordinator.ID == self && matches(&t, now) {
 				own = append(own, kmsg.ListTransactionsResponseTransactionState{TransactionalID: t.ID, ProducerID: t.Producer.ID, TransactionState: string(t.State)})

@@ -88,6 +88,8 @@ func (t *Transaction) IsOpen() bool { return t.State == TransactionOngoing }
 // wants a new epoch gives its own (KIP-360).
 func (t *Transaction) Init(current Producer, timeoutMs int32) (end *TransactionEnd, err error) {
 	switch {
+	case t.Lost && current.ID == t.Producer.ID && current.Epoch < t.Producer.Epoch && current != t.Previous:
+		return nil, t.errFenced(current) // a later epoch may have been lost, but this one was replaced before
 	case t.Producer.ID < 0 || t.Lost:
 		end = t.Abort()
 		t.Producer, t.Previous, t.Lost = Producer{ID: -1}, current, false

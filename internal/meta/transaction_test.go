@@ -94,6 +94,17 @@ func TestInitFencesTheLastProducerAndCanBeRepeatedByItsOwn(t *testing.T) {
 	}
 }
 
+func TestAFailoverLetsNoFencedProducerBack(t *testing.T) {
+	for current, want := range map[Producer]error{NoProducer(): nil, {7, 2}: ErrProducerFenced, {7, 3}: nil, {7, 9}: nil, {8, 0}: nil} {
+		txn := openTransaction()
+		txn.Lost = true
+		txn.Abort()
+		if _, err := txn.Init(current, 1000); !errors.Is(err, want) || txn.Lost != (want != nil) {
+			t.Errorf("%v: error %v, and then %+v", current, err, txn)
+		}
+	}
+}
+
 func TestAGroupHasThePartitionThatKafkaGivesIt(t *testing.T) {
 	// The third has the least hash code, and the last needs two UTF-16 units.
 	for group, want := range map[string]int32{"": 0, "g": 3, "polygenelubricants": 0, "console-consumer": 40, "😀": 49} {

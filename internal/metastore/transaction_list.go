@@ -26,11 +26,15 @@ func (s *Transactions) Expired(ctx context.Context, limit int) (expired meta.Exp
 }
 
 // List returns up to limit transactional ids that follow one, in the database's order, and its time.
-func (s *Transactions) List(ctx context.Context, after string, limit int) (page []meta.Transaction, now int64, err error) {
+// With onlyOpen it does not read the idle ones.
+func (s *Transactions) List(ctx context.Context, onlyOpen bool, after string, limit int) (page []meta.Transaction, now int64, err error) {
+	query := sqldb.SQL(selectTransactions + ` WHERE name > $1 ORDER BY name LIMIT $2`)
+	if onlyOpen {
+		query = selectTransactions + ` WHERE ` + isOpen + ` AND name > $1 ORDER BY name LIMIT $2`
+	}
 	err = s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
 		readClock(tx, &now)
-		scanTransactions(tx.Queue(selectTransactions+` WHERE name > $1 ORDER BY name LIMIT $2`, after, limit),
-			func(t meta.Transaction) { page = append(page, t) })
+		scanTransactions(tx.Queue(query, after, limit), func(t meta.Transaction) { page = append(page, t) })
 	})
 	return page, now, sqldb.Wrap(err, "list transactions")
 }

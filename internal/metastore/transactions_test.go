@@ -376,12 +376,17 @@ func TestOpenTransactionsAreDescribedWithTheirPartitionsAndProducers(t *testing.
 			t.Errorf("the oldest are %+v, %v", open, err)
 		}
 		producers, err := r.Transactions.Producers(t.Context(), logs[1], 10)
-		var got string
+		var got []string
 		for _, p := range producers {
-			got += fmt.Sprintf("%q from %d, sequence %d; ", p.TransactionalID, p.FirstOffset, p.LastSequence)
+			got = append(got, fmt.Sprintf("%q from %d, sequence %d", p.TransactionalID, p.FirstOffset, p.LastSequence))
 		}
-		if want := `"first" from 2, sequence 1; "second" from 4, sequence 0; "" from -1, sequence 0; `; err != nil || got != want {
+		if want := []string{`"first" from 2, sequence 1`, `"second" from 4, sequence 0`, `"" from -1, sequence 0`}; err != nil || !slices.Equal(got, want) {
 			t.Errorf("producers: got %s, %v; want %s", got, err, want)
+		}
+		for onlyOpen, want := range map[bool]string{false: "done", true: "first"} {
+			if page, _, err := r.Transactions.List(t.Context(), onlyOpen, "", 1); err != nil || len(page) != 1 || page[0].ID != want {
+				t.Errorf("with onlyOpen %t the list begins with %+v, %v; want %s", onlyOpen, page, err, want)
+			}
 		}
 	})
 }

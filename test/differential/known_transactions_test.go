@@ -28,6 +28,11 @@ func transactionDifferences() []knownDifference {
 				return r.TransactionalID != nil && strings.HasSuffix(*r.TransactionalID, "-fenced")
 			})},
 		}},
+		{page: "commits an aborted transaction", reason: "Streams recovers from the one code and not from the other (KAFKA-20785).", shows: []excuse{
+			{apis: apis{kmsg.EndTxn}, kafka: "INVALID_TXN_STATE", ebb: "PRODUCER_FENCED", when: requestIs(func(r *kmsg.EndTxnRequest) bool {
+				return r.Version >= 5 && r.Commit
+			})},
+		}},
 		{page: "needs the right transactional id", reason: "The id names the row that a commit locks.", shows: []excuse{
 			{apis: apis{kmsg.Produce}, field: "Topics.Partitions", kafka: success, ebb: "INVALID_PRODUCER_ID_MAPPING", when: requestIs(func(r *kmsg.ProduceRequest) bool {
 				return r.TransactionID != nil && strings.HasSuffix(*r.TransactionID, "-named-unknown")
