@@ -180,7 +180,7 @@ func randomEndTxn(s *scenario) {
 	switch p := s.anyTransactor(); {
 	case s.oneIn(8):
 		s.startAgain(p, p.init(-1, -1))
-	case s.oneIn(8):
+	case s.oneIn(7):
 		before := p.end(s.oneIn(2))
 		s.endTransaction(p, before.Commit)
 		s.send(before)
