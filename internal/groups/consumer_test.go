@@ -194,7 +194,7 @@ func TestAnInternalTopicIsAssignedLikeAnyOther(t *testing.T) {
 		equal(t, "partitions", fmt.Sprint(len(byName.assigned), len(byRegex.assigned)), "25 25")
 	})
 	stored := []*meta.Topic{nil, {Name: meta.OffsetsTopic}}
-	equal(t, "topics beside one that release 1 gave that name", len(withInternal(stored, func(string) bool { return true })), len(stored))
+	equal(t, "topics beside one that release 1 gave that name", len(withInternal(stored, func(name string) bool { return name == meta.OffsetsTopic })), len(stored))
 }
 
 func TestTheAssignorIsTheOneThatMostConsumersAskFor(t *testing.T) {

@@ -32,8 +32,8 @@ func TestAClusterOfRelease1RollsBothWaysUntilItIsUpgraded(t *testing.T) {
 		var address stableAddress
 		read, finish := countThrough(t,
 			address.client(b, kgo.DefaultProduceTopic("numbers"), kgo.StopProducerOnDataLossDetected()), address.client(b, kgo.ConsumeTopics("numbers")))
-		rollTo := func(serve harness.Command) {
-			b.Stop()
+		rollTo := func(serve harness.Command, warnings ...string) {
+			b.Stop(warnings...)
 			b = s.StartAs(serve)
 			address.to.Store(b)
 			goal := read.Load() + 10
@@ -49,7 +49,7 @@ func TestAClusterOfRelease1RollsBothWaysUntilItIsUpgraded(t *testing.T) {
 		_, _, err := newTransactor(b, "early").ProducerID(harness.Context(t))
 		harness.WantText(t, fmt.Sprint(err), "TRANSACTIONAL_ID_AUTHORIZATION_FAILED")
 		harness.WantText(t, cli(b, "upgrade --dry-run").Succeeds(t), "can be raised from 1 to 2")
-		rollTo(old)
+		rollTo(old, "refused a transactional producer")
 		cli(b, "check --deep").Succeeds(t)
 		rollTo(current)
 		finish()

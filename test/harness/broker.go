@@ -91,13 +91,17 @@ func (s *Stack) StartAs(serve Command) *Broker {
 	return b
 }
 
-// Stop sends SIGTERM, and expects a clean exit and no warning or error in the log.
-func (b *Broker) Stop() {
+// Stop sends SIGTERM, and expects a clean exit. The log must have the warnings with these messages, and no other warning or error.
+func (b *Broker) Stop(warnings ...string) {
 	b.T.Helper()
 	b.Signal(syscall.SIGTERM)
 	b.WantExit(0)
-	if trouble := b.Logged(slog.LevelWarn); trouble != "" {
-		b.T.Errorf("the broker logged:\n%s", trouble)
+	trouble := b.Logged(slog.LevelWarn)
+	WantText(b.T, trouble, warnings...)
+	for line := range strings.Lines(trouble) {
+		if !slices.ContainsFunc(warnings, func(message string) bool { return strings.Contains(line, message) }) {
+			b.T.Errorf("the broker logged:\n%s", line)
+		}
 	}
 }
 
