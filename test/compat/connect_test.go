@@ -3,7 +3,6 @@ package compat
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -13,8 +12,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-
-	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/ebbstream/ebb/test/harness"
 )
@@ -126,7 +123,7 @@ type filePipe struct {
 	in, out string // paths
 	text    string // of in
 	lines   int
-	admin   *kadm.Client
+	broker  *harness.Broker // its address outlasts restarts
 }
 
 func fileConnector(class, file, topicKey string) map[string]string {
@@ -162,15 +159,14 @@ func (p *filePipe) awaitOffsets(w connectWorker) {
 		Offsets []struct{ Offset map[string]int }
 	}
 	awaitAnswer[offsets](w, "/connectors/source/offsets", fmt.Sprintf("{[{map[position:%d]}]}", len(p.text)))
-	ends, err := p.admin.ListEndOffsets(harness.Context(w.T), "lines")
-	harness.Must(w.T, errors.Join(err, ends.Error()))
-	awaitAnswer[offsets](w, "/connectors/sink/offsets", fmt.Sprintf("{[{map[kafka_offset:%d]}]}", ends["lines"][0].Offset))
+	records := readToEnd(p.broker, "lines") // a sink commits no offset past a control record
+	awaitAnswer[offsets](w, "/connectors/sink/offsets", fmt.Sprintf("{[{map[kafka_offset:%d]}]}", records[len(records)-1].Offset+1))
 }
 
 // checkConnectRestart restarts Ebb under a worker, and then both. The worker has more properties if given.
 func checkConnectRestart(t *testing.T, properties ...string) {
 	b := startCompacting(harness.SharedStack(t))
-	w, pipe := startConnect(t, b, properties...), &filePipe{in: toolFile(t, ""), out: toolFile(t, ""), admin: b.Admin()}
+	w, pipe := startConnect(t, b, properties...), &filePipe{in: toolFile(t, ""), out: toolFile(t, ""), broker: b}
 	source := fileConnector("FileStreamSource", pipe.in, "topic")
 	w.change(http.MethodPut, "/connectors/source/config", source)
 	w.change(http.MethodPut, "/connectors/sink/config", fileConnector("FileStreamSink", pipe.out, "topics"))

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+
 	"github.com/ebbstream/ebb/test/harness"
 )
 
@@ -125,9 +127,14 @@ func TestOnlyAPassOrAListedSkipIsNoProblemOfFranzGo(t *testing.T) {
 func kgoBrokers(t *testing.T) (env []string) {
 	stack := harness.SharedStack(t)
 	var seeds []string
-	for range 3 {
+	for range 2 {
 		seeds = append(seeds, stack.Start().Kafka)
 	}
+	// One test expects __consumer_offsets in the list of topics, where Ebb has it only once there is a group.
+	last := stack.Start()
+	last.CreateTopic("first", 1)
+	harness.CommitOffset(last, "first", "first", kadm.Offset{})
+	seeds = append(seeds, last.Kafka)
 	secured := harness.EmbeddedStack(t).Start("--auth", "--admin-token", harness.AdminToken)
 	harness.Ebb("user", "set", "kgo").WithEnv("EBB_ADMIN="+secured.HTTP, "EBB_ADMIN_TOKEN="+harness.AdminToken).
 		WithInput("correct-horse\n").Succeeds(t)

@@ -3,8 +3,10 @@ package compat
 import (
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/ebbstream/ebb/internal/testenv"
 	"github.com/ebbstream/ebb/test/harness"
 )
 
@@ -26,6 +28,10 @@ func TestCompatToolsShowAndEndTransactions(t *testing.T) {
 			harness.Must(t, producer.ProduceSync(harness.Context(t), &kgo.Record{Topic: "orders", Value: []byte(id)}).FirstErr())
 			if id == "ended" {
 				harness.Must(t, producer.EndTransaction(harness.Context(t), kgo.TryCommit))
+				testenv.Eventually(t, "the control record, which Kafka writes after its answer", func() bool {
+					ends, err := kadm.NewClient(producer).ListEndOffsets(harness.Context(t), "orders")
+					return err == nil && ends["orders"][0].Offset == 2
+				})
 			}
 		}
 	}
