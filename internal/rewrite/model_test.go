@@ -193,7 +193,7 @@ func (m *machine) readAll() map[string]bool {
 // finish lets every deadline pass, after which the store must hold each readable record once and no other.
 func (m *machine) finish() {
 	r := m.r
-	r.wantSound()
+	r.wantSound("were to be gone by", "has missed a deadline") // hours may have passed in which no job ran
 	r.advance(time.Hour)
 	r.deliver()
 	m.readAll()

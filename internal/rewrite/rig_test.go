@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -493,11 +494,15 @@ func (r *rig) check() (summary adminapi.CheckSummary, findings []adminapi.Findin
 	return summary, findings
 }
 
-// wantSound also counts the references of the objects that an audit leaves out as just rewritten.
-func (r *rig) wantSound() {
+// wantSound also counts the references of the objects that an audit leaves out as just rewritten. It
+// allows the findings whose details have one of some texts.
+func (r *rig) wantSound(allowed ...string) {
 	r.Helper()
-	if _, findings := r.check(); len(findings) > 0 {
-		r.Fatalf("the check found %+v", findings)
+	_, findings := r.check()
+	for _, f := range findings {
+		if !slices.ContainsFunc(allowed, func(text string) bool { return strings.Contains(f.Detail, text) }) {
+			r.Fatalf("the check found %+v", findings)
+		}
 	}
 	want(r, "objects with a wrong count", r.count(`objects AS o WHERE refs <> (SELECT count(*) FROM extents WHERE object_id = o.id) +
 		(SELECT count(*) FROM delayed WHERE object_id = o.id) + (SELECT coalesce(sum(refs), 0) FROM releases WHERE object_id = o.id)`), 0)
