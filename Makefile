@@ -20,9 +20,11 @@ TRANSLATED_C = modernc.org/sqlite/lib modernc.org/libc/... modernc.org/memory
 test: export GOFLAGS := $(shell go env GOFLAGS) $(foreach package,$(TRANSLATED_C),-gcflags=$(package)=-race=false)
 # By default each test binary sleeps for a second at its exit.
 test: export GORACE := atexit_sleep_ms=0
-# Many tests wait for a lease or a timeout, so more run at once than there are cores, and the longest package starts first.
+# Many tests wait for a lease or a timeout, so more run at once than there are cores. The dozens of processes
+# of test/e2e run alone: beside them another package can stall for longer than a SQL transaction may be idle.
 test: tools
-	go test -race -timeout 60m -p 3 -parallel 8 ./test/e2e ./...
+	go test -race -timeout 60m -p 3 -parallel 8 $$(go list ./... | grep -v /test/e2e)
+	go test -race -timeout 60m -parallel 8 ./test/e2e
 
 # Compares the built binary with Apache Kafka, and runs other clients and their tests against it.
 compat:
