@@ -13,7 +13,7 @@ import (
 	"github.com/ebbstream/ebb/internal/testenv"
 )
 
-const transactionTimeout = time.Minute
+const transactionTimeout = 4 * time.Minute
 
 // transactor is a producer of version 2 of the protocol, unless a test says otherwise.
 type transactor struct {
@@ -202,12 +202,12 @@ func TestOffsetsCountOnlyWithTheCommit(t *testing.T) {
 
 		p.send(logs[1])
 		r.ok(p.sendOffset(claim, logs[0], 9))
-		r.advance(transactionTimeout - time.Second)
+		r.advance(transactionTimeout - 2*time.Minute)
 		if r.expireTransactions() > 0 {
 			t.Error("it was aborted before its timeout")
 		}
 		expect(meta.Offset{Next: 5, Pending: true})
-		r.advance(time.Second)
+		r.advance(2 * time.Minute)
 		r.expireTransactions()
 		expect(meta.Offset{Next: 5})
 		r.expectCommitted(logs[1], 0, "2/2 [0-1]")

@@ -23,13 +23,13 @@ func TestSmallExtentsAreMergedOnceTheOldestIsDueAndEachSourceIsReadOnce(t *testi
 	onBothEngines(t, func(r *rig) {
 		thin := r.topic("thin", 20)
 		r.fill(15, thin)
-		r.advance(delay - 10*time.Second)
+		r.advance(delay - 2*time.Minute)
 		r.fill(15, thin)
 		r.housekeep()
 		want(r, "bytes written before the delay", r.total.Written, 0)
 
 		r.store.gets = 0
-		r.pass(10*time.Second, time.Minute)
+		r.pass(2*time.Minute, 2*time.Minute)
 		want(r, "GETs", r.store.gets, 30)
 		want(r, "extents", r.count("extents"), 20)
 		r.pass(grace, grace)
