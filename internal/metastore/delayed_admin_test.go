@@ -4,27 +4,18 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/ebbstream/ebb/internal/meta"
-	"github.com/ebbstream/ebb/internal/testenv"
 )
 
 // The planner has last seen the table empty, as after any burst.
 func TestRecordsThatAreNotDueAreReadByNeitherDeliveryNorAPageBesideThem(t *testing.T) {
 	t.Parallel()
 	const rows = 5000
-	dsn := testenv.Postgres(t)
-	observer, err := pgx.Connect(t.Context(), dsn)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer observer.Close(t.Context())
-
+	dsn, observer := observedPostgres(t)
 	r := openRig(t, dsn)
 	topic := r.topic("t", 1)
 	r.write(delayed(topic.Logs[0], make([]int64, rows)...))
-	_, err = r.Delayed.Deliver(t.Context(), rows)
+	_, err := r.Delayed.Deliver(t.Context(), rows)
 	r.ok(err)
 	r.ok(r.Close())
 	_, err = observer.Exec(t.Context(), "VACUUM ANALYZE")

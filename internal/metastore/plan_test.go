@@ -1,6 +1,7 @@
 package metastore
 
 import (
+	"context"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -19,13 +20,7 @@ import (
 func TestNoTableIsReadWholeAfterItWasVacuumedEmpty(t *testing.T) {
 	t.Parallel()
 	const rows = 5000
-	dsn := testenv.Postgres(t)
-	observer, err := pgx.Connect(t.Context(), dsn)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer observer.Close(t.Context())
-
+	dsn, observer := observedPostgres(t)
 	r := openRig(t, dsn)
 	fill := func(name string) meta.Topic {
 		topic := r.topic(name, rows)
@@ -36,7 +31,7 @@ func TestNoTableIsReadWholeAfterItWasVacuumedEmpty(t *testing.T) {
 	}
 	r.ok(r.Topics.Delete(t.Context(), fill("drained").ID))
 	r.collect()
-	_, err = observer.Exec(t.Context(), "VACUUM ANALYZE")
+	_, err := observer.Exec(t.Context(), "VACUUM ANALYZE")
 	r.ok(err)
 	topic := fill("refilled")
 	r.set(meta.Policy{Topic: topic.ID}, "retention.bytes", "4900000")
@@ -66,13 +61,7 @@ func TestNoTableIsReadWholeAfterItWasVacuumedEmpty(t *testing.T) {
 func TestATransactionReadsNoRowOfTheOthersInItsPartitionOrGroup(t *testing.T) {
 	t.Parallel()
 	const others = 1000
-	dsn := testenv.Postgres(t)
-	observer, err := pgx.Connect(t.Context(), dsn)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer observer.Close(t.Context())
-
+	dsn, observer := observedPostgres(t)
 	r := openRig(t, dsn)
 	log, claim := r.topic("t", 1).Logs[0], r.claimGroup("g", r.liveBroker(1, time.Hour))
 	fill := func() {
@@ -84,7 +73,7 @@ func TestATransactionReadsNoRowOfTheOthersInItsPartitionOrGroup(t *testing.T) {
 			SELECT item, CAST($2 AS bigint), CAST($3 AS integer), 0, 1, 0, '' FROM $1 AS v`, producers, claim.Group, log)
 	}
 	fill()
-	_, err = observer.Exec(t.Context(), "DELETE FROM transaction_logs; DELETE FROM transaction_offsets")
+	_, err := observer.Exec(t.Context(), "DELETE FROM transaction_logs; DELETE FROM transaction_offsets")
 	r.ok(err)
 	_, err = observer.Exec(t.Context(), "VACUUM ANALYZE")
 	r.ok(err)
@@ -103,6 +92,18 @@ func TestATransactionReadsNoRowOfTheOthersInItsPartitionOrGroup(t *testing.T) {
 			t.Errorf("%d rows of %s were read", reads, table)
 		}
 	}
+}
+
+// observedPostgres returns a new database, and a connection to it that is none of a rig's.
+func observedPostgres(t *testing.T) (dsn string, observer *pgx.Conn) {
+	t.Helper()
+	dsn = testenv.Postgres(t)
+	observer, err := pgx.Connect(t.Context(), dsn)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { observer.Close(context.WithoutCancel(t.Context())) })
+	return dsn, observer
 }
 
 // closeAndCountReads tells how many rows of each table have been read so far. A
