@@ -75,9 +75,12 @@ func (n *node) terminate() {
 }
 
 // injectFaults injects so many faults, each after a pause, and names those that fired.
-// A run too short for retention to free an object gets some more.
+// The last one waits until an object has been freed, so that every run tries the cleaner.
 func (n *node) injectFaults(random *rand.Rand, faults int) (fired []string) {
-	for i := 0; i < faults || (i < faults+10 && n.freed.count() == 0); i++ {
+	for i := range faults {
+		if i == faults-1 {
+			n.awaitFreed()
+		}
 		f, pause, length := n.faults[random.IntN(len(n.faults))], 1000+random.IntN(1500), 300+random.IntN(1700)
 		time.Sleep(time.Duration(pause) * time.Millisecond)
 		if !n.process.Running() || strings.Contains(n.process.Stderr.String(), "panic") {
