@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"os"
 	"strconv"
 	"strings"
@@ -47,17 +48,32 @@ func checkAdvertised(address string) error {
 	return nil
 }
 
-// advertisedBroker returns this broker as Metadata describes it to clients.
-func (c Config) advertisedBroker(bound net.Addr) (meta.Broker, error) {
-	host, port, err := splitAddress(cmp.Or(c.Advertise, bound.String()))
-	if err == nil && isWildcard(host) {
+// advertised returns this broker as Metadata describes it to clients.
+func (b *Broker) advertised() (self meta.Broker, err error) {
+	self.ID, self.Zone = *cmp.Or(b.config.BrokerID, new(int32(meta.AnyBrokerID))), b.config.Zone
+	if self.Host, self.Port, err = advertisedAddress(cmp.Or(b.config.Advertise, b.Addr())); err != nil {
+		return self, err
+	}
+	further := url.Values{}
+	for _, l := range b.config.Listeners {
+		host, port, err := advertisedAddress(cmp.Or(l.Advertise, b.ListenerAddr(l.Name)))
+		if err != nil {
+			return self, err
+		}
+		further.Set(l.key(), net.JoinHostPort(host, strconv.Itoa(int(port))))
+	}
+	self.Listeners = further.Encode()
+	return self, nil
+}
+
+func advertisedAddress(address string) (host string, port int32, err error) {
+	if host, port, err = splitAddress(address); err == nil && isWildcard(host) {
 		host, err = os.Hostname()
 	}
 	if err != nil {
-		return meta.Broker{}, fmt.Errorf("find an address to advertise: %w", err)
+		return "", 0, fmt.Errorf("find an address to advertise: %w", err)
 	}
-	id := cmp.Or(c.BrokerID, new(int32(meta.AnyBrokerID)))
-	return meta.Broker{ID: *id, Host: host, Port: port, Zone: c.Zone}, nil
+	return host, port, nil
 }
 
 // hostNames returns the hosts of the configured addresses, and the machine's name.

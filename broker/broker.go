@@ -9,7 +9,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"sync"
@@ -38,8 +37,9 @@ type Broker struct {
 	stores  stores
 	metrics *teeRegisterer
 
-	kafkaListener, httpListener net.Listener
-	tls                         *tls.Config // nil for plaintext
+	listeners    []kafka.Listener // the main one first
+	httpListener net.Listener
+	tls          *tls.Config // of Config.TLSCert, or nil
 
 	member *membership.Member
 	groups *groups.Coordinator
@@ -71,6 +71,9 @@ const (
 // A field of config that can't be used gives a [*ConfigError].
 func Start(ctx context.Context, config Config) (*Broker, error) {
 	config = config.withDefaults()
+	if err := config.readAdminToken(); err != nil {
+		return nil, &ConfigError{"AdminTokenFile", err}
+	}
 	if err := config.check(); err != nil {
 		return nil, err
 	}
@@ -90,7 +93,7 @@ func Start(ctx context.Context, config Config) (*Broker, error) {
 
 // If start fails, closeShared stops everything that it left running.
 func (b *Broker) start(ctx context.Context) error {
-	if err := b.loadCertificate(); err != nil {
+	if err := b.prepareListeners(); err != nil {
 		return err
 	}
 	if err := b.stores.lockDataDir(b.config); err != nil {
@@ -109,11 +112,11 @@ func (b *Broker) start(ctx context.Context) error {
 	if err := b.stores.open(ctx, b.config, b.metrics); err != nil {
 		return err
 	}
-	users, err := b.openUsers(ctx)
+	access, err := b.openAccess(ctx)
 	if err != nil {
 		return err
 	}
-	self, err := b.config.advertisedBroker(b.kafkaListener.Addr())
+	self, err := b.advertised()
 	if err != nil {
 		return err
 	}
@@ -144,42 +147,32 @@ func (b *Broker) start(ctx context.Context) error {
 	b.kafka = kafka.New(kafka.Config{
 		ControlPlane: kafka.ControlPlane{
 			Cluster: controlPlane.Cluster, Topics: controlPlane.Topics, Logs: controlPlane.Logs, Groups: controlPlane.Groups, Transactions: controlPlane.Transactions,
+			Access: auth.NewStore(controlPlane.DB),
 		},
 		Writer: b.writer, Reader: b.reader, Cluster: b.member, Groups: b.groups, Transactions: b.transactions,
-		ClusterID: string(controlPlane.Cluster.ID()), Writable: b.stores.fence.Writable, Catalog: b.stores.catalog, TLS: b.tls, Users: users,
+		ClusterID: string(controlPlane.Cluster.ID()), Writable: b.stores.fence.Writable, Catalog: b.stores.catalog,
+		Access: access, Tokens: b.config.tokenVerifier(), MaxConnectionsPerIP: b.config.MaxConnectionsPerIP,
 		Logger: b.config.Logger, Registerer: b.metrics,
 	})
 	if b.metrics.err != nil {
 		b.drainClients(ctx) // there are no clients yet, but this stops the parts that would serve them
 		return b.metrics.err
 	}
-	b.serve("kafka", func() error { return b.kafka.Serve(b.kafkaListener) })
+	for _, l := range b.listeners {
+		b.serve(cmp.Or(l.Name, "kafka"), func() error { return b.kafka.Serve(l) })
+	}
 	b.http.Attach(admin.Backend{
 		ControlPlane: admin.ControlPlane{
 			Topics: controlPlane.Topics, Retention: controlPlane.Retention, Delayed: controlPlane.Delayed,
 			Rewrites: controlPlane.Rewrites, Erasure: controlPlane.Erasure, Compactions: controlPlane.Compactions,
 			Transactions: controlPlane.Transactions, Brokers: membership.NewLeases(controlPlane.DB),
-			Users: auth.NewStore(controlPlane.DB), Reports: reports.New(controlPlane.DB), Index: audit.NewIndex(controlPlane.DB, controlPlane.Cluster.ID()),
+			Access: auth.NewStore(controlPlane.DB), Reports: reports.New(controlPlane.DB), Index: audit.NewIndex(controlPlane.DB, controlPlane.Cluster.ID()),
 		},
-		Catalog: b.stores.catalog, Objects: b.stores.objects, Reader: b.reader,
+		Catalog: b.stores.catalog, Access: access, Objects: b.stores.objects, Reader: b.reader,
 		Jobs: b.supervisor, Writable: b.stores.fence.Writable, Upgrade: b.stores.fence.Upgrade, Self: b.member.Self,
 	})
 	b.phase.Store(running)
 	b.jobs.Start() // last, as a job may use any of the above
-	return nil
-}
-
-func (b *Broker) listen(ctx context.Context) (err error) {
-	var listener net.ListenConfig
-	if b.kafkaListener, err = listener.Listen(ctx, "tcp", b.config.Listen); err != nil {
-		return fmt.Errorf("open the Kafka port: %w", err)
-	}
-	if b.httpListener, err = listener.Listen(ctx, "tcp", b.config.HTTP); err != nil {
-		return fmt.Errorf("open the HTTP port: %w", err)
-	}
-	if b.tls != nil { // the Kafka server adds its own, as it needs the socket beneath
-		b.httpListener = tls.NewListener(b.httpListener, b.tls)
-	}
 	return nil
 }
 
@@ -207,9 +200,3 @@ func (b *Broker) ready() error {
 	}
 	return errors.Join(b.member.Ready(), b.stores.fence.Ready())
 }
-
-// Addr is the address on which the broker listens for Kafka clients.
-func (b *Broker) Addr() string { return b.kafkaListener.Addr().String() }
-
-// HTTPAddr is the address on which the broker serves HTTP.
-func (b *Broker) HTTPAddr() string { return b.httpListener.Addr().String() }

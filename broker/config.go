@@ -27,6 +27,11 @@ type Config struct {
 	Listen string
 	// Advertise is the address that clients are told. Default: the bound one.
 	Advertise string
+	// Listeners are further Kafka ports, each with its own address, TLS and authentication.
+	Listeners []Listener
+	// MaxConnectionsPerIP is how many of a broker's 4,096 Kafka connections one address can have.
+	// Default: 3,500.
+	MaxConnectionsPerIP int
 	// HTTP is the address of the metrics, the health checks and the admin API.
 	// Default: 127.0.0.1:9644.
 	HTTP string
@@ -36,16 +41,25 @@ type Config struct {
 	// sent to the brokers of that zone.
 	Zone string
 
-	// TLSCert and TLSKey name PEM files, and put TLS on both listeners. The files
+	// TLSCert and TLSKey name PEM files, and put TLS on Listen and HTTP. The files
 	// are read again when they change.
 	TLSCert, TLSKey string
-	// Auth makes Kafka clients log in, with SASL, as a user of the control plane.
+	// TLSClientCA names a PEM file of the authorities for client certificates, which is read
+	// again when it changes. It is for the Listeners with AuthMTLS. If there is none, it is
+	// for Listen: a client there needs a certificate, or with Auth either that or SASL.
+	TLSClientCA string
+	// Auth makes the clients of Listen log in with SASL.
 	Auth bool
+	// OAuthIssuer and OAuthAudience let clients log in with OAUTHBEARER, wherever there is SASL.
+	// The issuer is a URL that has OpenID Connect Discovery.
+	OAuthIssuer, OAuthAudience string
 	// AdminToken protects all of HTTP but the metrics and the health checks. It has
 	// at least 16 characters.
 	AdminToken string
-	// AllowAnonymous lets Listen reach beyond loopback without Auth, and HTTP
-	// without AdminToken.
+	// AdminTokenFile holds that token instead. It is read at the start.
+	AdminTokenFile string
+	// AllowAnonymous lets a Kafka port reach beyond loopback without authentication, and
+	// HTTP without AdminToken.
 	AllowAnonymous bool
 
 	// DataDir holds the embedded stores. One broker uses it at a time. Default:

@@ -1,13 +1,15 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/ebbstream/ebb/internal/auth"
-	"github.com/ebbstream/ebb/internal/certs"
+	"github.com/ebbstream/ebb/internal/oauth"
+	"github.com/ebbstream/ebb/internal/textfile"
 )
 
 // minTokenLength makes a random token too long to guess over the network.
@@ -20,7 +22,7 @@ func (c Config) checkExposure(address string, protected bool, remedy string) err
 		return nil
 	}
 	return fmt.Errorf("%s is not a loopback address, and whoever can reach it would have full control: "+
-		"set broker.Config.%s, or broker.Config.AllowAnonymous if you trust the whole network", address, remedy)
+		"set %s, or broker.Config.AllowAnonymous if you trust the whole network", address, remedy)
 }
 
 func checkToken(token string) error {
@@ -31,6 +33,17 @@ func checkToken(token string) error {
 	return nil
 }
 
+func (c *Config) readAdminToken() (err error) {
+	switch {
+	case c.AdminTokenFile == "":
+		return nil
+	case c.AdminToken != "":
+		return errors.New("set either it or broker.Config.AdminToken, not both")
+	}
+	c.AdminToken, err = textfile.ReadToken(c.AdminTokenFile)
+	return cmp.Or(err, checkToken(c.AdminToken))
+}
+
 // checkPaired fails if file is missing while the other TLS file is set.
 func checkPaired(file, other, example string) error {
 	if file == "" && other != "" {
@@ -39,32 +52,43 @@ func checkPaired(file, other, example string) error {
 	return nil
 }
 
-func (b *Broker) loadCertificate() (err error) {
-	if b.config.TLSCert == "" {
-		return nil
-	}
-	b.tls, err = certs.ServerConfig(b.config.TLSCert, b.config.TLSKey, b.config.Logger)
-	switch {
-	case errors.Is(err, certs.ErrKey):
-		return &ConfigError{"TLSKey", err}
-	case err != nil:
-		return &ConfigError{"TLSCert", err}
+func (c Config) checkClientCA() error {
+	if c.TLSClientCA != "" && !c.mainTakesCertificates() && !c.hasListenerWith(AuthMTLS) {
+		return errors.New("no listener would use it: set broker.Config.TLSCert and broker.Config.TLSKey, or give one of broker.Config.Listeners auth=mtls")
 	}
 	return nil
 }
 
-// openUsers returns nil if Kafka clients need not log in.
-func (b *Broker) openUsers(ctx context.Context) (*auth.Directory, error) {
-	if !b.config.Auth {
-		return nil, nil
+func (c Config) hasSASL() bool { return c.Auth || c.hasListenerWith(AuthSASL) }
+
+func (c Config) checkIssuer() error {
+	switch {
+	case c.OAuthIssuer == "" && c.OAuthAudience == "":
+		return nil
+	case c.OAuthIssuer == "" || c.OAuthAudience == "":
+		return errors.New("tokens need both broker.Config.OAuthIssuer, such as https://login.example.com, and broker.Config.OAuthAudience, such as ebb")
+	case !c.hasSASL():
+		return errors.New("no listener would use it: set broker.Config.Auth, or give one of broker.Config.Listeners auth=sasl")
 	}
-	users, err := auth.Open(ctx, auth.NewStore(b.stores.controlPlane.DB))
+	return oauth.CheckURL(c.OAuthIssuer)
+}
+
+// tokenVerifier returns nil if there is no issuer.
+func (c Config) tokenVerifier() *oauth.Verifier {
+	if c.OAuthIssuer == "" {
+		return nil
+	}
+	return oauth.NewVerifier(c.OAuthIssuer, c.OAuthAudience, c.Logger)
+}
+
+func (b *Broker) openAccess(ctx context.Context) (*auth.Directory, error) {
+	access, err := auth.Open(ctx, auth.NewStore(b.stores.controlPlane.DB))
 	if err != nil {
 		return nil, err
 	}
-	b.stores.owned = append(b.stores.owned, users)
-	if users.Empty() {
+	b.stores.owned = append(b.stores.owned, access)
+	if b.config.hasSASL() && b.config.OAuthIssuer == "" && len(access.Current().Users) == 0 {
 		b.config.Logger.Info("no Kafka client can log in yet: create a user with `ebb user set NAME --role admin`")
 	}
-	return users, nil
+	return access, nil
 }

@@ -160,7 +160,11 @@ func (b *Broker) closeShared(spareTime time.Duration) error {
 		if b.http != nil {
 			_ = b.http.Close() // it can only fail to close its listener
 		}
-		for _, listener := range []net.Listener{b.kafkaListener, b.httpListener} {
+		listeners := []net.Listener{b.httpListener}
+		for _, l := range b.listeners {
+			listeners = append(listeners, l.Listener)
+		}
+		for _, listener := range listeners {
 			if listener != nil {
 				_ = listener.Close() // its server may have closed it already
 			}

@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/ebbstream/ebb/internal/auth"
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/reader"
@@ -45,6 +46,8 @@ type Backend struct {
 	ControlPlane ControlPlane
 	// Catalog is shared with the Kafka server. Invalidate it after changing a topic or a policy.
 	Catalog *catalog.Catalog
+	// Access is shared with it too. Refresh it after a change.
+	Access  *auth.Directory
 	Objects objectstore.Store
 	Reader  *reader.Reader
 	Jobs    *supervisor.Supervisor

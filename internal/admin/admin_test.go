@@ -50,14 +50,19 @@ func (r *rig) attached() *rig {
 	}
 	r.t.Cleanup(func() { plane.Close() })
 	r.plane = plane
-	r.Attach(Backend{ControlPlane: partsOf(plane), Catalog: catalog.New(plane.Topics)})
+	access, err := auth.Open(r.t.Context(), auth.NewStore(plane.DB))
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	r.t.Cleanup(func() { access.Close() })
+	r.Attach(Backend{ControlPlane: partsOf(plane), Access: access, Catalog: catalog.New(plane.Topics)})
 	return r
 }
 
 func partsOf(plane *metastore.Store) ControlPlane {
 	return ControlPlane{
 		Topics: plane.Topics, Retention: plane.Retention, Delayed: plane.Delayed, Transactions: plane.Transactions, Brokers: membership.NewLeases(plane.DB),
-		Users: auth.NewStore(plane.DB), Reports: reports.New(plane.DB), Index: audit.NewIndex(plane.DB, plane.Cluster.ID()),
+		Access: auth.NewStore(plane.DB), Reports: reports.New(plane.DB), Index: audit.NewIndex(plane.DB, plane.Cluster.ID()),
 	}
 }
 
@@ -149,7 +154,7 @@ func TestBadRequestIsRefusedWithItsCauseAndWithoutItsPassword(t *testing.T) {
 		`"hunter22"`:                              "must be an object",
 		"{\"password\":\"hunter22\xff\"}":         "UTF-8",
 		`{"password":"hunter2"}`:                  "8 to 256 bytes",
-		`{"password":"hunter22","role":"wizard"}`: `"wizard" is neither`,
+		`{"password":"hunter22","role":"wizard"}`: `"wizard" is not restricted, client or admin`,
 	} {
 		if answer := r.want(400, cause, "PUT /v1/users/ann "+body); strings.Contains(answer.Body.String(), "hunter") {
 			t.Errorf("the password is in %q", answer.Body)

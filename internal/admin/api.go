@@ -34,6 +34,8 @@ func routes() []route {
 		explainRoutes(),
 		checkRoutes(),
 		userRoutes(),
+		aclRoutes(),
+		quotaRoutes(),
 		upgradeRoutes(),
 	)
 }

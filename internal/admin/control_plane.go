@@ -48,7 +48,7 @@ type ControlPlane struct {
 	Brokers interface {
 		Live(ctx context.Context) ([]meta.Broker, error)
 	}
-	Users   *auth.Store
+	Access  *auth.Store
 	Reports *reports.Reports
 	Index   *audit.Index
 }

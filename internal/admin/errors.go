@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/auth"
 	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/quota"
 	"github.com/ebbstream/ebb/internal/settings"
 )
 
@@ -33,6 +35,8 @@ func toAPIError(err error) *adminapi.Error {
 	}{
 		{auth.ErrInvalidPassword, http.StatusBadRequest},
 		{settings.ErrInvalid, http.StatusBadRequest},
+		{acl.ErrInvalid, http.StatusBadRequest},
+		{quota.ErrInvalid, http.StatusBadRequest},
 		{auth.ErrInvalidUser, http.StatusBadRequest},
 		{meta.ErrInvalidTopicName, http.StatusBadRequest},
 		{meta.ErrFormatLevel, http.StatusConflict},

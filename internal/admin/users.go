@@ -15,20 +15,24 @@ func userRoutes() []route {
 	}
 }
 
+func userOf(u auth.User) adminapi.User {
+	return adminapi.User{Name: u.Name, Role: string(u.Role), External: u.External}
+}
+
 func (b *backend) listUsers(r *http.Request, _ adminapi.Empty) (adminapi.UserList, error) {
-	list, err := b.ControlPlane.Users.List(r.Context(), 0)
+	list, err := b.Access.Refresh(r.Context())
 	users := make([]adminapi.User, len(list.Users))
 	for i, user := range list.Users {
-		users[i] = adminapi.User{Name: user.Name, Role: string(user.Role)}
+		users[i] = userOf(user)
 	}
 	return adminapi.UserList{Users: users}, err
 }
 
 func (b *backend) setUser(r *http.Request, in adminapi.UserChange) (adminapi.ChangedUser, error) {
 	if in == (adminapi.UserChange{}) {
-		return adminapi.ChangedUser{}, statusErrorf(http.StatusBadRequest, `nothing to set: give "password", "role" or both`)
+		return adminapi.ChangedUser{}, statusErrorf(http.StatusBadRequest, `nothing to set: give "password", "role" or "external"`)
 	}
-	change := auth.UserChange{Name: r.PathValue("name"), Role: auth.Role(in.Role)}
+	change := auth.UserChange{Name: r.PathValue("name"), Role: auth.Role(in.Role), External: in.External}
 	if in.Password != nil {
 		verifier, err := auth.NewVerifier(*in.Password)
 		if err != nil {
@@ -36,17 +40,17 @@ func (b *backend) setUser(r *http.Request, in adminapi.UserChange) (adminapi.Cha
 		}
 		change.Verifier = &verifier
 	}
-	role, created, err := b.ControlPlane.Users.Set(r.Context(), change)
+	user, created, err := b.ControlPlane.Access.Set(r.Context(), change)
 	if err != nil {
 		return adminapi.ChangedUser{}, err
 	}
-	b.logger.Info("user set", "user", change.Name, "role", role, "created", created, "new_password", in.Password != nil, "remote", r.RemoteAddr)
-	return adminapi.ChangedUser{User: adminapi.User{Name: change.Name, Role: string(role)}, Created: created}, nil
+	b.logger.Info("user set", "user", change.Name, "role", user.Role, "external", user.External, "created", created, "new_password", in.Password != nil, "remote", r.RemoteAddr)
+	return adminapi.ChangedUser{User: userOf(user), Created: created}, nil
 }
 
 func (b *backend) deleteUser(r *http.Request, _ adminapi.Empty) (adminapi.Empty, error) {
 	name := r.PathValue("name")
-	if err := b.ControlPlane.Users.Delete(r.Context(), name); err != nil {
+	if err := b.ControlPlane.Access.Delete(r.Context(), name); err != nil {
 		return adminapi.Empty{}, err
 	}
 	b.logger.Info("user deleted", "user", name, "remote", r.RemoteAddr)

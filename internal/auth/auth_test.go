@@ -37,12 +37,12 @@ func wantError(t *testing.T, what string, got, want error) {
 // source is a control plane that can fail, and whose queries take time.
 type source struct {
 	mu      sync.Mutex
-	list    UserList
+	list    State
 	err     error
 	queries int
 }
 
-func (s *source) List(context.Context, int64) (UserList, error) {
+func (s *source) Read(context.Context, int64) (State, error) {
 	s.mu.Lock()
 	list, err := s.list, s.err
 	s.queries++
@@ -52,9 +52,14 @@ func (s *source) List(context.Context, int64) (UserList, error) {
 }
 
 func (s *source) set(err error, users ...User) {
+	s.change(func(state *State) { s.err, state.DecoyKey, state.Users = err, "key", users })
+}
+
+func (s *source) change(edit func(*State)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.err, s.list = err, UserList{Version: s.list.Version + 1, DecoyKey: "key", Users: users}
+	s.list.Version++
+	edit(&s.list)
 }
 
 func newUser(t testing.TB, role Role) User {
@@ -186,7 +191,7 @@ func TestUserChangesAndOutagesTakeEffectWithinTheStatedTimes(t *testing.T) {
 		after := func(wait time.Duration, wantRole Role, want error) {
 			t.Helper()
 			time.Sleep(wait + 10*time.Millisecond)
-			if role, err := d.Role(id); role != wantRole || !errors.Is(err, want) {
+			if role, err := d.Current().Role(id); role != wantRole || !errors.Is(err, want) {
 				t.Errorf("got %q, %v; want %q, %v", role, err, wantRole, want)
 			}
 		}
@@ -217,7 +222,7 @@ func TestLoginsShareQueriesAndSeeEarlierChanges(t *testing.T) {
 		for range 100 {
 			logins.Go(func() {
 				begin(t, d, Plain)
-				if d.Empty() {
+				if len(d.Current().Users) == 0 {
 					t.Error("a login missed the new user")
 				}
 			})

@@ -1,11 +1,9 @@
-// Package auth stores users, hashes passwords, runs the server side of SASL, and reports
-// whether a logged-in user has since been changed or deleted.
+// Package auth says who a client is and what it may do. It stores users, ACLs and quotas, keeps them in
+// each broker's memory, hashes passwords, and runs the server side of SASL.
 package auth
 
 import (
-	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"runtime"
@@ -14,33 +12,31 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/ebbstream/ebb/internal/acl"
 )
 
 const (
-	// pollInterval is how long a change of a user goes unseen on open connections.
-	pollInterval = time.Second
+	// pollInterval lets a change reach open connections within a second.
+	pollInterval = 500 * time.Millisecond
 	pollTimeout  = 5 * time.Second
 	// maxStaleness is how long users keep their access while no poll succeeds.
 	maxStaleness = 30 * time.Second
 )
 
-var (
-	// ErrRevoked means that a logged-in user no longer has access.
-	ErrRevoked = errors.New("the user was deleted or has a new password")
-	// ErrUnavailable means that the users could not be read. It must not reach a client as a
-	// failed login, which clients don't retry.
-	ErrUnavailable = errors.New("users can't be checked")
-)
+// ErrUnavailable means that the users, or an issuer's keys, could not be read. It must not reach a
+// client as a failed login, which clients don't retry.
+var ErrUnavailable = errors.New("users can't be checked")
 
 // Source is what a [Directory] needs of a [Store].
 type Source interface {
-	List(ctx context.Context, known int64) (UserList, error)
+	Read(ctx context.Context, known int64) (State, error)
 }
 
-// Directory keeps the users in memory. It is safe for concurrent use.
+// Directory keeps the [State] in memory. It is safe for concurrent use.
 type Directory struct {
 	source  Source
-	latest  atomic.Pointer[snapshot]
+	latest  atomic.Pointer[Snapshot]
 	hashers *semaphore.Weighted // a unit for each password being hashed
 
 	next    atomic.Pointer[poll] // the poll that has not begun yet
@@ -49,12 +45,12 @@ type Directory struct {
 	polling sync.WaitGroup
 }
 
-// snapshot is the users as they were at asOf, or later. It never changes.
-type snapshot struct {
-	asOf     time.Time
-	version  int64
-	decoyKey []byte
-	users    map[string]User
+// Snapshot is the state as it was at some time, or later. It must not be modified.
+type Snapshot struct {
+	State
+	asOf  time.Time
+	users map[string]User
+	index *acl.Index
 }
 
 // poll is one reading of the source, shared by all who wait for it.
@@ -63,7 +59,7 @@ type poll struct {
 	err  error
 }
 
-// Open reads the users, and polls for changes until [Directory.Close].
+// Open reads the state, and polls for changes until [Directory.Close].
 func Open(ctx context.Context, source Source) (*Directory, error) {
 	d := &Directory{
 		source: source,
@@ -72,7 +68,7 @@ func Open(ctx context.Context, source Source) (*Directory, error) {
 		hashers: semaphore.NewWeighted(int64(max(runtime.GOMAXPROCS(0)/4, 1))),
 		pollNow: make(chan struct{}, 1),
 	}
-	d.latest.Store(&snapshot{})
+	d.latest.Store(new(Snapshot))
 	d.next.Store(&poll{done: make(chan struct{})})
 	if err := d.read(ctx); err != nil {
 		return nil, err
@@ -89,8 +85,8 @@ func (d *Directory) Close() error {
 	return nil
 }
 
-// Empty reports whether there is no user who could log in.
-func (d *Directory) Empty() bool { return len(d.latest.Load().users) == 0 }
+// Current returns the state from memory.
+func (d *Directory) Current() *Snapshot { return d.latest.Load() }
 
 func (d *Directory) runPolls(ctx context.Context) {
 	for {
@@ -111,13 +107,13 @@ func (d *Directory) runPolls(ctx context.Context) {
 func (d *Directory) read(ctx context.Context) error {
 	s := *d.latest.Load()
 	s.asOf = time.Now()
-	list, err := d.source.List(ctx, s.version)
+	state, err := d.source.Read(ctx, s.Version)
 	if err != nil {
 		return err
 	}
-	if list.Version != s.version {
-		s.version, s.decoyKey, s.users = list.Version, []byte(list.DecoyKey), make(map[string]User, len(list.Users))
-		for _, user := range list.Users {
+	if state.Version != s.Version {
+		s.State, s.index, s.users = state, acl.NewIndex(state.Rules), make(map[string]User, len(state.Users))
+		for _, user := range state.Users {
 			s.users[user.Name] = user
 		}
 	}
@@ -125,9 +121,9 @@ func (d *Directory) read(ctx context.Context) error {
 	return nil
 }
 
-// refresh waits until the directory has every change made before the call. However
-// many wait, there is one query at a time.
-func (d *Directory) refresh(ctx context.Context) error {
+// Refresh returns a state with every change made before the call. However many wait, there is
+// one query at a time.
+func (d *Directory) Refresh(ctx context.Context) (*Snapshot, error) {
 	next := d.next.Load()
 	select {
 	case d.pollNow <- struct{}{}:
@@ -135,41 +131,21 @@ func (d *Directory) refresh(ctx context.Context) error {
 	}
 	select {
 	case <-next.done:
-		return next.err
+		return d.Current(), next.err
 	case <-ctx.Done():
-		return ctx.Err()
+		return d.Current(), ctx.Err()
 	}
 }
 
-// Identity is an authenticated user. The salt identifies the password that it logged in
-// with.
-type Identity struct {
-	Name string
-	salt []byte
+func (d *Directory) refreshForLogin(ctx context.Context) error {
+	if _, err := d.Refresh(ctx); err != nil {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	return nil
 }
 
-// Role returns, from memory, what the user may do now. It fails with [ErrRevoked]
-// or [ErrUnavailable].
-func (d *Directory) Role(id Identity) (Role, error) {
-	s := d.latest.Load()
-	user, known := s.users[id.Name]
-	switch {
-	case time.Since(s.asOf) > maxStaleness:
-		return "", fmt.Errorf("%w: the control plane has not answered for %v", ErrUnavailable, maxStaleness)
-	case !known || !bytes.Equal(user.Verifier.Salt, id.salt):
-		return "", ErrRevoked
-	}
-	return user.Role, nil
-}
-
-// verifier returns the user's verifier, or a decoy for an unknown name. No password
-// matches a decoy, and neither its salt nor the time of a check reveals that the user does
-// not exist.
-func (d *Directory) verifier(name string) Verifier {
-	s := d.latest.Load()
-	decoy := Verifier{Salt: hmacSum(sha256.New, s.decoyKey, name)[:saltSize], Iterations: iterations}
-	if user, known := s.users[name]; known {
-		return user.Verifier
-	}
-	return decoy
+// User finds one by its name.
+func (s *Snapshot) User(name string) (User, bool) {
+	user, known := s.users[name]
+	return user, known
 }

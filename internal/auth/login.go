@@ -12,11 +12,12 @@ import (
 // Mechanism is the name of a SASL mechanism.
 type Mechanism string
 
-// The mechanisms: SCRAM (KIP-84) and PLAIN (KIP-43), which sends the password itself.
+// The mechanisms: SCRAM (KIP-84), PLAIN (KIP-43), which sends the password itself, and OAUTHBEARER (KIP-255).
 const (
 	ScramSHA256 Mechanism = "SCRAM-SHA-256"
 	ScramSHA512 Mechanism = "SCRAM-SHA-512"
 	Plain       Mechanism = "PLAIN"
+	OAuthBearer Mechanism = "OAUTHBEARER"
 )
 
 // ErrDenied is a failed login. Its text is safe to send to the client, and holds nothing
@@ -38,7 +39,7 @@ type Login struct {
 	authenticated bool
 }
 
-// Begin starts a login that sees every change of a user made before it. It fails with
+// Begin starts a login by password that sees every change of a user made before it. It fails with
 // [ErrUnavailable] if the users can't be refreshed.
 func (d *Directory) Begin(ctx context.Context, mechanism Mechanism) (*Login, error) {
 	l := &Login{directory: d, mechanism: mechanism}
@@ -50,10 +51,7 @@ func (d *Directory) Begin(ctx context.Context, mechanism Mechanism) (*Login, err
 	default:
 		return nil, fmt.Errorf("%w: unknown mechanism", ErrDenied)
 	}
-	if err := d.refresh(ctx); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
-	}
-	return l, nil
+	return l, d.refreshForLogin(ctx)
 }
 
 // Step answers the client's next message. An error ends the attempt; only
@@ -79,7 +77,7 @@ func (l *Login) Identity() (Identity, bool) {
 // KnownUser is the name that the client gave, if a user has it. Any other name
 // is kept out of logs, as it may be a password in the wrong field.
 func (l *Login) KnownUser() (string, bool) {
-	user, known := l.directory.latest.Load().users[l.claimed.Name]
+	user, known := l.directory.Current().User(l.claimed.Name)
 	return user.Name, known
 }
 
@@ -98,17 +96,32 @@ func (l *Login) plain(ctx context.Context, message string) (string, error) {
 	}
 	defer l.directory.hashers.Release(1)
 
-	v := l.directory.verifier(name)
-	l.claimed = Identity{name, v.Salt}
-	keys, err := deriveKeys(sha256.New, password, v)
+	mechanism := ScramSHA256
+	if user, _ := l.directory.Current().User(name); !user.Verifier.SHA256.Exists() && user.Verifier.SHA512.Exists() {
+		mechanism = ScramSHA512
+	}
+	stored := l.claim(name, mechanism)
+	given, err := deriveCredential(mechanism, password, stored.Salt, stored.Iterations)
 	if err != nil {
 		return "", err
 	}
-	l.authenticated = hmac.Equal(keys.Stored, v.SHA256.Stored)
+	l.authenticated = hmac.Equal(given.Stored, stored.Stored)
 	if !l.authenticated {
 		return "", errWrongPassword
 	}
 	return "", nil
+}
+
+// claim returns the user's credential, or a decoy if there is none. No password matches a decoy,
+// and neither its salt nor the time of a check reveals that the user does not exist.
+func (l *Login) claim(name string, mechanism Mechanism) Credential {
+	s := l.directory.Current()
+	credential := Credential{Salt: hmacSum(sha256.New, []byte(s.DecoyKey), name)[:saltSize], Iterations: minIterations}
+	if user, _ := s.User(name); user.Verifier.For(mechanism).Exists() {
+		credential = *user.Verifier.For(mechanism)
+	}
+	l.claimed = Identity{Name: name, Proof: ByPassword, storedKey: credential.Stored}
+	return credential
 }
 
 func (l *Login) malformed() error {

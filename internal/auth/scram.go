@@ -4,8 +4,6 @@ import (
 	"context"
 	"crypto/hmac"
 	"crypto/rand"
-	"crypto/sha256"
-	"crypto/sha512"
 	"crypto/subtle"
 	"encoding/base64"
 	"fmt"
@@ -18,7 +16,7 @@ import (
 // 2.6.1.
 type scram struct {
 	hash func() hash.Hash
-	keys ScramKeys // empty for an unknown user
+	keys Credential // a decoy for an unknown user
 
 	header             string // GS2, with its last comma
 	clientNonce, nonce string
@@ -43,15 +41,11 @@ func (l *Login) scramFirst(_ context.Context, message string) (string, error) {
 		return "", errImpersonation
 	}
 
-	v := l.directory.verifier(name)
-	s := scram{hash: sha256.New, keys: v.SHA256, header: fields[0] + "," + fields[1] + ",", clientNonce: clientNonce, nonce: clientNonce + rand.Text()}
-	if l.mechanism == ScramSHA512 {
-		s.hash, s.keys = sha512.New, v.SHA512
-	}
+	v := l.claim(name, l.mechanism)
+	s := scram{hash: l.mechanism.hash(), keys: v, header: fields[0] + "," + fields[1] + ",", clientNonce: clientNonce, nonce: clientNonce + rand.Text()}
 	challenge := fmt.Sprintf("r=%s,s=%s,i=%d", s.nonce, base64.StdEncoding.EncodeToString(v.Salt), v.Iterations)
 	s.transcript = message[len(s.header):] + "," + challenge
 
-	l.claimed = Identity{name, v.Salt}
 	l.next = func(_ context.Context, message string) (string, error) { return l.scramFinal(s, message) }
 	return challenge, nil
 }

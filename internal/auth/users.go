@@ -13,8 +13,9 @@ import (
 
 // Errors that a change of a user can return.
 var (
-	ErrUnknownUser = errors.New("unknown user")
-	ErrInvalidUser = errors.New("invalid user")
+	ErrUnknownUser       = errors.New("unknown user")
+	ErrInvalidUser       = errors.New("invalid user")
+	ErrUnknownCredential = errors.New("unknown credential")
 )
 
 const (
@@ -26,44 +27,28 @@ const (
 // Role says what a user may do.
 type Role string
 
-// The roles. An admin may do all that a client may.
+// The roles.
 const (
-	RoleClient Role = "client"
-	RoleAdmin  Role = "admin"
+	RoleRestricted Role = "restricted" // only what rules allow
+	RoleClient     Role = "client"     // also produce, consume and describe, unless a rule denies that
+	RoleAdmin      Role = "admin"      // anything
 )
 
 // User is someone who can log in to the Kafka port.
 type User struct {
-	Name     string
-	Role     Role
+	Name string
+	Role Role
+	// External says that a certificate or a token with this name has the role too.
+	External bool
 	Verifier Verifier
 }
 
-// Verifier holds the salted SCRAM credentials of a password, from which the password can't
-// be read.
-type Verifier struct {
-	Salt           []byte // new with each password
-	Iterations     int
-	SHA256, SHA512 ScramKeys
-}
-
-// ScramKeys are the StoredKey and the ServerKey of RFC 5802.
-type ScramKeys struct{ Stored, Server []byte }
-
-// UserList is all users at one moment.
-type UserList struct {
-	Version int64 // never 0, and new after each change
-	// DecoyKey is a secret that all brokers share, so that they derive the same fake salt
-	// for an unknown user name.
-	DecoyKey string
-	Users    []User // by name
-}
-
 // UserChange creates or changes a user. What it leaves zero stays as it is. A new
-// user needs a verifier, and is a client unless Role says otherwise.
+// user needs a verifier unless it is external, and is a client unless Role says otherwise.
 type UserChange struct {
 	Name     string
 	Role     Role
+	External *bool
 	Verifier *Verifier
 }
 
@@ -81,92 +66,101 @@ func CheckUserName(name string) error {
 	return nil
 }
 
-// Store keeps the users in the control plane. It is safe for concurrent use.
-type Store struct{ db *sqldb.DB }
+func (u *User) canLogIn() bool {
+	return u.External || u.Verifier.SHA256.Exists() || u.Verifier.SHA512.Exists()
+}
 
-// NewStore returns the users of a database.
-func NewStore(db *sqldb.DB) *Store { return &Store{db} }
-
-// Set applies a change, and returns the user's role and whether it is new.
-func (s *Store) Set(ctx context.Context, change UserChange) (role Role, created bool, err error) {
-	if err := CheckUserName(change.Name); err != nil {
-		return "", false, err
+// Set applies a change, and returns the user and whether it is new.
+func (s *Store) Set(ctx context.Context, change UserChange) (user User, created bool, err error) {
+	if !slices.Contains([]Role{"", RoleRestricted, RoleClient, RoleAdmin}, change.Role) {
+		return user, false, fmt.Errorf("%w: the role %.200q is not %s, %s or %s", ErrInvalidUser, change.Role, RoleRestricted, RoleClient, RoleAdmin)
 	}
-	if !slices.Contains([]Role{"", RoleClient, RoleAdmin}, change.Role) {
-		return "", false, fmt.Errorf("%w: the role %.200q is neither %s nor %s", ErrInvalidUser, change.Role, RoleClient, RoleAdmin)
-	}
-	err = s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
-		var (
-			users   int
-			oldRole string
-		)
-		lockUsers(tx)
-		tx.Queue(`SELECT count(*) FROM users`).Into(&users)
-		found := tx.Queue(`SELECT role FROM users WHERE name = $1`, change.Name).Into(&oldRole)
-		if err := tx.Send(); err != nil {
-			return err
-		}
-		role, created = cmp.Or(change.Role, Role(oldRole), RoleClient), found.Rows() == 0
-
-		switch v := change.Verifier; {
-		case created && v == nil:
-			return fmt.Errorf("%w %q: a new one needs a password", ErrUnknownUser, change.Name)
-		case created && users >= maxUsers:
-			return fmt.Errorf("%w: a cluster can have at most %d users", ErrInvalidUser, maxUsers)
-		case v == nil:
-			tx.Queue(`UPDATE users SET role = $2 WHERE name = $1`, change.Name, string(role))
-		default:
-			tx.Queue(`DELETE FROM users WHERE name = $1`, change.Name)
-			tx.Queue(`INSERT INTO users (name, role, salt, iterations, sha256_stored_key, sha256_server_key, sha512_stored_key, sha512_server_key)
-				VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
-				change.Name, string(role), v.Salt, v.Iterations, v.SHA256.Stored, v.SHA256.Server, v.SHA512.Stored, v.SHA512.Server)
+	err = s.changeUser(ctx, change.Name, func(u *User, level formatLevel) error {
+		created = u.Role == ""
+		u.Role, u.External, u.Verifier = cmp.Or(change.Role, u.Role, RoleClient), *cmp.Or(change.External, &u.External), *cmp.Or(change.Verifier, &u.Verifier)
+		switch user = *u; {
+		case !u.canLogIn() && created:
+			return fmt.Errorf("%w %q: a new one needs a password", ErrUnknownUser, u.Name)
+		case !u.canLogIn():
+			return fmt.Errorf("%w: %q has no password, and could not log in any more: give it one, or delete it", ErrInvalidUser, u.Name)
+		case u.Role == RoleRestricted:
+			return level.check("the role restricted")
+		case u.External:
+			return level.check("an external user")
 		}
 		return nil
 	})
-	return role, created, sqldb.Wrap(err, "set a user")
+	return user, created, sqldb.Wrap(err, "set a user")
+}
+
+// SetCredentials replaces a user's for some mechanisms of SCRAM, and deletes those that it gives as
+// zero (KIP-554). A new user is restricted. One that can no longer log in is deleted.
+func (s *Store) SetCredentials(ctx context.Context, name string, credentials map[Mechanism]Credential) error {
+	return sqldb.Wrap(s.changeUser(ctx, name, func(u *User, level formatLevel) error {
+		u.Role = cmp.Or(u.Role, RoleRestricted)
+		for mechanism, credential := range credentials {
+			if !credential.Exists() && !u.Verifier.For(mechanism).Exists() {
+				return fmt.Errorf("%w: %q has none for %s", ErrUnknownCredential, name, mechanism)
+			}
+			*u.Verifier.For(mechanism) = credential
+		}
+		return level.check("a change of SCRAM credentials through Kafka's API")
+	}), "set a user's credentials")
 }
 
 // Delete removes a user.
 func (s *Store) Delete(ctx context.Context, name string) error {
+	return sqldb.Wrap(s.changeUser(ctx, name, func(u *User, _ formatLevel) error {
+		if u.Role == "" {
+			return fmt.Errorf("%w %q", ErrUnknownUser, name)
+		}
+		*u = User{}
+		return nil
+	}), "delete a user")
+}
+
+// changeUser passes a user that does not exist without a role, and keeps only one that can log in.
+func (s *Store) changeUser(ctx context.Context, name string, change func(*User, formatLevel) error) error {
 	if err := CheckUserName(name); err != nil {
 		return err
 	}
-	var deleted *sqldb.Statement
-	err := s.db.Once(ctx, sqldb.Write, func(tx *sqldb.Tx) {
-		lockUsers(tx)
-		deleted = tx.Queue(`DELETE FROM users WHERE name = $1`, name)
+	return s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
+		user, others, level := User{Name: name}, 0, lockState(tx)
+		scanUsers(tx.Queue(selectUsers+` WHERE name = $1`, name), func(stored User) { user = stored })
+		tx.Queue(`DELETE FROM users WHERE name = $1`, name)
+		tx.Queue(`SELECT count(*) FROM users`).Into(&others)
+		if err := tx.Send(); err != nil {
+			return err
+		}
+		if err := change(&user, *level); err != nil || !user.canLogIn() {
+			return err
+		}
+		if others >= maxUsers {
+			return fmt.Errorf("%w: a cluster can have at most %d users", ErrInvalidUser, maxUsers)
+		}
+		row := sqldb.NewTable("name text, role text, is_external boolean, salt bytea, iterations, stored bytea, server bytea, salt2 bytea, iterations2, stored2 bytea, server2 bytea")
+		a, b := user.Verifier.SHA256, user.Verifier.SHA512
+		row.Add(name, user.Role, user.External, a.Salt, a.Iterations, a.Stored, a.Server, b.Salt, b.Iterations, b.Stored, b.Server)
+		tx.Queue(`INSERT INTO users (`+userColumns+`) SELECT v.* FROM $1 AS v`, row)
+		return nil
 	})
-	if err == nil && deleted.Rows() == 0 {
-		return fmt.Errorf("%w %q", ErrUnknownUser, name)
-	}
-	return sqldb.Wrap(err, "delete a user")
 }
 
-// lockUsers takes a lock that no transaction holds together with any other.
-func lockUsers(tx *sqldb.Tx) { tx.Queue(`UPDATE user_list SET version = version + 1`) }
+const (
+	userColumns = `name, role, is_external, salt, iterations, sha256_stored_key, sha256_server_key, sha512_salt, sha512_iterations, sha512_stored_key, sha512_server_key`
+	selectUsers = `SELECT ` + userColumns + ` FROM users`
+)
 
-// List returns the users. If the list's version equals known, the users are left out,
-// which makes polling cheap. Pass 0 to get them in any case.
-func (s *Store) List(ctx context.Context, known int64) (UserList, error) {
+func scanUsers(statement *sqldb.Statement, yield func(User)) {
 	var (
-		list UserList
-		user User
-		role string
+		u    User
+		a, b = &u.Verifier.SHA256, &u.Verifier.SHA512
 	)
-	err := s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
-		v := &user.Verifier
-		tx.Queue(`SELECT version, decoy_key FROM user_list`).Into(&list.Version, &list.DecoyKey)
-		tx.Queue(`SELECT name, role, salt, iterations, sha256_stored_key, sha256_server_key, sha512_stored_key, sha512_server_key
-			FROM user_list CROSS JOIN users WHERE id = 1 AND version <> $1`, known).
-			Into(&user.Name, &role, &v.Salt, &v.Iterations, &v.SHA256.Stored, &v.SHA256.Server, &v.SHA512.Stored, &v.SHA512.Server).
-			Each(func() {
-				user.Role = Role(role)
-				list.Users, user = append(list.Users, user), User{}
-			})
+	statement.Into(&u.Name, &u.Role, &u.External, &a.Salt, &a.Iterations, &a.Stored, &a.Server, &b.Salt, &b.Iterations, &b.Stored, &b.Server).Each(func() {
+		if b.Exists() && b.Iterations == 0 { // release 1 wrote it
+			b.Salt, b.Iterations = a.Salt, a.Iterations
+		}
+		yield(u)
+		u = User{}
 	})
-	if err != nil {
-		return UserList{}, sqldb.Wrap(err, "list the users")
-	}
-	slices.SortFunc(list.Users, func(a, b User) int { return strings.Compare(a.Name, b.Name) }) // the engines collate differently
-	return list, nil
 }

@@ -14,44 +14,44 @@ import (
 
 func verifierOf(seed byte) *Verifier {
 	return &Verifier{
-		Salt: []byte{seed, 0}, Iterations: 4096,
-		SHA256: ScramKeys{[]byte{seed, 1}, []byte{seed, 2}}, SHA512: ScramKeys{[]byte{seed, 3}, []byte{seed, 4}},
+		SHA256: Credential{[]byte{seed, 0}, 4096, []byte{seed, 1}, []byte{seed, 2}},
+		SHA512: Credential{[]byte{seed, 5}, 8192, []byte{seed, 3}, []byte{seed, 4}},
 	}
 }
 
 func TestChangeOfAUserKeepsWhatItDoesNotName(t *testing.T) {
 	testenv.OnBothEngines(t, func(t *testing.T, dsn string) {
 		store := NewStore(schematest.Open(t, dsn))
-		known, err := store.List(t.Context(), 0)
-		noError(t, err)
+		known, err := store.Read(t.Context(), 0)
+		must(t, err)
 		for _, step := range []struct {
 			change  UserChange
 			created bool
 			want    []User
 		}{
-			{UserChange{"bob", "", verifierOf(1)}, true, []User{{"bob", RoleClient, *verifierOf(1)}}},
-			{UserChange{"bob", RoleAdmin, nil}, false, []User{{"bob", RoleAdmin, *verifierOf(1)}}},
-			{UserChange{"bob", "", verifierOf(2)}, false, []User{{"bob", RoleAdmin, *verifierOf(2)}}},
-			{UserChange{"Zoe", RoleClient, verifierOf(3)}, true, []User{{"Zoe", RoleClient, *verifierOf(3)}, {"bob", RoleAdmin, *verifierOf(2)}}},
+			{UserChange{"bob", "", nil, verifierOf(1)}, true, []User{{"bob", RoleClient, false, *verifierOf(1)}}},
+			{UserChange{"bob", RoleAdmin, nil, nil}, false, []User{{"bob", RoleAdmin, false, *verifierOf(1)}}},
+			{UserChange{"bob", "", nil, verifierOf(2)}, false, []User{{"bob", RoleAdmin, false, *verifierOf(2)}}},
+			{UserChange{"Zoe", RoleClient, nil, verifierOf(3)}, true, []User{{"Zoe", RoleClient, false, *verifierOf(3)}, {"bob", RoleAdmin, false, *verifierOf(2)}}},
 		} {
-			role, created, err := store.Set(t.Context(), step.change)
-			noError(t, err)
-			list, err := store.List(t.Context(), known.Version)
-			noError(t, err)
-			if role != step.want[0].Role || created != step.created || !reflect.DeepEqual(list.Users, step.want) {
-				t.Fatalf("%v: got %s, %t and %v", step.change, role, created, list.Users)
+			user, created, err := store.Set(t.Context(), step.change)
+			must(t, err)
+			list, err := store.Read(t.Context(), known.Version)
+			must(t, err)
+			if user.Role != step.want[0].Role || created != step.created || !reflect.DeepEqual(list.Users, step.want) {
+				t.Fatalf("%v: got %s, %t and %v", step.change, user.Role, created, list.Users)
 			}
 			known.Version = list.Version
 		}
 
-		same, err := NewStore(schematest.Open(t, dsn)).List(t.Context(), known.Version)
-		noError(t, err)
-		if !reflect.DeepEqual(same, known) || len(known.DecoyKey) < 32 {
+		same, err := NewStore(schematest.Open(t, dsn)).Read(t.Context(), known.Version)
+		must(t, err)
+		if !reflect.DeepEqual(same, State{Version: known.Version}) || len(known.DecoyKey) < 32 {
 			t.Errorf("with no change: got %v, want %v", same, known)
 		}
-		noError(t, store.Delete(t.Context(), "bob"))
-		rest, err := store.List(t.Context(), known.Version)
-		noError(t, err)
+		must(t, store.Delete(t.Context(), "bob"))
+		rest, err := store.Read(t.Context(), known.Version)
+		must(t, err)
 		if len(rest.Users) != 1 || rest.Users[0].Name != "Zoe" {
 			t.Errorf("after a delete: got %v", rest.Users)
 		}
@@ -72,11 +72,11 @@ func TestBadChangeOfAUserIsRefused(t *testing.T) {
 			return err
 		}
 		for _, name := range []string{"", "..", "a,b", "a\x00", "\xff", "zoë", strings.Repeat("a", maxUserName+1)} {
-			want(set(UserChange{name, "", verifierOf(1)}), ErrInvalidUser)
+			want(set(UserChange{name, "", nil, verifierOf(1)}), ErrInvalidUser)
 			want(store.Delete(t.Context(), name), ErrInvalidUser)
 		}
-		want(set(UserChange{"bob", "root", verifierOf(1)}), ErrInvalidUser)
-		want(set(UserChange{"bob", RoleAdmin, nil}), ErrUnknownUser)
+		want(set(UserChange{"bob", "root", nil, verifierOf(1)}), ErrInvalidUser)
+		want(set(UserChange{"bob", RoleAdmin, nil, nil}), ErrUnknownUser)
 		want(store.Delete(t.Context(), "bob"), ErrUnknownUser)
 	})
 }
@@ -90,7 +90,7 @@ func TestUserThatManyCreateAtOnceIsCreatedOnce(t *testing.T) {
 		)
 		for seed := range byte(8) {
 			setting.Go(func() {
-				if _, created, err := store.Set(t.Context(), UserChange{"bob", "", verifierOf(seed)}); err != nil {
+				if _, created, err := store.Set(t.Context(), UserChange{"bob", "", nil, verifierOf(seed)}); err != nil {
 					t.Error(err)
 				} else if created {
 					creations.Add(1)
@@ -102,11 +102,4 @@ func TestUserThatManyCreateAtOnceIsCreatedOnce(t *testing.T) {
 			t.Errorf("created %d times", creations.Load())
 		}
 	})
-}
-
-func noError(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

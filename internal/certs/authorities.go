@@ -7,8 +7,9 @@ import (
 )
 
 // Authorities returns the certificates of a PEM file, to be trusted.
-func Authorities(name string) (*x509.CertPool, error) {
-	f := readFile(name)
+func Authorities(name string) (*x509.CertPool, error) { return readFile(name).authorities() }
+
+func (f file) authorities() (*x509.CertPool, error) {
 	blocks, err := f.blocks()
 	if err != nil {
 		return nil, err

@@ -8,74 +8,64 @@
 package certs
 
 import (
-	"crypto/sha256"
 	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"log/slog"
-	"sync"
-	"sync/atomic"
 	"time"
 )
-
-// checkInterval is the least time between two reads of the files.
-const checkInterval = time.Second
-
-type reloader struct {
-	certFile, keyFile string
-	logger            *slog.Logger
-	current           atomic.Pointer[tls.Certificate]
-
-	mu      sync.Mutex // held during a check; guards the rest
-	checked time.Time
-	seen    [sha256.Size]byte // of what the last check found, good or bad
-}
 
 // ServerConfig returns a configuration that presents the last good pair that
 // the two PEM files have held. They must hold one now.
 func ServerConfig(certFile, keyFile string, logger *slog.Logger) (*tls.Config, error) {
-	r := &reloader{certFile: certFile, keyFile: keyFile, logger: logger}
+	r := &reloader[tls.Certificate]{
+		what: "TLS certificate", names: []string{certFile, keyFile}, logger: logger,
+		load:     func(files []file) (*tls.Certificate, error) { return loadServerPair(files[0], files[1], logger) },
+		describe: func(pair *tls.Certificate) slog.Attr { return slog.Time("expires", pair.Leaf.NotAfter) },
+	}
 	if _, err := r.check(); err != nil {
 		return nil, err
 	}
-	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: r.certificate}, nil
+	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return r.get(), nil }}, nil
 }
 
-func (r *reloader) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	if !r.mu.TryLock() { // a slow disk holds up one handshake, not all
-		return r.current.Load(), nil
-	}
-	defer r.mu.Unlock()
-	if time.Since(r.checked) >= checkInterval {
-		switch changed, err := r.check(); {
-		case err != nil:
-			r.logger.Warn("keeping the last good TLS certificate", "error", err, "expires", r.current.Load().Leaf.NotAfter)
-		case changed:
-			r.logger.Info("loaded a new TLS certificate", "expires", r.current.Load().Leaf.NotAfter)
-		}
-	}
-	return r.current.Load(), nil
-}
-
-// check loads the files if they have changed, so it reports each fault once.
-func (r *reloader) check() (changed bool, err error) {
-	r.checked = time.Now()
-	cert, key := readFile(r.certFile), readFile(r.keyFile)
-	found := sha256.Sum256(fmt.Append(nil, cert.data, key.data, cert.err, key.err))
-	if found == r.seen {
-		return false, nil
-	}
-	r.seen = found
-
+func loadServerPair(cert, key file, logger *slog.Logger) (*tls.Certificate, error) {
 	pair, chain, err := loadPair(cert, key)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	if expiry := chain[0].NotAfter; time.Now().After(expiry) {
-		return false, fmt.Errorf("the certificate in %s expired at %s", r.certFile, expiry.Format(time.RFC3339))
+		return nil, fmt.Errorf("the certificate in %s expired at %s", cert.name, expiry.Format(time.RFC3339))
 	}
 	if err := checkSignatures(chain); err != nil {
-		r.logger.Warn("clients may refuse the TLS certificate's chain", "file", r.certFile, "error", err)
+		logger.Warn("clients may refuse the TLS certificate's chain", "file", cert.name, "error", err)
 	}
-	r.current.Store(&pair)
-	return true, nil
+	return &pair, nil
+}
+
+// ClientAuthorities are the last good ones that a PEM file has held.
+type ClientAuthorities struct{ reloader[x509.CertPool] }
+
+// WatchClientAuthorities takes a file that holds some now.
+func WatchClientAuthorities(name string, logger *slog.Logger) (*ClientAuthorities, error) {
+	a := &ClientAuthorities{reloader[x509.CertPool]{
+		what: "list of authorities for client certificates", names: []string{name}, logger: logger,
+		load:     func(files []file) (*x509.CertPool, error) { return files[0].authorities() },
+		describe: func(*x509.CertPool) slog.Attr { return slog.String("file", name) },
+	}}
+	_, err := a.check()
+	return a, err
+}
+
+// Verifying returns a copy of a server's configuration that verifies client certificates. It resumes
+// no session, so an authority that is taken out lets no client in again.
+func (a *ClientAuthorities) Verifying(server *tls.Config, policy tls.ClientAuthType) *tls.Config {
+	config := server.Clone()
+	config.ClientAuth, config.SessionTicketsDisabled = policy, true
+	config.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
+		current := config.Clone()
+		current.ClientCAs = a.get()
+		return current, nil
+	}
+	return config
 }

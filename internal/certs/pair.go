@@ -21,8 +21,14 @@ var (
 
 // CheckPair reports why two PEM files are not a certificate chain and its key.
 func CheckPair(certFile, keyFile string) error {
-	_, _, err := loadPair(readFile(certFile), readFile(keyFile))
+	_, err := Pair(certFile, keyFile)
 	return err
+}
+
+// Pair reads a certificate chain and its key from two PEM files.
+func Pair(certFile, keyFile string) (tls.Certificate, error) {
+	pair, _, err := loadPair(readFile(certFile), readFile(keyFile))
+	return pair, err
 }
 
 func loadPair(certFile, keyFile file) (tls.Certificate, []*x509.Certificate, error) {

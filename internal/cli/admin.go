@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/adminapi"
+	"github.com/ebbstream/ebb/internal/textfile"
 	"github.com/ebbstream/ebb/internal/units"
 )
 
@@ -30,8 +31,9 @@ type adminFlags struct {
 
 // adminEndpoint is what a command adds to [clientFlags] if it needs both ports.
 type adminEndpoint struct {
-	Admin      string `nonempty:"" placeholder:"URL" group:"Connection" help:"A broker's HTTP address (default: http://${default_http}, or https:// with TLS)."`
-	AdminToken string `placeholder:"TOKEN" group:"Connection" help:"The broker's admin token. Prefer the variable: others can read a command line."`
+	Admin          string `nonempty:"" placeholder:"URL" group:"Connection" help:"A broker's HTTP address (default: http://${default_http}, or https:// with TLS)."`
+	AdminToken     string `placeholder:"TOKEN" group:"Connection" help:"The broker's admin token. Prefer the variable or a file: others can read a command line."`
+	AdminTokenFile string `placeholder:"FILE" group:"Connection" help:"File that holds that token."`
 }
 
 // adminClient calls the admin API. It holds no connection between calls.
@@ -58,6 +60,11 @@ func (e *adminEndpoint) newClient(conn *connectionFlags, con *console) (*adminCl
 		return nil, err
 	}
 	token := strings.TrimSpace(e.AdminToken)
+	if e.AdminTokenFile != "" {
+		if token, err = textfile.ReadToken(e.AdminTokenFile); err != nil {
+			return nil, usagef("--admin-token-file: %w", err)
+		}
+	}
 	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return nil, usagef("--admin-token: a token has only printable ASCII characters and no space")
 	}
@@ -173,7 +180,7 @@ func (c *adminClient) responseError(status int, answer []byte) error {
 	case !fromEbb:
 		return fmt.Errorf("%s answered %d %s\nCheck that --admin is a broker's --http address", c.base, status, http.StatusText(status))
 	case status == http.StatusUnauthorized:
-		return fmt.Errorf("%w\nPut the token that the broker was started with in %s_ADMIN_TOKEN or --admin-token", apiErr, envPrefix)
+		return fmt.Errorf("%w\nPut the token that the broker was started with in %s_ADMIN_TOKEN or --admin-token, or name its file with --admin-token-file", apiErr, envPrefix)
 	}
 	return apiErr
 }

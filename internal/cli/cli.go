@@ -25,6 +25,8 @@ type commands struct {
 	Config      configCmd      `cmd:"" help:"Show and change the settings of a topic, a prefix or the cluster."`
 	Delayed     delayedCmd     `cmd:"" help:"List, show, cancel and reschedule delayed records."`
 	User        userCmd        `cmd:"" help:"List, set and delete the users who can log in."`
+	ACL         aclCmd         `cmd:"" name:"acl" help:"List, add and delete the rules of who may do what."`
+	Quota       quotaCmd       `cmd:"" help:"List, set and delete limits on produced and fetched bytes."`
 	Status      statusCmd      `cmd:"" help:"Show whether housekeeping keeps up, and what is stored."`
 	Jobs        jobsCmd        `cmd:"" help:"List, run, pause and resume the background jobs."`
 	Explain     explainCmd     `cmd:"" help:"Tell why a topic's data is still there."`
@@ -75,6 +77,9 @@ func prepare(con *console, args []string) (*kong.Context, error) {
 	}
 	if err != nil {
 		return nil, parseError(con, err)
+	}
+	if err := chooseAdminToken(command); err != nil {
+		return nil, err
 	}
 	if !grammar.onlyReads(command.Selected()) {
 		if err := cmp.Or(checkDryRun(command, env), checkSelection(command, env)); err != nil {

@@ -43,9 +43,9 @@ func TestEachSettingOfABrokerIsFilledByItsFlag(t *testing.T) {
 		if slices.Contains([]string{"Store", "ExtraJobs", "JobHook", "Logger", "Registerer", "Gatherer"}, field.Name) {
 			continue // only a program can give these
 		}
-		flag := flagFor(command, field.Name)
+		flag := new(serveCmd).flagFor(command, field.Name)
 		var changed []string
-		for _, value := range []string{"7", "7s", "host:7", "true"} {
+		for _, value := range []string{"7", "7s", "host:7", "true", "A://host:7"} {
 			if grammar, _, err = parse(t, "serve", flag+"="+value); err == nil {
 				for other, got := range reflect.ValueOf(grammar.Serve.config()).Fields() {
 					if !reflect.DeepEqual(got.Interface(), defaults.FieldByName(other.Name).Interface()) {

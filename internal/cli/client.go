@@ -101,7 +101,7 @@ func (c *client) withAdvice(err error) error {
 		return fmt.Errorf("%w\n%s", err, advice)
 	}
 	if isAuthorizationError(err) {
-		return fmt.Errorf("%w\nLog in as a user with the admin role, which `%s user list` shows", err, c.con.program)
+		return fmt.Errorf("%w\nLog in as a user with the admin role, which `%s user list` shows, or with the right, which `%[2]s acl list` shows", err, c.con.program)
 	}
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, kgo.ErrRecordTimeout) {
 		return fmt.Errorf("%w\nThe cluster took over %s: check the broker's log and its --advertise address, or raise --timeout",
@@ -155,7 +155,7 @@ func (c *client) topicError(topic string, code error, message string) error {
 	case errors.Is(code, kerr.InvalidTopicException) && message == "":
 		message = fmt.Sprintf("%q is not a topic name: use up to 249 ASCII letters, digits, '.', '_' and '-'", topic)
 	case errors.Is(code, kerr.TopicAuthorizationFailed) && message == "":
-		message = fmt.Sprintf("only an admin may create, trim or change topic %q, and only on a broker that takes writes", topic)
+		message = fmt.Sprintf("this needs the admin role or an ACL for topic %q, and a change needs a broker that takes writes", topic)
 	case code == nil || message == "":
 		return code
 	}

@@ -33,7 +33,9 @@ func wantUsageError(t *testing.T, err error, cause string) {
 func shortestLine(command *kong.Node) string {
 	words := []string{command.Path()}
 	for _, argument := range command.Positional {
-		if argument.Required {
+		if argument.Name == "operations" {
+			words = append(words, "read")
+		} else if argument.Required {
 			words = append(words, "0")
 		}
 	}

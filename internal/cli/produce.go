@@ -20,6 +20,8 @@ import (
 const (
 	// The range of batch limits that the Kafka client can work with.
 	minBatchBytes, maxBatchBytes = 512, 64 << 20
+	// defaultBatchBytes is within the default of max.message.bytes.
+	defaultBatchBytes = 1 << 20
 	// Upper bounds of the framing around a single record, and around each header.
 	batchFramingBytes, headerFramingBytes = 100, 10
 	// standardInput is the file name that means standard input.
@@ -107,6 +109,9 @@ func (p *produceCmd) prepareTopic(ctx context.Context, c *client) (batchBytes in
 		return 0, err
 	}
 	settings, err := c.topicSettings(ctx, p.Topic)
+	if isAuthorizationError(err) { // writing does not need that right
+		return defaultBatchBytes, nil
+	}
 	if err != nil {
 		return 0, err
 	}

@@ -1,19 +1,25 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/ebbstream/ebb/internal/auth"
+	"github.com/ebbstream/ebb/internal/certs"
+	"github.com/ebbstream/ebb/internal/textfile"
 )
 
 const saslPasswordVariable = envPrefix + "_SASL_PASSWORD"
@@ -24,6 +30,9 @@ type saslFlags struct {
 	SASLUser         string `name:"sasl-user" placeholder:"NAME" group:"Connection" help:"Log in as this user. The password comes from --sasl-password-file, EBB_SASL_PASSWORD or a prompt."`
 	SASLPasswordFile string `name:"sasl-password-file" placeholder:"FILE" group:"Connection" help:"File that holds the user's password."`
 	SASLMechanism    string `name:"sasl-mechanism" enum:"SCRAM-SHA-256,SCRAM-SHA-512,PLAIN" default:"SCRAM-SHA-256" group:"Connection" help:"How to log in: ${enum}."`
+	OAuthTokenFile   string `name:"oauth-token-file" placeholder:"FILE" group:"Connection" help:"Log in with the OAuth token in this file, which is read at each login."`
+	TLSClientCert    string `name:"tls-client-cert" placeholder:"FILE" group:"Connection" help:"Log in with the certificate in this PEM file."`
+	TLSClientKey     string `name:"tls-client-key" placeholder:"FILE" group:"Connection" help:"PEM private key of that certificate, unless its file has it."`
 
 	password string // kept so that a command which connects twice asks once
 }
@@ -34,6 +43,9 @@ func (f *clientFlags) securityOptions(ctx context.Context, con *console) ([]kgo.
 	if err != nil {
 		return nil, err
 	}
+	if err := f.addCertificate(secure); err != nil {
+		return nil, err
+	}
 	var options []kgo.Opt
 	if secure != nil {
 		options = append(options, kgo.DialTLSConfig(secure))
@@ -42,6 +54,11 @@ func (f *clientFlags) securityOptions(ctx context.Context, con *console) ([]kgo.
 	switch {
 	case f.SASLUser == "" && f.SASLPasswordFile != "":
 		return nil, usagef("--sasl-password-file: say whose password it is with --sasl-user NAME")
+	case f.SASLUser != "" && f.OAuthTokenFile != "":
+		return nil, usagef("--sasl-user and --oauth-token-file are both set: leave one out")
+	case f.OAuthTokenFile != "":
+		_, err := f.readToken(ctx)
+		return append(options, kgo.SASL(oauth.Oauth(f.readToken))), err
 	case f.SASLUser == "":
 		return options, nil
 	case mechanism == auth.Plain && secure == nil:
@@ -62,6 +79,30 @@ func (f *clientFlags) securityOptions(ctx context.Context, con *console) ([]kgo.
 	}
 }
 
+func (f *saslFlags) addCertificate(secure *tls.Config) error {
+	switch {
+	case f.TLSClientCert == "" && f.TLSClientKey == "":
+		return nil
+	case f.TLSClientCert == "" || secure == nil:
+		return usagef("a client certificate needs --tls-client-cert, and --tls or --tls-ca")
+	}
+	pair, err := certs.Pair(f.TLSClientCert, cmp.Or(f.TLSClientKey, f.TLSClientCert))
+	if err != nil {
+		return usagef("--tls-client-cert, --tls-client-key: %w", err)
+	}
+	// It is sent whichever authorities the broker names, so that a refusal has the right cause.
+	secure.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
+	return nil
+}
+
+func (f *saslFlags) readToken(context.Context) (oauth.Auth, error) {
+	token, err := textfile.ReadToken(f.OAuthTokenFile)
+	if err != nil {
+		return oauth.Auth{}, usagef("--oauth-token-file: %w", err)
+	}
+	return oauth.Auth{Token: token}, nil
+}
+
 // findPassword leaves a piped standard input alone: it may hold records.
 func (f *saslFlags) findPassword(ctx context.Context, con *console) (password string, err error) {
 	switch password = os.Getenv(saslPasswordVariable); {
@@ -78,7 +119,8 @@ func (f *saslFlags) findPassword(ctx context.Context, con *console) (password st
 
 // securityArgs repeats the TLS and SASL flags, for a command that the user is to type.
 func (f *clientFlags) securityArgs() []string {
-	return slices.Concat(f.tlsArgs(), repeatFlag("sasl-user", f.SASLUser), repeatFlag("sasl-password-file", f.SASLPasswordFile))
+	return slices.Concat(f.tlsArgs(), repeatFlag("sasl-user", f.SASLUser), repeatFlag("sasl-password-file", f.SASLPasswordFile),
+		repeatFlag("oauth-token-file", f.OAuthTokenFile), repeatFlag("tls-client-cert", f.TLSClientCert), repeatFlag("tls-client-key", f.TLSClientKey))
 }
 
 // connectError says what to do about a failure of the first request.
@@ -90,6 +132,10 @@ func (f *clientFlags) connectError(con *console, seeds string, err error) error 
 	closedByBroker := errors.Is(err, io.EOF) || errors.As(err, new(*kgo.ErrFirstReadEOF))
 	advice := fmt.Sprintf("Start one with `%s serve`, or name yours with --brokers HOST:PORT", con.program)
 	switch {
+	case strings.Contains(err.Error(), "remote error: tls:") && strings.Contains(err.Error(), "certificate"): // the alert has no exported type
+		return fmt.Errorf("the broker at %s refused the login: %w\nName a certificate from its --tls-client-ca with --tls-client-cert FILE", seeds, err)
+	case f.OAuthTokenFile != "" && (errors.Is(err, kerr.SaslAuthenticationFailed) || errors.Is(err, kerr.UnsupportedSaslMechanism)):
+		return fmt.Errorf("the broker at %s refused the token: %w", seeds, err)
 	case errors.Is(err, kerr.SaslAuthenticationFailed):
 		advice, ok := passwordAdvice(f.password)
 		if !ok {
@@ -113,5 +159,5 @@ func (f *clientFlags) connectError(con *console, seeds string, err error) error 
 
 func isAuthorizationError(err error) bool {
 	return errors.Is(err, kerr.TopicAuthorizationFailed) || errors.Is(err, kerr.GroupAuthorizationFailed) ||
-		errors.Is(err, kerr.ClusterAuthorizationFailed)
+		errors.Is(err, kerr.ClusterAuthorizationFailed) || errors.Is(err, kerr.TransactionalIDAuthorizationFailed)
 }

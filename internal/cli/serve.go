@@ -18,16 +18,25 @@ import (
 // serveCmd has a flag for each setting of a broker. The config tag names the
 // field of [broker.Config] that it fills.
 type serveCmd struct {
+	Config configFile `placeholder:"FILE" help:"YAML file of these flags by name. A flag wins over its variable, and that over the file."`
+
 	Listen    address `group:"Network" config:"Listen" default:"${default_broker}" help:"Kafka address. Port 0 picks a free one."`
 	Advertise address `group:"Network" config:"Advertise" example:"kafka-1.example.com:9092" placeholder:"HOST:PORT" help:"Address that clients are told (default: the bound one)."`
 	HTTP      address `group:"Network" config:"HTTP" name:"http" default:"${default_http}" help:"Address of the status page, /metrics, /healthz, /readyz and the admin API."`
 	BrokerID  *index  `group:"Network" config:"BrokerID" example:"1" placeholder:"N" help:"Kafka node id (default: assigned)."`
 	Zone      string  `group:"Network" config:"Zone" placeholder:"NAME" help:"Where this broker runs. Clients with diskless_az=NAME in their id stay in that zone."`
 
-	TLSCert        string `group:"Security" config:"TLSCert" name:"tls-cert" placeholder:"FILE" help:"PEM certificate chain, for TLS on both ports. It is read again when it changes."`
+	Listener            []broker.Listener `group:"Network" config:"Listeners" example:"EXTERNAL://0.0.0.0:9094?advertise=kafka.example.com:9094&tls=true&auth=sasl" placeholder:"URL" help:"A further Kafka port: NAME://HOST:PORT?advertise=HOST:PORT&tls=true&auth=sasl. auth is none, sasl or mtls; tls-cert and tls-key give it a certificate of its own."`
+	MaxConnectionsPerIP count             `group:"Network" config:"MaxConnectionsPerIP" name:"max-connections-per-ip" default:"3500" help:"How many of the 4096 Kafka connections one address can have."`
+
+	TLSCert        string `group:"Security" config:"TLSCert" name:"tls-cert" placeholder:"FILE" help:"PEM certificate chain, for TLS on --listen and --http. It is read again when it changes."`
 	TLSKey         string `group:"Security" config:"TLSKey" name:"tls-key" placeholder:"FILE" help:"PEM private key of the certificate."`
-	Auth           bool   `group:"Security" config:"Auth" help:"Make Kafka clients log in with SASL. See 'ebb user'."`
-	AdminToken     string `group:"Security" config:"AdminToken" placeholder:"TOKEN" help:"Secret of 16 or more characters that the admin API asks for. Prefer the variable: others can read a command line."`
+	TLSClientCA    string `group:"Security" config:"TLSClientCA" name:"tls-client-ca" placeholder:"FILE" help:"PEM authorities for client certificates, on the listeners with auth=mtls or, if there is none, on --listen. The user is the common name."`
+	Auth           bool   `group:"Security" config:"Auth" help:"Make the clients of --listen log in with SASL. See 'ebb user'."`
+	OAuthIssuer    string `group:"Security" config:"OAuthIssuer" name:"oauth-issuer" placeholder:"URL" help:"Accept OAUTHBEARER tokens from this OpenID Connect issuer, wherever there is SASL. The user is the token's sub."`
+	OAuthAudience  string `group:"Security" config:"OAuthAudience" name:"oauth-audience" placeholder:"NAME" help:"The aud that those tokens must have."`
+	AdminToken     string `group:"Security" config:"AdminToken" placeholder:"TOKEN" help:"Secret of 16 or more characters that the admin API asks for. Prefer the variable or a file: others can read a command line."`
+	AdminTokenFile string `group:"Security" config:"AdminTokenFile" placeholder:"FILE" help:"File that holds that secret."`
 	AllowAnonymous bool   `group:"Security" config:"AllowAnonymous" help:"Listen beyond loopback even without --auth or --admin-token."`
 
 	DataDir        string          `group:"Storage" config:"DataDir" default:"./ebb-data" help:"Home of the embedded stores; one broker at a time."`
@@ -60,6 +69,8 @@ type serveCmd struct {
 
 	LogFormat string `group:"Logging" enum:"text,json" default:"text" help:"Format of the log on standard error: ${enum}."`
 	LogLevel  string `group:"Logging" enum:"debug,info,warn,error" default:"info" help:"Least level logged: ${enum}."`
+
+	fromFile map[string]fileEntry // by the flag's name
 }
 
 // stopError is an unclean shutdown. Its cause is reported even if that is a
@@ -76,7 +87,7 @@ func (s *serveCmd) Run(ctx context.Context, con *console, command *kong.Context)
 	tuneGC(ctx)
 	b, err := broker.Start(ctx, config)
 	if bad, ok := errors.AsType[*broker.ConfigError](err); ok {
-		return flagError(command, bad)
+		return s.flagError(command, bad)
 	}
 	if err != nil && ctx.Err() != nil {
 		config.Logger.Info("stopped during the start", "cause", redact(err.Error()))
@@ -85,7 +96,7 @@ func (s *serveCmd) Run(ctx context.Context, con *console, command *kong.Context)
 	if err != nil {
 		return err
 	}
-	if err := s.printBanner(con, b.Addr(), b.HTTPAddr()); err != nil {
+	if err := s.printBanner(con, b); err != nil {
 		config.Logger.Warn("can't write to standard output", "error", err)
 	}
 	<-ctx.Done()
@@ -106,6 +117,12 @@ func (s *serveCmd) config() broker.Config {
 		TLSKey:                 s.TLSKey,
 		Auth:                   s.Auth,
 		AdminToken:             strings.TrimSpace(s.AdminToken), // a mounted secret often ends with a newline
+		AdminTokenFile:         s.AdminTokenFile,
+		Listeners:              s.Listener,
+		MaxConnectionsPerIP:    int(s.MaxConnectionsPerIP),
+		TLSClientCA:            s.TLSClientCA,
+		OAuthIssuer:            s.OAuthIssuer,
+		OAuthAudience:          s.OAuthAudience,
 		AllowAnonymous:         s.AllowAnonymous,
 		GroupInitialDelay:      s.GroupInitialDelay.explicit(),
 		GroupSessionTimeout:    time.Duration(s.GroupSessionTimeout),
@@ -191,22 +208,25 @@ func formatDurations(_ []string, attr slog.Attr) slog.Attr {
 }
 
 // flagError rewrites an error in a broker's config to name flags instead of fields.
-func flagError(command *kong.Context, bad *broker.ConfigError) error {
+func (s *serveCmd) flagError(command *kong.Context, bad *broker.ConfigError) error {
 	text := regexp.MustCompile(`broker\.Config\.\w+`).ReplaceAllStringFunc(bad.Err.Error(), func(field string) string {
-		return flagFor(command, strings.TrimPrefix(field, "broker.Config."))
+		return s.flagFor(command, strings.TrimPrefix(field, "broker.Config."))
 	})
-	return usagef("%s: %s", flagFor(command, bad.Field), text)
+	return usagef("%s: %s", s.flagFor(command, bad.Field), text)
 }
 
-// flagFor names the flag behind a field of [broker.Config], with its variable if
-// that is set.
-func flagFor(command *kong.Context, field string) string {
+// flagFor names the flag behind a field of [broker.Config], with its variable or its
+// place in the file, if it is set there.
+func (s *serveCmd) flagFor(command *kong.Context, field string) string {
 	for _, flag := range command.Flags() {
 		if flag.Tag.Get("config") != field {
 			continue
 		}
 		if _, set := os.LookupEnv(flag.Envs[0]); set {
 			return fmt.Sprintf("--%s (%s)", flag.Name, flag.Envs[0])
+		}
+		if entry, set := s.fromFile[flag.Name]; set && timesGiven(command, flag) == 0 {
+			return fmt.Sprintf("--%s (%s)", flag.Name, entry.place)
 		}
 		return "--" + flag.Name
 	}

@@ -4,9 +4,20 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
+
+	"github.com/ebbstream/ebb/broker"
 )
 
-func (s *serveCmd) printBanner(con *console, kafka, http string) error {
+func (s *serveCmd) printBanner(con *console, b *broker.Broker) error {
+	kafka, http := b.Addr(), b.HTTPAddr()
+	ports := []string{kafka}
+	if !s.Auth && slices.ContainsFunc(s.Listener, func(l broker.Listener) bool { return l.Auth == broker.AuthMTLS }) {
+		ports[0] += " (without a login: --tls-client-ca is for the listeners with auth=mtls)"
+	}
+	for _, l := range s.Listener {
+		ports = append(ports, "           "+b.ListenerAddr(l.Name)+" ("+l.Name+")")
+	}
 	web, security := "http://"+dialable(http), []string(nil)
 	if s.TLSCert != "" {
 		web, security = "https://"+dialable(http), []string{"--tls-ca", s.TLSCert}
@@ -33,7 +44,7 @@ Try this in another terminal:
   %s%s
   %s
   %s`,
-		kafka, web, web, setUp, produce, try("consume", "greetings"), try("topic", "describe", "greetings"))
+		strings.Join(ports, "\n"), web, web, setUp, produce, try("consume", "greetings"), try("topic", "describe", "greetings"))
 }
 
 // dialable turns a bound address into one that this machine can connect to.

@@ -60,6 +60,9 @@ func (cmd *topicCreateCmd) Run(ctx context.Context, con *console, parent *topicC
 		if err != nil {
 			return wrapOperation("create topic", cmd.Topic, c.topicError(cmd.Topic, err, created.ErrMessage))
 		}
+		if created.NumPartitions < 0 { // the user may not see its settings
+			return parent.confirm(con, cmd.Topic, "created", "")
+		}
 		return parent.confirm(con, cmd.Topic, "created", " with "+plural(created.NumPartitions, "partition"))
 	})
 }

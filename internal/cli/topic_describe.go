@@ -13,6 +13,16 @@ import (
 	"github.com/ebbstream/ebb/internal/units"
 )
 
+// unknownSize is shown to a user who may not describe the cluster, which Kafka's API for sizes needs.
+const unknownSize = -1
+
+func formatKnownSize(bytes int64) string {
+	if bytes == unknownSize {
+		return "-"
+	}
+	return units.FormatSize(bytes)
+}
+
 type topicSummary struct {
 	Name       string `json:"name"`
 	Partitions int    `json:"partitions"`
@@ -52,7 +62,7 @@ func (*topicListCmd) Run(ctx context.Context, con *console, parent *topicCmd) er
 		}
 		rows := [][]string{{"TOPIC", "PARTITIONS", "RECORDS", "SIZE"}}
 		for _, t := range topics {
-			rows = append(rows, []string{t.Name, formatInt(t.Partitions), formatInt(t.Records), units.FormatSize(t.Bytes)})
+			rows = append(rows, []string{t.Name, formatInt(t.Partitions), formatInt(t.Records), formatKnownSize(t.Bytes)})
 		}
 		return con.table(rows)
 	})
@@ -67,7 +77,7 @@ func (c *client) summarizeTopics(ctx context.Context) ([]topicSummary, error) {
 	if err != nil {
 		return nil, err
 	}
-	sizes, err := c.partitionSizes(ctx, nil)
+	sizeOf, err := c.partitionSizes(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +88,7 @@ func (c *client) summarizeTopics(ctx context.Context) ([]topicSummary, error) {
 			end := ends[name][partition]
 			err = errors.Join(err, start.Err, end.Err)
 			topic.Records += end.Offset - start.Offset
-			topic.Bytes += sizes[topicPartition{name, partition}]
+			topic.Bytes = max(topic.Bytes+sizeOf(topicPartition{name, partition}), unknownSize)
 		}
 		switch {
 		case len(ends[name]) == 0 || errors.Is(err, kerr.UnknownTopicOrPartition):
@@ -97,8 +107,8 @@ type topicPartition struct {
 	partition int32
 }
 
-// partitionSizes returns the bytes in the given partitions, or in all for nil.
-func (c *client) partitionSizes(ctx context.Context, partitions kadm.TopicsSet) (map[topicPartition]int64, error) {
+// partitionSizes reads the bytes in the given partitions, or in all for nil.
+func (c *client) partitionSizes(ctx context.Context, partitions kadm.TopicsSet) (func(topicPartition) int64, error) {
 	brokers, err := c.admin.DescribeAllLogDirs(ctx, partitions)
 	sizes := map[topicPartition]int64{}
 	for _, dirs := range brokers {
@@ -109,10 +119,13 @@ func (c *client) partitionSizes(ctx context.Context, partitions kadm.TopicsSet) 
 			sizes[key] = max(sizes[key], p.Size)
 		})
 	}
-	if err != nil {
+	switch {
+	case isAuthorizationError(err):
+		return func(topicPartition) int64 { return unknownSize }, nil
+	case err != nil:
 		return nil, fmt.Errorf("read sizes: %w", err)
 	}
-	return sizes, nil
+	return func(p topicPartition) int64 { return sizes[p] }, nil
 }
 
 type topicDescribeCmd struct {
@@ -132,7 +145,7 @@ func (cmd *topicDescribeCmd) Run(ctx context.Context, con *console, parent *topi
 		}
 		rows := [][]string{{"PARTITION", "START", "END", "RECORDS", "SIZE"}}
 		for _, p := range topic.Partitions {
-			rows = append(rows, []string{formatInt(p.Partition), formatInt(p.Start), formatInt(p.End), formatInt(p.Records), units.FormatSize(p.Bytes)})
+			rows = append(rows, []string{formatInt(p.Partition), formatInt(p.Start), formatInt(p.End), formatInt(p.Records), formatKnownSize(p.Bytes)})
 		}
 		rows = append(rows, nil, []string{"SETTING", "VALUE", "SOURCE"})
 		for _, key := range slices.Sorted(maps.Keys(topic.Settings)) {
@@ -152,13 +165,16 @@ func (c *client) describeTopic(ctx context.Context, name string) (topicDescripti
 	}
 	var partitions kadm.TopicsSet
 	partitions.Add(name, ends.partitions()...)
-	sizes, err := c.partitionSizes(ctx, partitions)
+	sizeOf, err := c.partitionSizes(ctx, partitions)
 	if err != nil {
 		return topic, err
 	}
 	for _, p := range ends.partitions() {
-		topic.Partitions = append(topic.Partitions, partitionSummary{p, starts[p], ends[p], ends[p] - starts[p], sizes[topicPartition{name, p}]})
+		topic.Partitions = append(topic.Partitions, partitionSummary{p, starts[p], ends[p], ends[p] - starts[p], sizeOf(topicPartition{name, p})})
 	}
-	topic.Settings, err = c.topicSettings(ctx, name)
+	if topic.Settings, err = c.topicSettings(ctx, name); isAuthorizationError(err) {
+		c.con.notef("The settings are left out: they need the right describe-configs on the topic.")
+		return topic, nil
+	}
 	return topic, err
 }

@@ -18,7 +18,7 @@ const newPasswordVariable = envPrefix + "_PASSWORD"
 type userCmd struct {
 	List   userListCmd   `cmd:"" help:"List users with their roles."`
 	Set    userSetCmd    `cmd:"" help:"Create a user, or change a password or a role. The password comes from --password-file, EBB_PASSWORD, a prompt or standard input."`
-	Delete userDeleteCmd `cmd:"" help:"Delete a user, which ends its access."`
+	Delete userDeleteCmd `cmd:"" help:"Delete a user's password and role. Its ACLs stay, and hold for a certificate or a token with its name."`
 
 	jsonFlag
 	adminFlags
@@ -30,6 +30,13 @@ func userPath(name string) (string, error) {
 		return "", usageError{err}
 	}
 	return "/v1/users/" + name, nil
+}
+
+func describeRole(user adminapi.User) string {
+	if user.External {
+		return user.Role + " (external)"
+	}
+	return user.Role
 }
 
 type userListCmd struct{}
@@ -52,16 +59,17 @@ func (*userListCmd) Run(ctx context.Context, con *console, parent *userCmd) erro
 	}
 	rows := [][]string{{"USER", "ROLE"}}
 	for _, user := range list.Users {
-		rows = append(rows, []string{user.Name, user.Role})
+		rows = append(rows, []string{user.Name, describeRole(user)})
 	}
 	return con.table(rows)
 }
 
 type userSetCmd struct {
 	Name         string  `arg:"" help:"Name of the user."`
-	Role         *string `enum:"client,admin" placeholder:"ROLE" help:"client may produce, consume and describe; admin may also create, delete and configure (default: unchanged, or client for a new user)."`
+	Role         *string `enum:"restricted,client,admin" placeholder:"ROLE" help:"restricted may do what ACLs allow; client may also produce, consume and describe, unless they deny it; admin may do anything (default: unchanged, or client for a new user)."`
 	PasswordFile string  `placeholder:"FILE" help:"File that holds the password."`
-	KeepPassword bool    `help:"Change only the role."`
+	External     *bool   `env:"-" negatable:"" help:"Give the role also to a certificate or a token with this name, which is otherwise restricted."`
+	KeepPassword bool    `help:"Change only the role or --external. A new external user then has no password."`
 }
 
 // Run creates or changes the user.
@@ -85,21 +93,21 @@ func (cmd *userSetCmd) Run(ctx context.Context, con *console, parent *userCmd) e
 	case parent.JSON:
 		return writeJSON(con.out, user)
 	case user.Created:
-		return con.printf("User %s created with the role %s.", user.Name, user.Role)
+		return con.printf("User %s created with the role %s.", user.Name, describeRole(user.User))
 	case cmd.KeepPassword:
-		return con.printf("User %s has the role %s.", user.Name, user.Role)
+		return con.printf("User %s has the role %s.", user.Name, describeRole(user.User))
 	default:
-		return con.printf("User %s has a new password and the role %s.", user.Name, user.Role)
+		return con.printf("User %s has a new password and the role %s.", user.Name, describeRole(user.User))
 	}
 }
 
 func (cmd *userSetCmd) change(ctx context.Context, con *console) (change adminapi.UserChange, err error) {
-	if cmd.Role != nil {
+	if change.External = cmd.External; cmd.Role != nil {
 		change.Role = *cmd.Role
 	}
 	if cmd.KeepPassword {
-		if cmd.Role == nil || cmd.PasswordFile != "" {
-			return change, usagef("--keep-password: give it with --role and without --password-file")
+		if cmd.Role == nil && cmd.External == nil || cmd.PasswordFile != "" {
+			return change, usagef("--keep-password: give it with --role or --external, and without --password-file")
 		}
 		return change, nil
 	}

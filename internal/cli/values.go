@@ -46,6 +46,9 @@ func valueParsers() []kong.Option {
 		parsedBy(parseSeparator),
 		parsedBy(parsePair),
 		parsedBy(parsePosition),
+		parsedBy(parseListener),
+		parsedBy(parseOperations),
+		parsedBy(parseByteRate),
 	}
 }
 

@@ -71,12 +71,18 @@ func ignoredVariables(command *kong.Context, env variables) (warnings []string) 
 		case slices.Contains(known, name):
 		case serviceLink.MatchString(name), strings.HasSuffix(name, "_PORT") && strings.HasPrefix(env[name], "tcp://"):
 		default:
-			distance := func(other string) int { return levenshtein.ComputeDistance(strings.ToUpper(name), other) }
-			nearest := slices.MinFunc(known, func(a, b string) int { return cmp.Compare(distance(a), distance(b)) })
-			warnings = append(warnings, fmt.Sprintf("%s is not a variable of ebb, and is ignored; the nearest is %s", name, nearest))
+			warnings = append(warnings, fmt.Sprintf("%s is not a variable of ebb, and is ignored; the nearest is %s", name, nearest(strings.ToUpper(name), known)))
 		}
 	}
 	return warnings
+}
+
+// nearest returns the first of the known names that takes the fewest edits to reach.
+func nearest(name string, known []string) string {
+	name = name[:min(len(name), 100)]
+	return slices.MinFunc(known, func(a, b string) int {
+		return cmp.Compare(levenshtein.ComputeDistance(name, a), levenshtein.ComputeDistance(name, b))
+	})
 }
 
 // knownVariables lists those of all commands. The selected command's come first, to win a tie.

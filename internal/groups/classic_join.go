@@ -14,6 +14,7 @@ type JoinRequest struct {
 	Group string
 	Identity
 	ClientID, ClientHost string
+	Viewer               Viewer
 	SessionTimeout       time.Duration
 	RebalanceTimeout     time.Duration // the session timeout unless it is positive
 	ProtocolType         string

@@ -14,6 +14,7 @@ import (
 type update struct {
 	member  *consumer // with no number if it is new
 	profile profile
+	viewer  Viewer
 	owned   []Partition // nil if the member did not say
 	index   *topicIndex // covers the group and the new profile
 }

@@ -93,10 +93,13 @@ func (e *entry) joinConsumerGroup(ctx context.Context, g *consumerGroup, r JoinR
 		return Joined{}, err
 	}
 	owned := ownedIn(subscription)
+	if slices.ContainsFunc(subscription.Topics, r.Viewer.hides) { // its assignment would show them
+		return Joined{}, ErrHiddenTopic
+	}
 	if m.number == 0 && r.MemberID != "" && len(owned) > 0 {
 		return Joined{}, ErrUnknownMember // it was removed, and has yet to learn that others have its partitions
 	}
-	u := update{member: m, profile: classicProfile(storedMember{
+	u := update{member: m, viewer: r.Viewer, profile: classicProfile(storedMember{
 		ID: id, InstanceID: cmp.Or(r.InstanceID, m.InstanceID), ClientID: r.ClientID, ClientHost: r.ClientHost,
 		SessionTimeout: r.SessionTimeout, RebalanceTimeout: r.RebalanceTimeout, Protocols: r.Protocols,
 	}, subscription)}

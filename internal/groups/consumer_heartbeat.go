@@ -21,6 +21,7 @@ type ConsumerHeartbeat struct {
 	Identity
 	Epoch                int32
 	ClientID, ClientHost string
+	Viewer               Viewer
 
 	RackID           *string
 	RebalanceTimeout *time.Duration
@@ -100,10 +101,10 @@ func (c *Coordinator) ConsumerHeartbeat(ctx context.Context, r ConsumerHeartbeat
 	}
 
 	var unchanged bool
-	generation := c.config.Catalog.Generation(ctx)
+	current := c.generation(ctx, r.Viewer)
 	c.ifLoaded(r.Group, func(loaded group) {
 		g, ok := loaded.(*consumerGroup)
-		unchanged = ok && g.renewIfUnchanged(r, generation)
+		unchanged = ok && g.renewIfUnchanged(r, current)
 	})
 	if unchanged {
 		return ConsumerState{MemberID: r.MemberID, Epoch: r.Epoch, Interval: c.config.HeartbeatInterval}, nil
@@ -141,14 +142,14 @@ func (c *Coordinator) checkFormatLevel(ctx context.Context) error {
 
 // renewIfUnchanged renews a member's session, and reports whether that is all that its
 // heartbeat calls for. The response then tells the member nothing that may not be stored yet.
-func (g *consumerGroup) renewIfUnchanged(r ConsumerHeartbeat, catalogGeneration uint64) bool {
+func (g *consumerGroup) renewIfUnchanged(r ConsumerHeartbeat, current generation) bool {
 	m, err := g.identify(r.Identity)
 	if err != nil || r.Epoch != m.epoch || r.Epoch == joinEpoch {
 		return false
 	}
 	g.touch(m)
 	return !r.isFull() && g.epoch == g.assignmentEpoch && g.isReconciled(m) &&
-		g.index.isOf(catalogGeneration) && r.applyTo(m.profile).equal(m.profile)
+		g.index.isOf(current) && r.applyTo(m.profile).equal(m.profile)
 }
 
 // consumerHeartbeat runs with the entry's opLock held. A classic group is replaced only if
@@ -159,7 +160,7 @@ func (e *entry) consumerHeartbeat(ctx context.Context, r ConsumerHeartbeat) (sta
 		if r.Epoch != joinEpoch {
 			return state, errOtherProtocol
 		}
-		if g, err = e.convertToConsumerGroup(ctx); err != nil {
+		if g, err = e.convertToConsumerGroup(ctx, r.Viewer); err != nil {
 			return state, err
 		}
 	}
@@ -168,7 +169,7 @@ func (e *entry) consumerHeartbeat(ctx context.Context, r ConsumerHeartbeat) (sta
 	if err != nil {
 		return state, err
 	}
-	u := update{member: m, profile: r.applyTo(m.profile), owned: r.Owned}
+	u := update{member: m, viewer: r.Viewer, profile: r.applyTo(m.profile), owned: r.Owned}
 	if u.index, err = e.indexFor(ctx, g, u, nil); err != nil {
 		return state, err
 	}

@@ -25,7 +25,7 @@ func (e *entry) replaceGroup(g group) {
 
 // convertToConsumerGroup returns a consumer group with the members of the entry's classic one, which
 // it leaves as it is. The caller holds opLock.
-func (e *entry) convertToConsumerGroup(ctx context.Context) (*consumerGroup, error) {
+func (e *entry) convertToConsumerGroup(ctx context.Context, v Viewer) (*consumerGroup, error) {
 	classic := e.group.(*classicGroup)
 	if classic.isEmpty() {
 		return newConsumerGroup(classic.groupConfig, 0), nil
@@ -43,8 +43,11 @@ func (e *entry) convertToConsumerGroup(ctx context.Context) (*consumerGroup, err
 			return nil, fmt.Errorf("%w: it is a classic group that can't be converted: member %q: %w", meta.ErrUnknownGroup, m.ID, err)
 		}
 		names = append(append(names, decoded[i].assigned.topics()...), decoded[i].owned.topics()...)
+		if slices.ContainsFunc(decoded[i].profile.Topics, v.hides) {
+			return nil, ErrHiddenTopic
+		}
 	}
-	index, err := e.c.lookUp(ctx, sortedSet(names), nil)
+	index, err := e.c.lookUp(ctx, sortedSet(names), nil, Viewer{})
 	if err != nil {
 		return nil, err
 	}

@@ -39,6 +39,7 @@ var (
 	ErrUnreleasedInstance  = errors.New("the member with that instance id has not left")
 	ErrUnsupportedAssignor = errors.New("no such assignor")
 	ErrInvalidRegex        = errors.New("invalid regex")
+	ErrHiddenTopic         = errors.New("the user may not describe one of the group's topics")
 	ErrUnsupportedVersion  = errors.New("not supported")
 )
 

@@ -14,16 +14,35 @@ import (
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
+// Viewer says which topics are hidden from the sender of a request. A group's regexes match none of
+// those if that request makes it look at the topics again, as in Kafka. The zero value hides nothing.
+type Viewer struct {
+	Version int64 // changes with the rules
+	Hidden  func(topic string) bool
+}
+
+func (v Viewer) hides(topic string) bool { return v.Hidden != nil && v.Hidden(topic) }
+
+// generation tells whether a [topicIndex] is up to date.
+type generation struct {
+	catalog uint64
+	rules   int64
+}
+
+func (c *Coordinator) generation(ctx context.Context, v Viewer) generation {
+	return generation{c.config.Catalog.Generation(ctx), v.Version}
+}
+
 // topicIndex is what the catalog said of the topics that a consumer group needs. It is
 // never modified.
 type topicIndex struct {
-	generation uint64 // of the catalog
+	generation generation
 	byName     map[string]assignor.Topic
 	matches    map[string][]string // sorted names, by regex
 }
 
 // isOf reports whether x, which may be nil, is up to date.
-func (x *topicIndex) isOf(generation uint64) bool { return x != nil && x.generation == generation }
+func (x *topicIndex) isOf(current generation) bool { return x != nil && x.generation == current }
 
 // size estimates the bytes of x, which may be nil, beyond those of the group's topics.
 func (x *topicIndex) size() (bytes int) {
@@ -77,21 +96,21 @@ func subscriptionsOf(profiles []*profile) (names, regexes []string) {
 // indexFor returns an index of what g subscribes to after u, and of some further topics. That
 // is g's own unless the catalog or a subscription has changed. The caller holds opLock.
 func (e *entry) indexFor(ctx context.Context, g *consumerGroup, u update, further []string) (*topicIndex, error) {
-	if g.index.isOf(e.c.config.Catalog.Generation(ctx)) && u.profile.sameSubscription(u.member.profile) && len(further) == 0 {
+	if g.index.isOf(e.c.generation(ctx, u.viewer)) && u.profile.sameSubscription(u.member.profile) && len(further) == 0 {
 		return g.index, nil
 	}
 	names, regexes := subscriptionsOf(g.profilesWith(u))
 	if len(regexes) > maxRegexes {
 		return nil, fmt.Errorf("%w: its members can have %d different regexes", ErrGroupFull, maxRegexes)
 	}
-	return e.c.lookUp(ctx, append(names, further...), regexes)
+	return e.c.lookUp(ctx, append(names, further...), regexes, u.viewer)
 }
 
 // lookUp asks the catalog for the topics that have one of the names or match one of the regexes.
-func (c *Coordinator) lookUp(ctx context.Context, names, regexes []string) (*topicIndex, error) {
+func (c *Coordinator) lookUp(ctx context.Context, names, regexes []string, v Viewer) (*topicIndex, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	x := &topicIndex{generation: c.config.Catalog.Generation(ctx), byName: map[string]assignor.Topic{}, matches: map[string][]string{}}
+	x := &topicIndex{generation: c.generation(ctx, v), byName: map[string]assignor.Topic{}, matches: map[string][]string{}}
 	refs := make([]catalog.Ref, len(names))
 	for i, name := range names {
 		refs[i].Name = name
@@ -107,8 +126,10 @@ func (c *Coordinator) lookUp(ctx context.Context, names, regexes []string) (*top
 			return nil, err
 		}
 		for _, topic := range matched {
-			x.matches[regex] = append(x.matches[regex], topic.Name)
-			x.add(topic)
+			if !v.hides(topic.Name) {
+				x.matches[regex] = append(x.matches[regex], topic.Name)
+				x.add(topic)
+			}
 		}
 		slices.Sort(x.matches[regex])
 	}

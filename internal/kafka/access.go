@@ -1,142 +1,190 @@
 package kafka
 
 import (
-	"context"
+	"cmp"
 	"errors"
+	"fmt"
+	"net/netip"
+	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/auth"
 )
 
-// accessLevel is what a connection may do. A higher level includes the lower ones.
-type accessLevel int
+// needs is what an API asks of a client: an operation on each resource of a type that its request
+// names, or that its answer lists. No client has the zero operation.
+type needs struct {
+	topic, group, transaction, cluster kmsg.ACLOperation
+	// orCluster is an operation on the cluster that is enough for any resource. The role client
+	// does not give it.
+	orCluster kmsg.ACLOperation
 
-const (
-	levelAnonymous accessLevel = iota + 1 // has not logged in
-	levelClient
-	levelAdmin
-)
-
-// rule says who may use an API. The zero rule lets nobody.
-type rule struct {
-	least accessLevel
-	// deny builds the response for a user below that level. Without it the connection is closed.
-	deny func(request kmsg.Request, reason *string) kmsg.Response
+	beforeLogin bool // it is served to anyone
+	changes     bool // it is refused while the broker may not change the cluster
 }
 
-func (r rule) allows(who accessLevel) bool { return r.least != 0 && who >= r.least }
+// accessTable is Kafka's table of operations. An API that it lacks is not served.
+func accessTable() map[kmsg.Key]needs {
+	return map[kmsg.Key]needs{
+		kmsg.ApiVersions:      {beforeLogin: true},
+		kmsg.SASLHandshake:    {beforeLogin: true},
+		kmsg.SASLAuthenticate: {beforeLogin: true},
 
-// accessTable is the one place that gives rights. An API that it lacks is denied.
-func accessTable() map[kmsg.Key]rule {
-	anyone, clients := rule{least: levelAnonymous}, rule{least: levelClient}
-	return map[kmsg.Key]rule{
-		kmsg.ApiVersions:      anyone,
-		kmsg.SASLHandshake:    anyone,
-		kmsg.SASLAuthenticate: anyone,
+		kmsg.Produce:              {topic: acl.Write, transaction: acl.Write},
+		kmsg.InitProducerID:       {transaction: acl.Write, cluster: acl.IdempotentWrite}, // or Write on any topic
+		kmsg.Fetch:                {topic: acl.Read},
+		kmsg.ListOffsets:          {topic: acl.Describe},
+		kmsg.OffsetForLeaderEpoch: {topic: acl.Describe, orCluster: acl.ClusterAction},
 
-		kmsg.Produce:              clients,
-		kmsg.InitProducerID:       clients,
-		kmsg.Fetch:                clients,
-		kmsg.ListOffsets:          clients,
-		kmsg.OffsetForLeaderEpoch: clients,
+		kmsg.FindCoordinator:        {group: acl.Describe, transaction: acl.Describe},
+		kmsg.JoinGroup:              {group: acl.Read},
+		kmsg.SyncGroup:              {group: acl.Read},
+		kmsg.Heartbeat:              {group: acl.Read},
+		kmsg.LeaveGroup:             {group: acl.Read},
+		kmsg.ConsumerGroupHeartbeat: {group: acl.Read, topic: acl.Describe},
+		kmsg.OffsetCommit:           {group: acl.Read, topic: acl.Read},
+		kmsg.OffsetFetch:            {group: acl.Describe, topic: acl.Describe},
+		kmsg.ListGroups:             {group: acl.Describe, orCluster: acl.Describe},
+		kmsg.DescribeGroups:         {group: acl.Describe},
+		kmsg.ConsumerGroupDescribe:  {group: acl.Describe, topic: acl.Describe},
 
-		kmsg.FindCoordinator: clients,
-		kmsg.JoinGroup:       clients,
-		kmsg.SyncGroup:       clients,
-		kmsg.Heartbeat:       clients,
-		kmsg.LeaveGroup:      clients,
-		kmsg.OffsetCommit:    clients,
-		kmsg.OffsetFetch:     clients,
-		kmsg.ListGroups:      clients,
-		kmsg.DescribeGroups:  clients,
+		kmsg.AddPartitionsToTxn:   {transaction: acl.Write, topic: acl.Write},
+		kmsg.AddOffsetsToTxn:      {transaction: acl.Write, group: acl.Read},
+		kmsg.TxnOffsetCommit:      {transaction: acl.Write, group: acl.Read, topic: acl.Read},
+		kmsg.EndTxn:               {transaction: acl.Write},
+		kmsg.DescribeTransactions: {transaction: acl.Describe, topic: acl.Describe},
+		kmsg.ListTransactions:     {transaction: acl.Describe},
+		kmsg.DescribeProducers:    {topic: acl.Read},
 
-		kmsg.ConsumerGroupHeartbeat: clients,
-		kmsg.ConsumerGroupDescribe:  clients,
+		kmsg.Metadata:                     {topic: acl.Describe}, // and what CreateTopics needs, for a topic's first use
+		kmsg.DescribeCluster:              {},
+		kmsg.DescribeConfigs:              {topic: acl.DescribeConfigs, cluster: acl.DescribeConfigs},
+		kmsg.DescribeLogDirs:              {cluster: acl.Describe, topic: acl.Describe, orCluster: acl.Describe},
+		kmsg.ListPartitionReassignments:   {cluster: acl.Describe},
+		kmsg.DescribeACLs:                 {orCluster: acl.Describe},
+		kmsg.DescribeUserSCRAMCredentials: {orCluster: acl.Describe},
+		kmsg.DescribeClientQuotas:         {orCluster: acl.DescribeConfigs},
 
-		kmsg.AddPartitionsToTxn:   clients,
-		kmsg.AddOffsetsToTxn:      clients,
-		kmsg.TxnOffsetCommit:      clients,
-		kmsg.EndTxn:               clients,
-		kmsg.DescribeTransactions: clients,
-		kmsg.ListTransactions:     clients,
-		kmsg.DescribeProducers:    clients,
-
-		kmsg.Metadata:                   clients, // which creates topics only for admins
-		kmsg.DescribeCluster:            clients,
-		kmsg.DescribeConfigs:            clients,
-		kmsg.DescribeLogDirs:            clients,
-		kmsg.ListPartitionReassignments: clients,
-
-		kmsg.CreateTopics:              admins(denyCreateTopics),
-		kmsg.CreatePartitions:          admins(denyCreatePartitions),
-		kmsg.DeleteTopics:              admins(denyDeleteTopics),
-		kmsg.DeleteRecords:             admins(denyDeleteRecords),
-		kmsg.AlterConfigs:              admins(denyAlterConfigs),
-		kmsg.IncrementalAlterConfigs:   admins(denyIncrementalAlterConfigs),
-		kmsg.AlterPartitionAssignments: admins(denyReassignments),
-		kmsg.DeleteGroups:              admins(denyDeleteGroups),
-		kmsg.OffsetDelete:              admins(denyOffsetDelete),
+		kmsg.CreateTopics:              {changes: true, topic: acl.Create, orCluster: acl.Create},
+		kmsg.CreatePartitions:          {changes: true, topic: acl.Alter},
+		kmsg.DeleteTopics:              {changes: true, topic: acl.Delete, orCluster: acl.Delete},
+		kmsg.DeleteRecords:             {changes: true, topic: acl.Delete},
+		kmsg.AlterConfigs:              {changes: true, topic: acl.AlterConfigs, cluster: acl.AlterConfigs},
+		kmsg.IncrementalAlterConfigs:   {changes: true, topic: acl.AlterConfigs, cluster: acl.AlterConfigs},
+		kmsg.AlterPartitionAssignments: {changes: true, cluster: acl.Alter, orCluster: acl.Alter},
+		kmsg.DeleteGroups:              {changes: true, group: acl.Delete},
+		kmsg.OffsetDelete:              {changes: true, group: acl.Delete, topic: acl.Read},
+		kmsg.CreateACLs:                {changes: true, cluster: acl.Alter},
+		kmsg.DeleteACLs:                {changes: true, cluster: acl.Alter},
+		kmsg.AlterUserSCRAMCredentials: {changes: true, cluster: acl.Alter},
+		kmsg.AlterClientQuotas:         {changes: true, cluster: acl.AlterConfigs},
 	}
 }
 
-// admins is the rule for an API that needs the admin role. deny fills in the response for
-// other users.
-func admins[Request kmsg.Request, Response kmsg.Response](deny func(Request, Response, *string)) rule {
-	return rule{levelAdmin, func(request kmsg.Request, reason *string) kmsg.Response {
-		response := request.ResponseKind()
-		deny(request.(Request), response.(Response), reason)
-		return response
-	}}
-}
-
-// currentLevel looks up the access level of the connection's user. Without authentication,
-// everyone is an admin.
-func (c *conn) currentLevel() (accessLevel, error) {
-	if c.server.cfg.Users == nil {
-		return levelAdmin, nil
-	}
-	role, err := c.server.cfg.Users.Role(c.user)
-	switch {
-	case errors.Is(err, auth.ErrRevoked):
-		c.server.log.warn("closing a Kafka connection: its user was deleted or has a new password",
-			"user", c.user.Name, "remote", c.session.remote)
-		return 0, err
-	case err != nil:
-		c.server.logOutage(err)
-		return 0, err
-	case role == auth.RoleAdmin:
-		return levelAdmin, nil
-	case role == auth.RoleClient:
-		return levelClient, nil
-	default: // a role of a later release, which may have fewer rights
-		return levelAnonymous, nil
-	}
-}
-
-// authorize replaces the handler of a request that the user may not make with its
-// refusal. After an error the connection must close.
-func (c *conn) authorize(r *request) (err error) {
-	if c.session.level, err = c.currentLevel(); err != nil {
-		return err
-	}
-	rule, name := c.server.access[r.api.key], r.api.key.Name()
-	var reason string
-	switch allowed, unwritable := rule.allows(c.session.level), c.server.cfg.Writable(); {
-	case allowed && (rule.least != levelAdmin || unwritable == nil): // the APIs of admins are those that change things
-		return nil
-	case allowed:
-		reason = printable(unwritable.Error())
-		c.server.log.warn("refused a Kafka request that would change the cluster", "request", name, "cause", reason, "remote", c.session.remote)
-	case rule.deny == nil:
-		return unsupported("%s is not open to this user", name)
+// on returns the operation for a type of resource, and the code of its refusal.
+func (n needs) on(resource kmsg.ACLResourceType) (kmsg.ACLOperation, *kerr.Error) {
+	switch resource {
+	case acl.Topic:
+		return n.topic, kerr.TopicAuthorizationFailed
+	case acl.Group:
+		return n.group, kerr.GroupAuthorizationFailed
+	case acl.TransactionalID:
+		return n.transaction, kerr.TransactionalIDAuthorizationFailed
 	default:
-		reason = name + " needs the admin role, which the user " + c.user.Name + " does not have"
-		c.server.log.warn("refused a Kafka request that needs the admin role", "request", name, "user", c.user.Name, "remote", c.session.remote)
+		return n.cluster, kerr.ClusterAuthorizationFailed
 	}
-	denial := reply{response: rule.deny(r.body, &reason)}
-	r.api.mode, r.api.begin = query, func(*Server, session, request) step {
-		return step{finish: func(context.Context) reply { return denial }}
+}
+
+// access decides on the resources of one request.
+type access struct {
+	rights     acl.Rights
+	version    int64 // of the rules that gave them
+	needs      needs
+	unwritable error // why the broker refuses this request whoever sends it
+}
+
+// may reports whether the client has what its request needs on a resource.
+func (a access) may(resource kmsg.ACLResourceType, name string) bool {
+	operation, _ := a.needs.on(resource)
+	return a.rights.On(resource, name).Has(operation) ||
+		a.needs.orCluster != 0 && a.rights.WithoutDefaults().On(acl.Cluster, acl.ClusterName).Has(a.needs.orCluster)
+}
+
+// operationsOn is for the field of KIP-430.
+func (a access) operationsOn(resource kmsg.ACLResourceType, name string) int32 {
+	allowed := a.rights.On(resource, name)
+	if resource == acl.Cluster && !allowed.Has(acl.Describe) {
+		return 0
+	}
+	return int32(allowed & acl.OperationsOn(resource))
+}
+
+// check is [access.may] for a resource that the request names. It logs a refusal, as many responses
+// have no field for the cause.
+func (c session) check(resource kmsg.ACLResourceType, name string) error {
+	operation, code := c.needs.on(resource)
+	switch {
+	case !c.may(resource, name):
+		subject := fmt.Sprintf("%s %q", acl.Word(resource), name)
+		if resource == acl.Cluster {
+			subject = "the cluster"
+		}
+		right := acl.Word(cmp.Or(operation, c.needs.orCluster))
+		c.log.warn("refused a Kafka request that needs the admin role or an ACL",
+			"user", printable(c.user.Name), "operation", right, "resource", printable(subject), "remote", c.remote)
+		return refuse(code, "%s on %s needs the admin role or an ACL, which the user %s does not have", right, subject, c.user.Name)
+	case c.unwritable != nil:
+		c.log.warn("refused a Kafka request that would change the cluster", "cause", printable(c.unwritable.Error()), "remote", c.remote)
+		return refuse(code, "%v", c.unwritable)
 	}
 	return nil
+}
+
+func (c session) checkCluster() error { return c.check(acl.Cluster, acl.ClusterName) }
+
+// checkTopicByID keeps the name from a client that gave only the id.
+func (c session) checkTopicByID(name string) error {
+	err := c.check(acl.Topic, name)
+	if err != nil && !c.rights.On(acl.Topic, name).Has(acl.Describe) {
+		return refuse(kerr.TopicAuthorizationFailed, "the user %s has no right to the topic with this id", c.user.Name)
+	}
+	return err
+}
+
+// isDenial reports whether err is from [session.check]. Kafka gives that before most others.
+func isDenial(err error) bool {
+	r, refused := errors.AsType[*refusal](err)
+	return refused && (r.code == kerr.TopicAuthorizationFailed || r.code == kerr.GroupAuthorizationFailed ||
+		r.code == kerr.TransactionalIDAuthorizationFailed || r.code == kerr.ClusterAuthorizationFailed)
+}
+
+// currentAccess looks a client's rights up in memory. After an error it has none, and its connection must close.
+func (s *Server) currentAccess(user auth.Identity, from netip.Addr) (access, error) {
+	state := s.cfg.Access.Current()
+	rights, err := state.Rights(user, from)
+	if errors.Is(err, auth.ErrRevoked) {
+		s.log.warn("closing a Kafka connection: its user was deleted or has a new password", "user", user.Name, "remote", from)
+	} else if err != nil {
+		s.logOutage(err)
+	}
+	return access{rights: rights, version: state.Version}, err
+}
+
+// authorize prepares a session for a request. After an error the connection must close.
+func (s *Server) authorize(client *session, key kmsg.Key) (err error) {
+	if expiry := client.user.Expires; !expiry.IsZero() && !time.Now().Before(expiry) {
+		return &protocolError{"closing a Kafka connection whose token or certificate has expired", "the user is " + printable(client.user.Name)}
+	}
+	needs, listed := s.access[key]
+	if !listed {
+		return unsupported("%s is open to nobody", key.Name())
+	}
+	client.access, err = s.currentAccess(client.user, client.from)
+	if client.needs = needs; needs.changes {
+		client.unwritable = s.cfg.Writable()
+	}
+	return err
 }

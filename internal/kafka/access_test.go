@@ -4,23 +4,16 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/auth"
+	"github.com/ebbstream/ebb/internal/clustermarker"
+	"github.com/ebbstream/ebb/internal/meta"
 )
-
-func TestEachServedAPIHasARule(t *testing.T) {
-	rules := accessTable()
-	for key := range apiTable() {
-		if !rules[key].allows(levelAdmin) {
-			t.Errorf("%s is missing from accessTable", key.Name())
-		}
-	}
-	equal(t, "an API without a rule is allowed", rules[kmsg.WriteTxnMarkers].allows(levelAdmin), false)
-}
 
 // errorCodes collects each ErrorCode in a response, however deep.
 func errorCodes(v reflect.Value) (codes []int16) {
@@ -41,10 +34,19 @@ func errorCodes(v reflect.Value) (codes []int16) {
 	return codes
 }
 
-func TestClientIsRefusedEachAdminRequestAndCarriesOn(t *testing.T) {
-	b := startTLS(t, withUsers(t))
-	topic, c := b.topic("t", 1), b.logIn("client")
-	c.mustProduce(topic, records(1))
+func TestEachChangeIsRefusedToAClientAndOnABrokerThatMayNotMakeIt(t *testing.T) {
+	var readOnly atomic.Bool
+	b := startTLS(t, withUsers(t), func(cfg *setup) {
+		cfg.Writable = func() error { return map[bool]error{true: clustermarker.ErrReadOnly}[readOnly.Load()] }
+	})
+	topic := b.topic("t", 1)
+	b.logIn("client").mustProduce(topic, records(1))
+	refusesEachChange(t, b, topic, b.logIn("client"))
+	readOnly.Store(true)
+	refusesEachChange(t, b, topic, b.logIn("admin"))
+}
+
+func refusesEachChange(t *testing.T, b tlsBroker, topic meta.Topic, c *client) {
 	before, err := b.plane.Topics.CatalogVersion(t.Context())
 	must(t, err)
 
@@ -66,9 +68,14 @@ func TestClientIsRefusedEachAdminRequestAndCarriesOn(t *testing.T) {
 		}}}: kerr.ClusterAuthorizationFailed,
 		&kmsg.DeleteGroupsRequest{Groups: []string{"g"}}: kerr.GroupAuthorizationFailed,
 		&kmsg.OffsetDeleteRequest{Group: "g"}:            kerr.GroupAuthorizationFailed,
+
+		&kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{{}}}:   kerr.ClusterAuthorizationFailed,
+		&kmsg.DeleteACLsRequest{Filters: []kmsg.DeleteACLsRequestFilter{anyACL()}}: kerr.ClusterAuthorizationFailed,
+		setQuota("a", "producer_byte_rate", 1):                                     kerr.ClusterAuthorizationFailed,
+		upsertScram("a"):                                                           kerr.ClusterAuthorizationFailed,
 	}
 	untested := maps.Clone(b.apis)
-	maps.DeleteFunc(untested, func(key kmsg.Key, _ api) bool { return b.access[key].allows(levelClient) })
+	maps.DeleteFunc(untested, func(key kmsg.Key, _ api) bool { return !b.access[key].changes })
 	for req, want := range requests {
 		a, served := b.apis[kmsg.Key(req.Key())]
 		delete(untested, kmsg.Key(req.Key()))

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/meta"
 )
@@ -23,10 +24,14 @@ func (s *Server) addPartitionsToTxn(ctx context.Context, client session, req *km
 		}
 	}
 	var (
-		found = s.find(ctx, refs)
-		logs  []meta.LogID
-		code  int16
+		denied = client.check(acl.TransactionalID, req.TransactionalID)
+		found  = allFailed(len(refs), denied)
+		logs   []meta.LogID
+		code   int16
 	)
+	if denied == nil {
+		found = s.find(ctx, client, refs)
+	}
 	for i, t := range req.Topics {
 		for _, p := range t.Partitions {
 			log, err := found[i].forChange().log(p)
@@ -39,7 +44,7 @@ func (s *Server) addPartitionsToTxn(ctx context.Context, client session, req *km
 			}
 		}
 	}
-	if code == 0 {
+	if code == 0 && denied == nil {
 		by := transactionalProducer(req, req.TransactionalID, req.ProducerID, req.ProducerEpoch)
 		code = s.transactionCode(req, client, req.TransactionalID, s.cfg.Transactions.AddLogs(ctx, by, logs...))
 	}

@@ -14,7 +14,7 @@ func alterConfigsAPI() api { return handle(versions{0, 2}, exclusive, (*Server).
 // alterConfigs replaces a resource's settings: a key that is not named is unset (KIP-133). A
 // request for a single broker is the exception, as it would otherwise unset the settings of
 // the whole cluster.
-func (s *Server) alterConfigs(ctx context.Context, _ session, req *kmsg.AlterConfigsRequest, resp *kmsg.AlterConfigsResponse) error {
+func (s *Server) alterConfigs(ctx context.Context, client session, req *kmsg.AlterConfigsRequest, resp *kmsg.AlterConfigsResponse) error {
 	alterations := make([]alteration, len(req.Resources))
 	for i, in := range req.Resources {
 		a := &alterations[i]
@@ -25,7 +25,7 @@ func (s *Server) alterConfigs(ctx context.Context, _ session, req *kmsg.AlterCon
 			a.add(config.Name, settings.Set, config.Value)
 		}
 	}
-	for _, a := range s.alter(ctx, alterations) {
+	for _, a := range s.alter(ctx, client, alterations) {
 		out := kmsg.AlterConfigsResponseResource{ResourceType: a.kind, ResourceName: a.name}
 		out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, a.err)
 		resp.Resources = append(resp.Resources, out)

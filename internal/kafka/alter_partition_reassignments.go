@@ -17,14 +17,19 @@ func alterPartitionReassignmentsAPI() api {
 // alterPartitionReassignments (KIP-455) records a topic's new replication factor, which is
 // how tools change it. No broker holds a partition, so there is nothing to move.
 func (s *Server) alterPartitionReassignments(
-	ctx context.Context, _ session, req *kmsg.AlterPartitionAssignmentsRequest, resp *kmsg.AlterPartitionAssignmentsResponse,
+	ctx context.Context, client session, req *kmsg.AlterPartitionAssignmentsRequest, resp *kmsg.AlterPartitionAssignmentsResponse,
 ) error {
-	resp.AllowReplicationFactorChange = req.AllowReplicationFactorChange || len(req.Topics) == 0 // as Kafka
 	refs := make([]catalog.Ref, len(req.Topics))
 	for i, t := range req.Topics {
 		refs[i].Name = t.Topic
 	}
-	for i, l := range s.findLatest(ctx, refs) {
+	denied := client.checkCluster()
+	resp.AllowReplicationFactorChange = req.AllowReplicationFactorChange || len(req.Topics) == 0 || denied != nil // as Kafka
+	found := allFailed(len(refs), denied)
+	if resp.ErrorCode, resp.ErrorMessage = s.codeAndMessage(req, denied); denied == nil {
+		found = s.findLatest(ctx, client, refs)
+	}
+	for i, l := range found {
 		in := req.Topics[i]
 		errs, factor := make([]error, len(in.Partitions)), 0
 		for j, p := range in.Partitions {

@@ -2,11 +2,13 @@ package kafka
 
 import (
 	"context"
+	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/auth"
 	"github.com/ebbstream/ebb/internal/membudget"
 	"github.com/ebbstream/ebb/internal/writer"
 )
@@ -40,7 +42,7 @@ func apiTable() map[kmsg.Key]api {
 		describeLogDirsAPI(),
 		alterPartitionReassignmentsAPI(),
 		listPartitionReassignmentsAPI(),
-	}, groupAPIs(), transactionAPIs()) {
+	}, groupAPIs(), transactionAPIs(), accessAPIs()) {
 		table[a.key] = a
 	}
 	return table
@@ -51,7 +53,7 @@ type api struct {
 	key      kmsg.Key
 	versions versions
 	mode     mode
-	// begin runs in the connection's read loop, as the request arrives.
+	// begin runs in the read loop as a pipelined request arrives, and just before the finish of any other.
 	begin func(*Server, session, request) step
 }
 
@@ -79,20 +81,26 @@ type step struct {
 	finish func(context.Context) reply
 	// last means that no further request may be read.
 	last bool
+	// throttle is how long no further request is read.
+	throttle time.Duration
 }
 
 // reply is the result of a request.
 type reply struct {
 	response  kmsg.Response // nil to send nothing
 	closeConn bool          // read no more; close after answering what was read
+	throttle  time.Duration // answer nothing else for so long
 }
 
 // session is what a handler knows of its connection.
 type session struct {
 	clientID       string // the client's own text, from the latest request
+	listener       string
 	remote         string
-	user           string      // empty on a server without users
-	level          accessLevel // of the user, when the latest request arrived
+	from           netip.Addr // of remote
+	user           auth.Identity
+	access         // of the request that is being served
+	log            *throttledLog
 	stream         *writer.Stream
 	responseMemory *membudget.Grant // for the response that is being built or sent
 }

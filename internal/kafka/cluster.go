@@ -21,14 +21,20 @@ type Cluster interface {
 }
 
 // latestBrokers lists the live brokers, so that no client is sent to one that has
-// just left. While the control plane is unavailable it gives the last list.
-func (s *Server) latestBrokers(ctx context.Context) []meta.Broker {
+// just left. While the control plane is unavailable it gives the last list. It has only those
+// with the client's listener, and their addresses there.
+func (s *Server) latestBrokers(ctx context.Context, client session) (brokers []meta.Broker) {
 	ctx, cancel := context.WithTimeout(ctx, brokerListTimeout)
 	defer cancel()
 	if err := s.cfg.Cluster.Refresh(ctx); err != nil {
 		s.logOutage(err)
 	}
-	return s.cfg.Cluster.Brokers()
+	for _, b := range s.cfg.Cluster.Brokers() {
+		if b, listens := b.At(client.listener); listens {
+			brokers = append(brokers, b)
+		}
+	}
+	return brokers
 }
 
 // rack is a broker's zone as the protocol has it.

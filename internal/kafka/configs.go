@@ -25,34 +25,37 @@ type resource struct {
 //
 // A broker has no settings of its own, so its id stands for the cluster just as the
 // empty name does: some admin clients can address a broker resource only by id.
-func (s *Server) findResources(ctx context.Context, resources []resource) []lookup {
+func (s *Server) findResources(ctx context.Context, client session, resources []resource) []lookup {
 	if err := s.cfg.Catalog.Refresh(ctx); err != nil {
 		return allFailed(len(resources), err)
 	}
-	refs := make([]catalog.Ref, len(resources))
-	for i, r := range resources {
+	var refs []catalog.Ref
+	for _, r := range resources {
 		if r.kind == kmsg.ConfigResourceTypeTopic {
-			refs[i].Name = r.name
+			refs = append(refs, catalog.Ref{Name: r.name})
 		}
 	}
-	found := s.find(ctx, refs)
-	self := strconv.Itoa(int(s.cfg.Cluster.Self().ID))
+	topics, found := s.find(ctx, client, refs), make([]lookup, len(resources))
 	for i, r := range resources {
-		switch {
-		case r.kind == kmsg.ConfigResourceTypeTopic:
-			if err := meta.CheckTopicName(r.name); err != nil {
-				found[i].err = err
-			}
-		case r.kind != kmsg.ConfigResourceTypeBroker:
-			found[i].err = refuse(kerr.InvalidRequest, "only topics and brokers have settings, not resources of type %d (%s)", int8(r.kind), r.kind)
-		case r.name == "" || r.name == self:
-			found[i].err = nil
-		default:
-			found[i].err = refuse(kerr.InvalidRequest,
-				"this is broker %s, not %q; brokers share their settings, so leave the name empty (--entity-default)", self, r.name)
+		if r.kind != kmsg.ConfigResourceTypeTopic {
+			found[i].err = cmp.Or(client.checkCluster(), s.checkIsCluster(r))
+			continue
+		}
+		if found[i], topics = topics[0], topics[1:]; !isDenial(found[i].err) {
+			found[i].err = cmp.Or(meta.CheckTopicName(r.name), found[i].err)
 		}
 	}
 	return found
+}
+
+func (s *Server) checkIsCluster(r resource) error {
+	switch self := strconv.Itoa(int(s.cfg.Cluster.Self().ID)); {
+	case r.kind != kmsg.ConfigResourceTypeBroker:
+		return refuse(kerr.InvalidRequest, "only topics and brokers have settings, not resources of type %d (%s)", int8(r.kind), r.kind)
+	case r.name != "" && r.name != self:
+		return refuse(kerr.InvalidRequest, "this is broker %s, not %q; brokers share their settings, so leave the name empty (--entity-default)", self, r.name)
+	}
+	return nil
 }
 
 // alteration is one resource's part of either kind of request that alters settings.
@@ -75,13 +78,13 @@ func (a *alteration) add(key string, op settings.Op, value *string) {
 }
 
 // alter applies each alteration whole or not at all, and fills in its outcome.
-func (s *Server) alter(ctx context.Context, alterations []alteration) []alteration {
+func (s *Server) alter(ctx context.Context, client session, alterations []alteration) []alteration {
 	named := countByKey(alterations, func(a alteration) resource { return a.resource })
 	resources := make([]resource, len(alterations))
 	for i, a := range alterations {
 		resources[i] = a.resource
 	}
-	for i, l := range s.findResources(ctx, resources) {
+	for i, l := range s.findResources(ctx, client, resources) {
 		a := &alterations[i]
 		switch keys := countByKey(a.update.Changes, func(c settings.Change) string { return c.Key }); {
 		case a.err != nil:
@@ -89,7 +92,7 @@ func (s *Server) alter(ctx context.Context, alterations []alteration) []alterati
 			a.err = errNamedTwice("resource")
 		case len(keys) < len(a.update.Changes):
 			a.err = refuse(kerr.InvalidRequest, "the request names one of this resource's keys more than once")
-		case a.kind == kmsg.ConfigResourceTypeTopic && l.err != nil:
+		case a.kind == kmsg.ConfigResourceTypeTopic && l.err != nil && !isDenial(l.err):
 			a.err = refuseMissingTopic(a, l.err)
 		default:
 			a.err = s.configure(ctx, l.forChange(), a.update)

@@ -25,10 +25,11 @@ const (
 
 // conn is one client's connection.
 type conn struct {
-	server  *Server
-	socket  *socket
-	session session       // owned by the read loop
-	user    auth.Identity // set before the loops begin, if the server has users
+	server   *Server
+	socket   *socket
+	listener *Listener
+	session  session // owned by the read loop, which changes its user only while the response loop is idle
+	throttle connThrottle
 
 	inFlight chan inFlightRequest // from the read loop to the response loop, which always drains it
 	queued   chan struct{}        // a token for each request in flight that is not pipelined
@@ -45,17 +46,16 @@ type inFlightRequest struct {
 	key           kmsg.Key
 	arrived       time.Time
 	mode          mode
-	finish        func(context.Context) reply
-	release       func() // called once, after the response is sent or dropped
+	finish        func(context.Context) reply // nil for no request, but a place in the order
+	release       func()                      // called once, after the response is sent or dropped
 }
 
-func newConn(s *Server, nc net.Conn) *conn {
-	c := &conn{
-		server:  s,
-		socket:  newSocket(nc, s.cfg.TLS, s.cfg.StallTimeout),
-		session: session{remote: nc.RemoteAddr().String(), stream: s.cfg.Writer.NewStream(), responseMemory: s.responseMemory.NewGrant()},
-	}
-	if s.cfg.Users == nil {
+func newConn(s *Server, nc net.Conn, l *Listener) *conn {
+	c := &conn{server: s, socket: newSocket(nc, l.TLS, s.cfg.StallTimeout), listener: l, session: session{
+		listener: l.Name, remote: nc.RemoteAddr().String(), from: addressOf(nc), user: auth.Anonymous(), log: s.log,
+		stream: s.cfg.Writer.NewStream(), responseMemory: s.responseMemory.NewGrant(),
+	}}
+	if !l.authenticates() {
 		c.openQueues()
 	}
 	c.reading, c.cancelReading = context.WithCancel(s.handlers)
@@ -114,13 +114,20 @@ func (c *conn) beginShutdown() {
 // readAll accepts requests until there is a reason to stop.
 func (c *conn) readAll(frames frameReader) (err error) {
 	defer c.server.recoverPanic(&err)
+	frames.admit = c.awaitQuota
 	for c.reading.Err() == nil {
 		request, err := frames.next(c.reading)
 		if err != nil {
 			return err
 		}
-		c.session.clientID, c.session.user = request.clientID, c.user.Name
-		if err := c.authorize(&request); err != nil {
+		c.session.clientID = request.clientID
+		if request.api.key == kmsg.SASLHandshake && c.mayLogInAgain() {
+			if err := c.logInAgain(frames, request); err != nil {
+				return err
+			}
+			continue
+		}
+		if err := c.server.authorize(&c.session, request.api.key); err != nil {
 			request.release()
 			return err
 		}
@@ -144,6 +151,7 @@ func (c *conn) acceptPipelined(r request) {
 	if next.last {
 		c.stopReading()
 	}
+	c.throttle.until = arrived.Add(next.throttle)
 	c.inFlight <- inFlightRequest{r.correlationID, r.api.key, arrived, pipelined, next.finish, r.releaseResponse}
 }
 
@@ -155,8 +163,14 @@ func (c *conn) acceptQueued(r request) {
 		r.release()
 		return
 	}
-	done := make(chan struct{})
-	c.inFlight <- inFlightRequest{r.correlationID, r.api.key, arrived, r.api.mode, r.api.begin(c.server, c.session, r).finish, func() {
+	done, client := make(chan struct{}), c.session
+	finish := func(ctx context.Context) reply {
+		if c.server.authorize(&client, r.api.key) != nil { // again, as it may have waited for minutes
+			return reply{closeConn: true}
+		}
+		return r.api.begin(c.server, client, r).finish(ctx)
+	}
+	c.inFlight <- inFlightRequest{r.correlationID, r.api.key, arrived, r.api.mode, finish, func() {
 		r.release()
 		<-c.queued
 		close(done)
@@ -169,25 +183,40 @@ func (c *conn) acceptQueued(r request) {
 	}
 }
 
+// awaitResponses reports whether the response loop has answered all that was accepted, and is idle.
+func (c *conn) awaitResponses() bool {
+	idle := make(chan struct{})
+	c.inFlight <- inFlightRequest{release: func() { close(idle) }}
+	select {
+	case <-idle:
+	case <-c.reading.Done():
+	}
+	return c.reading.Err() == nil
+}
+
 // respondAll is the response loop. It answers the requests in order, until the read loop has
 // ended.
 func (c *conn) respondAll() {
 	// Clients match responses to requests by position, so after a gap none may follow.
 	failed := false
 	for t := range c.inFlight {
-		if !failed && !c.respond(t) {
-			failed = true
-			c.session.stream.Fail()
-			c.stopReading()
+		var throttle time.Duration
+		if !failed && t.finish != nil {
+			if throttle, failed = c.respond(t); failed {
+				c.session.stream.Fail()
+				c.stopReading()
+			}
 		}
 		t.release()
+		c.pause(throttle)
 	}
 }
 
-// respond finishes a request, and reports whether later ones can still be answered.
-func (c *conn) respond(t inFlightRequest) (ok bool) {
+// respond finishes a request. If it fails, no later one can be answered.
+func (c *conn) respond(t inFlightRequest) (throttle time.Duration, failed bool) {
 	defer c.session.responseMemory.Release()
 	var panicked error
+	defer func() { failed = failed || panicked != nil }()
 	defer c.server.recoverPanic(&panicked)
 	ctx := c.server.handlers
 	if t.mode == longPoll {
@@ -196,17 +225,17 @@ func (c *conn) respond(t inFlightRequest) (ok bool) {
 	result := t.finish(ctx)
 	c.server.metrics.finished(t.key, t.arrived, result.response)
 	if t.mode == longPoll { // the user may have been revoked during the wait
-		if _, err := c.currentLevel(); err != nil {
-			return false
+		if _, err := c.server.currentAccess(c.session.user, c.session.from); err != nil {
+			return 0, true
 		}
 	}
 	if result.closeConn {
 		c.stopReading()
 	}
 	if result.response == nil {
-		return !result.closeConn || t.mode == pipelined
+		return 0, result.closeConn && t.mode != pipelined
 	}
-	return c.send(t.correlationID, result.response)
+	return result.throttle, !c.send(t.correlationID, result.response)
 }
 
 // logEnd reports why the read loop ended, if the client was at fault.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/groups"
 	"github.com/ebbstream/ebb/internal/meta"
@@ -22,17 +23,17 @@ func (s *Server) consumerGroupDescribe(
 	for _, name := range distinct(req.Groups) {
 		out := kmsg.NewConsumerGroupDescribeResponseGroup()
 		out.Group = name
-		out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, s.describeConsumerGroup(ctx, &out))
+		out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, s.describeConsumerGroup(ctx, client, &out))
 		if req.IncludeAuthorizedOperations && out.ErrorCode == 0 {
-			out.AuthorizedOperations = groupOperations(client.level)
+			out.AuthorizedOperations = client.operationsOn(acl.Group, name)
 		}
 		resp.Groups = append(resp.Groups, out)
 	}
 	return nil
 }
 
-func (s *Server) describeConsumerGroup(ctx context.Context, out *kmsg.ConsumerGroupDescribeResponseGroup) error {
-	if err := checkGroupID(out.Group); err != nil {
+func (s *Server) describeConsumerGroup(ctx context.Context, client session, out *kmsg.ConsumerGroupDescribeResponseGroup) error {
+	if err := checkGroup(client, out.Group); err != nil {
 		return err
 	}
 	group, err := s.cfg.Groups.DescribeConsumerGroup(ctx, out.Group)
@@ -42,6 +43,11 @@ func (s *Server) describeConsumerGroup(ctx context.Context, out *kmsg.ConsumerGr
 	names, err := s.topicNames(ctx, group.Members)
 	if err != nil {
 		return err
+	}
+	for _, name := range names {
+		if err := client.checkTopicByID(name); err != nil {
+			return err
+		}
 	}
 	out.State, out.Epoch, out.AssignmentEpoch, out.AssignorName = string(group.Phase), group.Epoch, group.AssignmentEpoch, group.Assignor
 	for _, m := range group.Members {

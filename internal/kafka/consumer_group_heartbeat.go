@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/groups"
 	"github.com/ebbstream/ebb/internal/meta"
 )
@@ -23,7 +25,8 @@ func (s *Server) consumerGroupHeartbeat(
 ) error {
 	var state groups.ConsumerState
 	heartbeat, err := consumerHeartbeatOf(client, req)
-	if err == nil {
+	if err = cmp.Or(checkSubscription(client, req), err); err == nil {
+		heartbeat.Viewer = client.viewer()
 		state, err = s.cfg.Groups.ConsumerHeartbeat(ctx, heartbeat)
 	}
 	// Clients retry the second without a word, and show a message of their own for the first.
@@ -43,6 +46,14 @@ func (s *Server) consumerGroupHeartbeat(
 		}
 	}
 	return nil
+}
+
+func checkSubscription(client session, req *kmsg.ConsumerGroupHeartbeatRequest) error {
+	err := client.check(acl.Group, req.Group)
+	for i := 0; err == nil && i < len(req.SubscribedTopicNames); i++ {
+		err = client.check(acl.Topic, req.SubscribedTopicNames[i])
+	}
+	return err
 }
 
 func consumerHeartbeatOf(client session, req *kmsg.ConsumerGroupHeartbeatRequest) (groups.ConsumerHeartbeat, error) {

@@ -3,10 +3,13 @@ package kafka
 import (
 	"context"
 
+	"github.com/ebbstream/ebb/internal/acl"
+	"github.com/ebbstream/ebb/internal/auth"
 	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/quota"
 )
 
-// ControlPlane is what a [Server] needs of the like-named parts of [metastore.Store].
+// ControlPlane is what a [Server] needs of the like-named parts of [metastore.Store], and of [auth.Store].
 type ControlPlane struct {
 	Cluster interface {
 		LeaderEpoch() int32
@@ -34,5 +37,11 @@ type ControlPlane struct {
 	Groups interface {
 		Offsets(ctx context.Context, group string, ids []meta.LogID) (map[meta.LogID]meta.Offset, error)
 		AllOffsets(ctx context.Context, group string) ([]meta.PartitionOffset, error)
+	}
+	Access interface {
+		AddRules(ctx context.Context, rules []acl.Rule) error
+		DeleteRules(ctx context.Context, rules []acl.Rule) error
+		SetQuota(ctx context.Context, change quota.Change) (before, after quota.Rates, err error)
+		SetCredentials(ctx context.Context, name string, credentials map[auth.Mechanism]auth.Credential) error
 	}
 }

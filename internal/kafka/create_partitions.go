@@ -13,14 +13,14 @@ import (
 // CreatePartitions is from KIP-195.
 func createPartitionsAPI() api { return handle(versions{0, 3}, exclusive, (*Server).createPartitions) }
 
-func (s *Server) createPartitions(ctx context.Context, _ session, req *kmsg.CreatePartitionsRequest, resp *kmsg.CreatePartitionsResponse) error {
+func (s *Server) createPartitions(ctx context.Context, client session, req *kmsg.CreatePartitionsRequest, resp *kmsg.CreatePartitionsResponse) error {
 	name := func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic }
 	named, topics := countByKey(req.Topics, name), firstOfEach(req.Topics, name)
 	refs := make([]catalog.Ref, len(topics))
 	for i, t := range topics {
 		refs[i].Name = t.Topic
 	}
-	for i, l := range s.findLatest(ctx, refs) {
+	for i, l := range s.findLatest(ctx, client, refs) {
 		err := l.forChange().err
 		if named[topics[i].Topic] > 1 {
 			err = errNamedTwice("topic")

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
@@ -25,11 +26,11 @@ const (
 func createTopicsAPI() api { return handle(versions{0, 7}, exclusive, (*Server).createTopics) }
 
 // createTopics returns the settings of each new topic (KIP-525).
-func (s *Server) createTopics(ctx context.Context, _ session, req *kmsg.CreateTopicsRequest, resp *kmsg.CreateTopicsResponse) error {
+func (s *Server) createTopics(ctx context.Context, client session, req *kmsg.CreateTopicsRequest, resp *kmsg.CreateTopicsResponse) error {
 	name := func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }
 	named := countByKey(req.Topics, name)
 	topics := firstOfEach(req.Topics, name)
-	for i, existing := range s.findExisting(ctx, topics) {
+	for i, existing := range s.findExisting(ctx, client, topics) {
 		var topic meta.Topic
 		in, err := topics[i], existing
 		if named[in.Topic] > 1 {
@@ -39,7 +40,11 @@ func (s *Server) createTopics(ctx context.Context, _ session, req *kmsg.CreateTo
 		}
 		out := kmsg.NewCreateTopicsResponseTopic()
 		out.Topic, out.Configs = in.Topic, []kmsg.CreateTopicsResponseTopicConfig{} // Java fails on null
-		if out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, err); err == nil {
+		switch out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, err); {
+		case err != nil:
+		case !client.rights.On(acl.Topic, in.Topic).Has(acl.DescribeConfigs):
+			out.TopicID, out.ConfigErrorCode = topic.UUID, kerr.TopicAuthorizationFailed.Code
+		default:
 			out.TopicID, out.NumPartitions, out.ReplicationFactor = topic.UUID, int32(len(topic.Logs)), topic.ReplicationFactor
 			for _, entry := range topic.Layers.DescribeTopic() {
 				out.Configs = append(out.Configs, kmsg.CreateTopicsResponseTopicConfig{
@@ -54,7 +59,7 @@ func (s *Server) createTopics(ctx context.Context, _ session, req *kmsg.CreateTo
 
 // findExisting returns, for each topic whose name can't be taken, the reason. Kafka gives that
 // before any other.
-func (s *Server) findExisting(ctx context.Context, topics []kmsg.CreateTopicsRequestTopic) []error {
+func (s *Server) findExisting(ctx context.Context, client session, topics []kmsg.CreateTopicsRequestTopic) []error {
 	if len(topics) > maxNewTopics {
 		return slices.Repeat([]error{refuse(kerr.PolicyViolation, "one request can create at most %d topics", maxNewTopics)}, len(topics))
 	}
@@ -62,7 +67,7 @@ func (s *Server) findExisting(ctx context.Context, topics []kmsg.CreateTopicsReq
 	for i, t := range topics {
 		refs[i].Name = t.Topic
 	}
-	for i, l := range s.findLatest(ctx, refs) {
+	for i, l := range s.findLatest(ctx, client, refs) {
 		switch name := refs[i].Name; {
 		case knownCode(l.err) == kerr.UnknownTopicOrPartition:
 			errs[i] = meta.CheckTopicName(name)

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/meta"
 )
@@ -13,7 +14,7 @@ import (
 func deleteTopicsAPI() api { return handle(versions{0, 6}, exclusive, (*Server).deleteTopics) }
 
 // deleteTopics answers as Kafka does: once for a topic that is named twice, even if once by its id.
-func (s *Server) deleteTopics(ctx context.Context, _ session, req *kmsg.DeleteTopicsRequest, resp *kmsg.DeleteTopicsResponse) error {
+func (s *Server) deleteTopics(ctx context.Context, client session, req *kmsg.DeleteTopicsRequest, resp *kmsg.DeleteTopicsResponse) error {
 	answer := func(name *string, id meta.UUID, err error) {
 		out := kmsg.DeleteTopicsResponseTopic{Topic: name, TopicID: id}
 		out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, err)
@@ -29,17 +30,24 @@ func (s *Server) deleteTopics(ctx context.Context, _ session, req *kmsg.DeleteTo
 	}
 	named := countByKey(refs, func(ref catalog.Ref) catalog.Ref { return ref })
 	refs = distinct(refs)
-	for i, l := range s.findLatest(ctx, refs) {
+	describer := client // which learns, as in Kafka, that a topic is missing, or what name an id has
+	describer.access = access{rights: client.rights, needs: needs{topic: acl.Describe, orCluster: client.needs.orCluster}}
+	for i, l := range s.findLatest(ctx, describer, refs) {
 		ref, name := refs[i], &refs[i].Name
 		byID := ref.ID != meta.UUID{}
 		if byID {
 			name = nil
+		}
+		if byID && isDenial(l.err) { // by its id, it can be deleted without being described
+			l = s.find(ctx, client, refs[i:i+1])[0]
 		}
 		switch {
 		case named[ref] > 1:
 			answer(name, ref.ID, errNamedTwice("topic"))
 		case l.err != nil:
 			answer(name, ref.ID, l.err)
+		case client.check(acl.Topic, l.topic.Name) != nil:
+			answer(&l.topic.Name, ref.ID, client.check(acl.Topic, l.topic.Name))
 		case byID && named[catalog.Ref{Name: l.topic.Name}] == 1: // answered under its name
 		case !byID && named[catalog.Ref{ID: l.topic.UUID}] > 0:
 			answer(name, l.topic.UUID, errNamedTwice("topic"))

@@ -5,30 +5,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ebbstream/ebb/internal/acl"
 )
-
-// The bits of a response's authorized operations (KIP-430). A role applies to all resources
-// alike.
-const (
-	describeOperations int32 = 1<<kmsg.ACLOperationDescribe | 1<<kmsg.ACLOperationDescribeConfigs
-	changeOperations   int32 = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationAlterConfigs
-)
-
-func topicOperations(who accessLevel) int32 {
-	const clients = describeOperations | 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite
-	if who < levelAdmin {
-		return clients
-	}
-	return clients | changeOperations | 1<<kmsg.ACLOperationDelete
-}
-
-func clusterOperations(who accessLevel) int32 {
-	const clients = describeOperations | 1<<kmsg.ACLOperationIdempotentWrite
-	if who < levelAdmin {
-		return clients
-	}
-	return clients | changeOperations | 1<<kmsg.ACLOperationClusterAction
-}
 
 // DescribeCluster is from KIP-700, and its endpoint types from KIP-919.
 func describeClusterAPI() api { return handle(versions{0, 2}, query, (*Server).describeCluster) }
@@ -45,11 +24,11 @@ func (s *Server) describeCluster(ctx context.Context, client session, req *kmsg.
 		return nil
 	}
 	resp.ClusterID, resp.ControllerID = s.cfg.ClusterID, s.cfg.Cluster.Self().ID
-	for _, node := range s.latestBrokers(ctx) {
+	for _, node := range s.latestBrokers(ctx, client) {
 		resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: node.ID, Host: node.Host, Port: node.Port, Rack: rack(node)})
 	}
 	if req.IncludeClusterAuthorizedOperations {
-		resp.ClusterAuthorizedOperations = clusterOperations(client.level)
+		resp.ClusterAuthorizedOperations = client.operationsOn(acl.Cluster, acl.ClusterName)
 	}
 	return nil
 }

@@ -13,7 +13,7 @@ import (
 
 func describeConfigsAPI() api { return handle(versions{0, 4}, query, (*Server).describeConfigs) }
 
-func (s *Server) describeConfigs(ctx context.Context, _ session, req *kmsg.DescribeConfigsRequest, resp *kmsg.DescribeConfigsResponse) error {
+func (s *Server) describeConfigs(ctx context.Context, client session, req *kmsg.DescribeConfigsRequest, resp *kmsg.DescribeConfigsResponse) error {
 	target := func(in kmsg.DescribeConfigsRequestResource) resource {
 		return resource{in.ResourceType, in.ResourceName}
 	}
@@ -23,7 +23,7 @@ func (s *Server) describeConfigs(ctx context.Context, _ session, req *kmsg.Descr
 	for i, in := range asked {
 		resources[i] = target(in)
 	}
-	for i, l := range s.findResources(ctx, resources) {
+	for i, l := range s.findResources(ctx, client, resources) {
 		in := asked[i]
 		out := kmsg.DescribeConfigsResponseResource{ResourceType: in.ResourceType, ResourceName: in.ResourceName}
 		entries, err := s.configEntries(ctx, l)

@@ -6,22 +6,20 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
+	"github.com/ebbstream/ebb/internal/groups"
 	"github.com/ebbstream/ebb/internal/meta"
 )
-
-func groupOperations(who accessLevel) int32 {
-	const clients = describeOperations | 1<<kmsg.ACLOperationRead
-	if who < levelAdmin {
-		return clients
-	}
-	return clients | 1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationAlterConfigs
-}
 
 func describeGroupsAPI() api { return handle(versions{0, 6}, query, (*Server).describeGroups) }
 
 func (s *Server) describeGroups(ctx context.Context, client session, req *kmsg.DescribeGroupsRequest, resp *kmsg.DescribeGroupsResponse) error {
 	for _, name := range distinct(req.Groups) {
-		group, err := s.cfg.Groups.Describe(ctx, name)
+		var group groups.Description
+		err := client.check(acl.Group, name)
+		if err == nil {
+			group, err = s.cfg.Groups.Describe(ctx, name)
+		}
 		out := kmsg.NewDescribeGroupsResponseGroup()
 		out.Group, out.State, out.ProtocolType, out.Protocol = name, string(group.Phase), group.ProtocolType, group.Protocol
 		if errors.Is(err, meta.ErrUnknownGroup) {
@@ -32,7 +30,7 @@ func (s *Server) describeGroups(ctx context.Context, client session, req *kmsg.D
 		}
 		out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, err)
 		if req.IncludeAuthorizedOperations && err == nil {
-			out.AuthorizedOperations = groupOperations(client.level)
+			out.AuthorizedOperations = client.operationsOn(acl.Group, name)
 		}
 		for _, m := range group.Members {
 			out.Members = append(out.Members, kmsg.DescribeGroupsResponseGroupMember{

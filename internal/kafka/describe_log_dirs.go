@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/membership"
 	"github.com/ebbstream/ebb/internal/meta"
@@ -20,6 +21,9 @@ func describeLogDirsAPI() api { return handle(versions{0, 5}, query, (*Server).d
 // describeLogDirs lists only the partitions that this broker leads, so that a tool
 // which adds up all brokers counts each byte once.
 func (s *Server) describeLogDirs(ctx context.Context, client session, req *kmsg.DescribeLogDirsRequest, resp *kmsg.DescribeLogDirsResponse) error {
+	if resp.ErrorCode = s.code(req, client.checkCluster()); resp.ErrorCode != 0 {
+		return nil
+	}
 	dir := kmsg.NewDescribeLogDirsResponseDir()
 	dir.Dir = logDir
 	topics, err := s.logDirTopics(ctx, req)
@@ -57,10 +61,10 @@ func (s *Server) logDirFilter(ctx context.Context, client session, req *kmsg.Des
 			asked[topicPartition{t.Topic, partition}] = true
 		}
 	}
-	self, near := s.cfg.Cluster.Self().ID, membership.InClientZone(s.latestBrokers(ctx), client.clientID)
+	self, near := s.cfg.Cluster.Self().ID, membership.InClientZone(s.latestBrokers(ctx, client), client.clientID)
 	return func(topic *meta.Topic, partition int32) bool {
 		return (req.Topics == nil || asked[topicPartition{topic.Name, partition}]) &&
-			s.leader(near, topic, partition) == self
+			s.leader(near, topic, partition) == self && client.may(acl.Topic, topic.Name)
 	}
 }
 

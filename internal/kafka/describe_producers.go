@@ -17,13 +17,13 @@ func describeProducersAPI() api { return handle(versions{0, 0}, query, (*Server)
 
 // describeProducers has no time of a producer's last write, so it gives the start of its open
 // transaction, by which tools look for one that hangs (KIP-664).
-func (s *Server) describeProducers(ctx context.Context, _ session, req *kmsg.DescribeProducersRequest, resp *kmsg.DescribeProducersResponse) error {
+func (s *Server) describeProducers(ctx context.Context, client session, req *kmsg.DescribeProducersRequest, resp *kmsg.DescribeProducersResponse) error {
 	refs := make([]catalog.Ref, len(req.Topics))
 	for i, t := range req.Topics {
 		refs[i].Name = t.Topic
 	}
 	room := maxEntries
-	for i, l := range s.findLatest(ctx, refs) {
+	for i, l := range s.findLatest(ctx, client, refs) {
 		topic := kmsg.DescribeProducersResponseTopic{Topic: refs[i].Name}
 		for _, partition := range distinct(req.Topics[i].Partitions) {
 			var producers []meta.ActiveProducer

@@ -2,8 +2,12 @@ package kafka
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ebbstream/ebb/internal/acl"
+	"github.com/ebbstream/ebb/internal/meta"
 )
 
 func describeTransactionsAPI() api {
@@ -11,9 +15,14 @@ func describeTransactionsAPI() api {
 }
 
 // describeTransactions answers for any id, whichever broker coordinates it (KIP-664).
-func (s *Server) describeTransactions(ctx context.Context, _ session, req *kmsg.DescribeTransactionsRequest, resp *kmsg.DescribeTransactionsResponse) error {
+func (s *Server) describeTransactions(ctx context.Context, client session, req *kmsg.DescribeTransactionsRequest, resp *kmsg.DescribeTransactionsResponse) error {
 	for _, id := range distinct(req.TransactionalIDs) {
-		t, err := s.cfg.ControlPlane.Transactions.Describe(ctx, id)
+		var t meta.DescribedTransaction
+		err := client.check(acl.TransactionalID, id)
+		if err == nil {
+			t, err = s.cfg.ControlPlane.Transactions.Describe(ctx, id)
+		}
+		t.Partitions = slices.DeleteFunc(t.Partitions, func(p meta.TopicPartition) bool { return !client.may(acl.Topic, p.Topic) })
 		out := kmsg.DescribeTransactionsResponseTransactionState{ErrorCode: s.code(req, err), TransactionalID: id}
 		if err == nil {
 			out.State, out.TimeoutMillis, out.StartTimestamp = string(t.State), t.TimeoutMs, t.StartedAt

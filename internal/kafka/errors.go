@@ -8,10 +8,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
+	"github.com/ebbstream/ebb/internal/auth"
 	"github.com/ebbstream/ebb/internal/batch"
 	"github.com/ebbstream/ebb/internal/clustermarker"
 	"github.com/ebbstream/ebb/internal/groups"
 	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/quota"
 	"github.com/ebbstream/ebb/internal/reader"
 	"github.com/ebbstream/ebb/internal/settings"
 )
@@ -74,6 +77,11 @@ func knownCode(err error) *kerr.Error {
 		err  error
 		code *kerr.Error
 	}{
+		{acl.ErrInvalid, kerr.InvalidRequest},
+		{quota.ErrInvalid, kerr.InvalidRequest},
+		{auth.ErrInvalidUser, kerr.UnacceptableCredential},
+		{auth.ErrInvalidPassword, kerr.UnacceptableCredential},
+		{auth.ErrUnknownCredential, kerr.ResourceNotFound},
 		{batch.ErrCorrupt, kerr.CorruptMessage},
 		{batch.ErrInvalid, kerr.InvalidRecord},
 		{batch.ErrTooLarge, kerr.MessageTooLarge},
@@ -121,6 +129,7 @@ func knownCode(err error) *kerr.Error {
 		{groups.ErrUnreleasedInstance, kerr.UnreleasedInstanceID},
 		{groups.ErrUnsupportedAssignor, kerr.UnsupportedAssignor},
 		{groups.ErrInvalidRegex, kerr.InvalidRegularExpression},
+		{groups.ErrHiddenTopic, kerr.TopicAuthorizationFailed},
 		{groups.ErrUnsupportedVersion, kerr.UnsupportedVersion},
 	} {
 		if errors.Is(err, known.err) {
@@ -145,7 +154,7 @@ func outageCode(request kmsg.Request) *kerr.Error {
 		return kerr.LeaderNotAvailable
 	case kmsg.InitProducerID:
 		return kerr.CoordinatorLoadInProgress
-	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs:
+	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.CreatePartitions, kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs, kmsg.AlterUserSCRAMCredentials:
 		return kerr.NotController
 	case kmsg.FindCoordinator, kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.LeaveGroup, kmsg.OffsetCommit,
 		kmsg.OffsetFetch, kmsg.OffsetDelete, kmsg.ListGroups, kmsg.DescribeGroups, kmsg.DeleteGroups,

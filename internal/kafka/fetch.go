@@ -1,7 +1,9 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -9,6 +11,7 @@ import (
 
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/quota"
 	"github.com/ebbstream/ebb/internal/reader"
 )
 
@@ -19,7 +22,10 @@ const maxFetchWait = time.Minute
 func fetchAPI() api {
 	begin := func(s *Server, client session, r request) step {
 		return step{finish: func(ctx context.Context) reply {
-			return reply{response: s.fetch(ctx, client, r.body.(*kmsg.FetchRequest))}
+			resp := s.fetch(ctx, client, r.body.(*kmsg.FetchRequest))
+			throttle := s.charge(client, quota.Fetch, resp.recordBytes())
+			resp.ThrottleMillis = int32(throttle.Milliseconds())
+			return reply{response: resp, throttle: throttle}
 		}}
 	}
 	return api{key: kmsg.Fetch, versions: versions{4, 18}, mode: longPoll, begin: begin}
@@ -38,7 +44,7 @@ func (s *Server) fetch(ctx context.Context, client session, req *kmsg.FetchReque
 		return s.fetchIncremental(ctx, client, req)
 	}
 	if req.SessionID != 0 {
-		s.fetchSessions.close(client.user, req.SessionID)
+		s.fetchSessions.close(client.user.Name, req.SessionID)
 	}
 	return s.fetchFull(ctx, client, req)
 }
@@ -46,13 +52,16 @@ func (s *Server) fetch(ctx context.Context, client session, req *kmsg.FetchReque
 // fetchFull answers for each partition that the request names.
 func (s *Server) fetchFull(ctx context.Context, client session, req *kmsg.FetchRequest) *fetchResponse {
 	resp, read := newFetchResponse(req), s.readRequest(client, req)
-	var slots []*kmsg.FetchResponseTopicPartition // one for each range
+	var ( // one of each for each range
+		slots  []*kmsg.FetchResponseTopicPartition
+		topics []string
+	)
 	type partition = kmsg.FetchRequestTopicPartition
 	named := repeats[partition]{}
 	for i, t := range req.Topics {
 		req.Topics[i].Partitions = named.merge(catalog.Ref{Name: t.Topic, ID: t.TopicID}, t.Partitions, func(p partition) int32 { return p.Partition })
 	}
-	found := s.find(ctx, fetchRefs(req))
+	found := s.find(ctx, client, fetchRefs(req))
 	for i, t := range req.Topics {
 		outs := make([]kmsg.FetchResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.FetchResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: outs})
@@ -66,15 +75,15 @@ func (s *Server) fetchFull(ctx context.Context, client session, req *kmsg.FetchR
 				read.MaxWait = 0 // an error is worth sending at once
 				continue
 			}
-			slots = append(slots, &outs[j])
+			slots, topics = append(slots, &outs[j]), append(topics, found[i].topic.Name)
 			read.Ranges = append(read.Ranges, meta.Range{Log: log, Offset: in.FetchOffset, MaxBytes: int(in.PartitionMaxBytes)})
 		}
 	}
 	results := s.cfg.Reader.Fetch(ctx, read)
-	ended := s.checkEpochUnchanged(read.LeaderEpoch)
+	ended, client := s.checkEpochUnchanged(read.LeaderEpoch), s.afterWait(client)
 	for i, result := range results {
-		if ended != nil {
-			result = reader.Result{Err: ended}
+		if err := cmp.Or(ended, client.checkTopicByID(topics[i])); err != nil {
+			result = reader.Result{Err: err}
 		}
 		*slots[i], resp.records[slots[i]] = s.fetchedPartition(req, slots[i].Partition, result), result.Records
 	}
@@ -84,16 +93,31 @@ func (s *Server) fetchFull(ctx context.Context, client session, req *kmsg.FetchR
 	return resp
 }
 
+// afterWait gives a client its present rights, as a rule may have changed while its fetch waited.
+func (s *Server) afterWait(client session) session {
+	current, _ := s.currentAccess(client.user, client.from) // the connection is closed for an error
+	client.rights = current.rights
+	return client
+}
+
 func fetchWait(req *kmsg.FetchRequest) time.Duration {
 	return min(max(time.Duration(req.MaxWaitMillis)*time.Millisecond, 0), maxFetchWait)
 }
 
 // readRequest has the limits of a fetch, and no ranges.
 func (s *Server) readRequest(client session, req *kmsg.FetchRequest) reader.Request {
+	most := int64(math.MaxInt32)
+	if limit := s.quotaOf(client, quota.Fetch); limit.Rate > 0 {
+		most = limit.Burst()
+	}
+	wait := fetchWait(req)
+	if expiry := client.user.Expires; !expiry.IsZero() {
+		wait = min(wait, max(time.Until(expiry), 0))
+	}
 	return reader.Request{
-		MinBytes:    int(req.MinBytes),
-		MaxBytes:    int(req.MaxBytes), // the reader caps it
-		MaxWait:     fetchWait(req),
+		MinBytes:    int(min(int64(req.MinBytes), most)),
+		MaxBytes:    int(min(int64(req.MaxBytes), most)), // the reader caps it too
+		MaxWait:     wait,
 		Reserve:     client.reserveRecords,
 		LeaderEpoch: s.leaderEpoch(),
 		Committed:   req.IsolationLevel == readCommitted,

@@ -31,14 +31,14 @@ func (s *Server) openFetchSession(client session, req *kmsg.FetchRequest, resp *
 	for _, p := range f.partitions {
 		p.topicExisted = p.topic.name != ""
 	}
-	return s.fetchSessions.add(client.user, f)
+	return s.fetchSessions.add(client.user.Name, f)
 }
 
 // fetchIncremental serves a fetch in a session. Its work grows with the session's topics and
 // with the partitions that have changed, and not with the idle ones.
 func (s *Server) fetchIncremental(ctx context.Context, client session, req *kmsg.FetchRequest) *fetchResponse {
 	resp := newFetchResponse(req)
-	cached, err := s.fetchSessions.acquire(client.user, req)
+	cached, err := s.fetchSessions.acquire(client.user.Name, req)
 	if err != nil {
 		resp.ErrorCode = s.code(req, err)
 		return resp
@@ -52,19 +52,26 @@ func (s *Server) fetchIncremental(ctx context.Context, client session, req *kmsg
 	}
 	f.forget(req.ForgottenTopics)
 	if len(f.partitions) == 0 {
-		s.fetchSessions.close(client.user, req.SessionID)
+		s.fetchSessions.close(client.user.Name, req.SessionID)
 		return s.fetchFull(ctx, client, req)
 	}
 	_ = s.fetchSessions.resize(cached) // it has only shrunk
 
 	read := s.readRequest(client, req)
-	refused := s.checkPartitions(ctx, f, read.LeaderEpoch)
+	refused := s.checkPartitions(ctx, client, f, read.LeaderEpoch)
 	if len(refused) > 0 {
 		read.MaxWait = 0 // an error is worth sending at once
 	}
 	var results []partitionResult
-	for _, result := range f.subscription.Fetch(ctx, read) {
-		results = append(results, partitionResult{f.byLog[result.Log], result})
+	fetched := f.subscription.Fetch(ctx, read)
+	client = s.afterWait(client)
+	for _, result := range fetched {
+		p := f.byLog[result.Log]
+		if err := client.checkTopicByID(p.topic.name); err != nil {
+			refused = append(refused, f.refuse(p, err))
+		} else {
+			results = append(results, partitionResult{p, result})
+		}
 	}
 	if ended := s.checkEpochUnchanged(read.LeaderEpoch); ended != nil {
 		results, refused = nil, f.refuseAll(ended)
@@ -75,11 +82,11 @@ func (s *Server) fetchIncremental(ctx context.Context, client session, req *kmsg
 }
 
 // checkPartitions brings the subscription up to date, and returns the partitions that can't be read.
-func (s *Server) checkPartitions(ctx context.Context, f *fetchSession, leaderEpoch int32) (refused []partitionResult) {
+func (s *Server) checkPartitions(ctx context.Context, client session, f *fetchSession, leaderEpoch int32) (refused []partitionResult) {
 	if s.leaving.Load() {
 		return f.refuseAll(errLeftCluster())
 	}
-	found, changed := s.findSessionTopics(ctx, f)
+	found, changed := s.findSessionTopics(ctx, client, f)
 	if changed || leaderEpoch != f.leaderEpoch {
 		for _, p := range f.partitions {
 			f.markUnchecked(p)
@@ -87,7 +94,7 @@ func (s *Server) checkPartitions(ctx context.Context, f *fetchSession, leaderEpo
 	}
 	unchecked := f.unchecked
 	f.unchecked, f.leaderEpoch = nil, leaderEpoch
-	gone := s.findSuccessors(ctx, f, found)
+	gone := s.findSuccessors(ctx, client, f, found)
 	for _, p := range unchecked {
 		p.unchecked = false
 		if p.forgotten {
@@ -110,7 +117,7 @@ func (s *Server) checkPartitions(ctx context.Context, f *fetchSession, leaderEpo
 }
 
 // findSessionTopics also reports whether any of the topics is another than at the last fetch.
-func (s *Server) findSessionTopics(ctx context.Context, f *fetchSession) (found map[*fetchTopic]lookup, changed bool) {
+func (s *Server) findSessionTopics(ctx context.Context, client session, f *fetchSession) (found map[*fetchTopic]lookup, changed bool) {
 	needed := make(map[*fetchTopic]int)
 	for _, p := range f.unchecked {
 		if !p.forgotten {
@@ -122,7 +129,7 @@ func (s *Server) findSessionTopics(ctx context.Context, f *fetchSession) (found 
 		topics, refs = append(topics, topic), append(refs, catalog.Ref{Name: key.name, ID: key.id, Partitions: needed[topic]})
 	}
 	found = make(map[*fetchTopic]lookup, len(topics))
-	for i, l := range s.find(ctx, refs) {
+	for i, l := range s.find(ctx, client, refs) {
 		topic, current := topics[i], meta.UUID{}
 		if l.topic != nil {
 			topic.name, current = l.topic.Name, l.topic.UUID
@@ -135,7 +142,7 @@ func (s *Server) findSessionTopics(ctx context.Context, f *fetchSession) (found 
 
 // findSuccessors looks up the topics that a session names by id, and that have been deleted, by
 // the name that they had, as Kafka does (KIP-516).
-func (s *Server) findSuccessors(ctx context.Context, f *fetchSession, found map[*fetchTopic]lookup) map[*fetchTopic]lookup {
+func (s *Server) findSuccessors(ctx context.Context, client session, f *fetchSession, found map[*fetchTopic]lookup) map[*fetchTopic]lookup {
 	var (
 		deleted []*fetchTopic
 		refs    []catalog.Ref
@@ -149,7 +156,7 @@ func (s *Server) findSuccessors(ctx context.Context, f *fetchSession, found map[
 		return nil
 	}
 	successors := make(map[*fetchTopic]lookup, len(deleted))
-	for i, l := range s.find(ctx, refs) {
+	for i, l := range s.find(ctx, client, refs) {
 		successors[deleted[i]] = l
 	}
 	return successors

@@ -1,11 +1,13 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/membership"
 	"github.com/ebbstream/ebb/internal/meta"
 )
@@ -22,18 +24,19 @@ func (s *Server) findCoordinator(ctx context.Context, client session, req *kmsg.
 	if req.Version < firstBatched {
 		keys = []string{req.CoordinatorKey}
 	}
-	coordinators, failed := s.coordinators(ctx, req.CoordinatorType, keys)
+	coordinators, failed := s.coordinators(ctx, client, req.CoordinatorType, keys)
 	for i, key := range keys {
 		out := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
 		err := failed
-		if err == nil && req.CoordinatorType == groupKey {
-			err = meta.CheckGroupName(key)
-		}
-		if req.CoordinatorType == transactionKey { // Java does not show the message
-			s.logTransactionRefusal(client, key, err)
+		switch req.CoordinatorType {
+		case groupKey:
+			err = cmp.Or(client.check(acl.Group, key), failed, meta.CheckGroupName(key))
+		case transactionKey:
+			err = cmp.Or(client.check(acl.TransactionalID, key), failed)
+			s.logTransactionRefusal(client, key, err) // Java does not show the message
 		}
 		if err == nil && coordinators[i].Incarnation == 0 {
-			err = refuse(kerr.CoordinatorNotAvailable, "no broker is live")
+			err = refuse(kerr.CoordinatorNotAvailable, "no broker is live, or the coordinator does not have this listener")
 		}
 		if out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, err); err == nil {
 			out.NodeID, out.Host, out.Port = coordinators[i].ID, coordinators[i].Host, coordinators[i].Port
@@ -48,12 +51,16 @@ func (s *Server) findCoordinator(ctx context.Context, client session, req *kmsg.
 	return nil
 }
 
-func (s *Server) coordinators(ctx context.Context, keyType int8, keys []string) ([]meta.Broker, error) {
+func (s *Server) coordinators(ctx context.Context, client session, keyType int8, keys []string) ([]meta.Broker, error) {
 	switch keyType {
 	case groupKey:
-		return s.cfg.Groups.Find(ctx, keys)
+		found, err := s.cfg.Groups.Find(ctx, keys)
+		for i := range found {
+			found[i], _ = found[i].At(client.listener)
+		}
+		return found, err
 	case transactionKey:
-		brokers, picked := s.latestBrokers(ctx), make([]meta.Broker, len(keys))
+		brokers, picked := s.latestBrokers(ctx, client), make([]meta.Broker, len(keys))
 		for i, id := range keys {
 			picked[i], _ = membership.Coordinator(brokers, id) // it only spreads the load
 		}

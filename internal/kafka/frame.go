@@ -67,8 +67,9 @@ type frameReader struct {
 	server *Server
 	input  *bufio.Reader
 	allow  func(time.Duration) // sets the time allowed for the reads that follow
-	// anonymous limits the client to small frames of the requests that need no login.
-	anonymous        bool
+	admit  func(kmsg.Key)      // if set, it may hold a request back before that takes memory
+	// loginFrame, if set, limits the client to frames of that size, of the requests that need no login.
+	loginFrame       int
 	pendingResponses *pendingResponses
 }
 
@@ -78,6 +79,9 @@ func (f frameReader) next(ctx context.Context) (request, error) {
 	r, size, err := f.prefix()
 	if err != nil {
 		return request{}, err
+	}
+	if f.admit != nil {
+		f.admit(r.api.key)
 	}
 	frame, err := f.rest(ctx, size, r.memory)
 	if err == nil && r.api.key == kmsg.Produce {
@@ -116,11 +120,11 @@ func (f frameReader) prefix() (r request, remaining int, err error) {
 	if r.api, served = f.server.apis[key]; !served {
 		return r, 0, unsupported("API key %d (%s) is not served", key, key.Name())
 	}
-	if f.anonymous && !f.server.access[key].allows(levelAnonymous) {
+	if f.loginFrame > 0 && !f.server.access[key].beforeLogin {
 		return r, 0, &protocolError{"a Kafka client sent a request without logging in", key.Name() + " needs SASL: turn that on in the client"}
 	}
-	if f.anonymous && size > maxLoginFrame {
-		return r, 0, malformed("a %s request of %d bytes is over the limit of %d before a login", key.Name(), size, maxLoginFrame)
+	if f.loginFrame > 0 && size > f.loginFrame {
+		return r, 0, malformed("a %s request of %d bytes is over the limit of %d before a login", key.Name(), size, f.loginFrame)
 	}
 	r.body = key.Request()
 	r.body.SetVersion(version)
@@ -145,8 +149,8 @@ func (f frameReader) raw() ([]byte, error) {
 	if err := binary.Read(f.input, binary.BigEndian, &size); err != nil {
 		return nil, err
 	}
-	if size > maxLoginFrame {
-		return nil, malformed("a SASL message is over the limit of %d bytes", maxLoginFrame)
+	if size > uint32(f.loginFrame) {
+		return nil, malformed("a SASL message is over the limit of %d bytes", f.loginFrame)
 	}
 	message := make([]byte, size)
 	_, err := io.ReadFull(f.input, message)

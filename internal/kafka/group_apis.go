@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/groups"
 )
 
@@ -49,12 +50,17 @@ func (client session) host() string {
 	return "/" + host
 }
 
-// checkGroupID refuses the empty name for the requests of members. Others may use it, as in Kafka.
-func checkGroupID(name string) error {
-	if name == "" {
-		return refuse(kerr.InvalidGroupID, "the group id is empty")
+// checkGroup is [session.check] for the requests of members, and refuses them the empty name. Others may use it, as in Kafka.
+func checkGroup(client session, name string) error {
+	if err := client.check(acl.Group, name); err != nil || name != "" {
+		return err
 	}
-	return nil
+	return refuse(kerr.InvalidGroupID, "the group id is empty")
+}
+
+// viewer says which topics a member's request lets its group assign.
+func (client session) viewer() groups.Viewer {
+	return groups.Viewer{Version: client.version, Hidden: func(topic string) bool { return !client.rights.On(acl.Topic, topic).Has(acl.Describe) }}
 }
 
 // identity takes the instance id of a static member (KIP-345), or nil.

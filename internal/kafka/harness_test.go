@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/auth"
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/groups"
 	"github.com/ebbstream/ebb/internal/membership"
@@ -77,7 +78,10 @@ func (c countingLogs) Locate(ctx context.Context, ranges []meta.Range) ([]meta.S
 // setup is what a test can adjust before the server starts.
 type setup struct {
 	Config
-	plane *metastore.Store
+	Listener
+	plane    *metastore.Store
+	source   auth.Source
+	unlisted kmsg.Key // if set, it is taken out of the access table
 }
 
 func start(t *testing.T, adjust ...func(*setup)) *broker {
@@ -111,19 +115,24 @@ func startOn(t *testing.T, dsn string, adjust ...func(*setup)) *broker {
 	topics := catalog.New(plane.Topics)
 	coordinator := groups.New(groups.Config{Store: plane.Groups, Catalog: topics, Member: member, InitialDelay: time.Nanosecond, Logger: logger})
 	txns := transactions.New(transactions.Config{Store: plane.Transactions, Writable: func() error { return nil }, OnEnd: r.Changed, Logger: logger})
-	cfg := setup{plane: plane, Config: Config{
-		ControlPlane: ControlPlane{Cluster: plane.Cluster, Topics: plane.Topics, Logs: plane.Logs, Groups: plane.Groups, Transactions: plane.Transactions},
+	users := auth.NewStore(plane.DB)
+	cfg := setup{plane: plane, source: users, Listener: Listener{Listener: listener}, Config: Config{
+		ControlPlane: ControlPlane{Cluster: plane.Cluster, Topics: plane.Topics, Logs: plane.Logs, Groups: plane.Groups, Transactions: plane.Transactions, Access: users},
 		Catalog:      topics, Writer: w, Reader: r, ClusterID: "test-cluster", Logger: logger,
 		Cluster: member, Groups: coordinator, Transactions: txns,
 	}}
 	for _, f := range adjust {
 		f(&cfg)
 	}
-	b.Server = New(cfg.Config)
+	cfg.Access, err = auth.Open(t.Context(), cfg.source)
+	must(t, err)
+	if b.Server = New(cfg.Config); cfg.unlisted != 0 {
+		delete(b.access, cfg.unlisted)
+	}
 
 	var serving sync.WaitGroup
 	serving.Go(func() {
-		if err := b.Serve(listener); err != nil {
+		if err := b.Serve(cfg.Listener); err != nil {
 			t.Errorf("Serve: %v", err)
 		}
 	})
@@ -135,7 +144,7 @@ func startOn(t *testing.T, dsn string, adjust ...func(*setup)) *broker {
 		txns.Close()
 		r.Close()
 		_ = member.Leave(ctx) // the test may have taken the database away
-		must(t, errors.Join(err, plane.Close()))
+		must(t, errors.Join(err, cfg.Access.Close(), plane.Close()))
 	})
 	return b
 }

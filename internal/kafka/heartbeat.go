@@ -8,8 +8,8 @@ import (
 
 func heartbeatAPI() api { return handle(versions{0, 4}, query, (*Server).heartbeat) }
 
-func (s *Server) heartbeat(ctx context.Context, _ session, req *kmsg.HeartbeatRequest, resp *kmsg.HeartbeatResponse) error {
-	if resp.ErrorCode = s.code(req, checkGroupID(req.Group)); resp.ErrorCode != 0 {
+func (s *Server) heartbeat(ctx context.Context, client session, req *kmsg.HeartbeatRequest, resp *kmsg.HeartbeatResponse) error {
+	if resp.ErrorCode = s.code(req, checkGroup(client, req.Group)); resp.ErrorCode != 0 {
 		return nil
 	}
 	err := s.cfg.Groups.Heartbeat(ctx, req.Group, identity(req.MemberID, req.InstanceID), req.Generation)

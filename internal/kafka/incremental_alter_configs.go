@@ -15,7 +15,7 @@ func incrementalAlterConfigsAPI() api {
 }
 
 func (s *Server) incrementalAlterConfigs(
-	ctx context.Context, _ session, req *kmsg.IncrementalAlterConfigsRequest, resp *kmsg.IncrementalAlterConfigsResponse,
+	ctx context.Context, client session, req *kmsg.IncrementalAlterConfigsRequest, resp *kmsg.IncrementalAlterConfigsResponse,
 ) error {
 	alterations := make([]alteration, len(req.Resources))
 	for i, in := range req.Resources {
@@ -30,7 +30,7 @@ func (s *Server) incrementalAlterConfigs(
 			}
 		}
 	}
-	for _, a := range s.alter(ctx, alterations) {
+	for _, a := range s.alter(ctx, client, alterations) {
 		out := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: a.kind, ResourceName: a.name}
 		out.ErrorCode, out.ErrorMessage = s.codeAndMessage(req, a.err)
 		resp.Resources = append(resp.Resources, out)

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
@@ -19,7 +20,13 @@ func (s *Server) initProducerID(ctx context.Context, client session, req *kmsg.I
 		producer meta.Producer
 		err      error
 	)
+	if id != "" {
+		err = client.check(acl.TransactionalID, id)
+	} else if !client.may(acl.Cluster, acl.ClusterName) && !client.rights.AllowsAny(acl.Write, acl.Topic) {
+		err = client.checkCluster()
+	}
 	switch {
+	case err != nil:
 	case (req.ProducerID == -1) != (req.ProducerEpoch == -1):
 		err = refuse(kerr.InvalidRequest, "give both a producer id and its epoch, or neither")
 	case id == "":

@@ -8,15 +8,20 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/groups"
 )
 
 func joinGroupAPI() api { return handle(versions{0, 9}, longPoll, (*Server).joinGroup) }
 
 func (s *Server) joinGroup(ctx context.Context, client session, req *kmsg.JoinGroupRequest, resp *kmsg.JoinGroupResponse) error {
+	if resp.ErrorCode = s.code(req, client.check(acl.Group, req.Group)); resp.ErrorCode != 0 {
+		resp.Generation = -1
+		return nil
+	}
 	join := groups.JoinRequest{
 		Group: req.Group, Identity: identity(req.MemberID, req.InstanceID),
-		ClientID: client.clientID, ClientHost: client.host(),
+		ClientID: client.clientID, ClientHost: client.host(), Viewer: client.viewer(),
 		SessionTimeout:   time.Duration(req.SessionTimeoutMillis) * time.Millisecond,
 		RebalanceTimeout: time.Duration(req.RebalanceTimeoutMillis) * time.Millisecond,
 		ProtocolType:     req.ProtocolType,

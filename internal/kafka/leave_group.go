@@ -10,8 +10,8 @@ import (
 
 func leaveGroupAPI() api { return handle(versions{0, 5}, query, (*Server).leaveGroup) }
 
-func (s *Server) leaveGroup(ctx context.Context, _ session, req *kmsg.LeaveGroupRequest, resp *kmsg.LeaveGroupResponse) error {
-	if resp.ErrorCode = s.code(req, checkGroupID(req.Group)); resp.ErrorCode != 0 {
+func (s *Server) leaveGroup(ctx context.Context, client session, req *kmsg.LeaveGroupRequest, resp *kmsg.LeaveGroupResponse) error {
+	if resp.ErrorCode = s.code(req, checkGroup(client, req.Group)); resp.ErrorCode != 0 {
 		return nil
 	}
 	const firstBatched = 3 // KIP-345

@@ -5,12 +5,14 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ebbstream/ebb/internal/acl"
 )
 
 func listGroupsAPI() api { return handle(versions{0, 5}, query, (*Server).listGroups) }
 
 // listGroups filters by state (KIP-518) and by type (KIP-848).
-func (s *Server) listGroups(ctx context.Context, _ session, req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsResponse) error {
+func (s *Server) listGroups(ctx context.Context, client session, req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsResponse) error {
 	mine, err := s.cfg.Groups.List(ctx)
 	resp.ErrorCode = s.code(req, err)
 	wantedState, wantedType := anyOf(req.StatesFilter), anyOf(req.TypesFilter)
@@ -19,7 +21,7 @@ func (s *Server) listGroups(ctx context.Context, _ session, req *kmsg.ListGroups
 		if g.ConsumerProtocol {
 			groupType = "consumer"
 		}
-		if wantedState(string(g.Phase)) && wantedType(groupType) {
+		if wantedState(string(g.Phase)) && wantedType(groupType) && client.may(acl.Group, g.Name) {
 			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
 				Group: g.Name, ProtocolType: g.ProtocolType, GroupState: string(g.Phase), GroupType: groupType,
 			})

@@ -30,7 +30,7 @@ const maxSearches = 8
 
 func listOffsetsAPI() api { return handle(versions{0, 11}, query, (*Server).listOffsets) }
 
-func (s *Server) listOffsets(ctx context.Context, _ session, req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffsetsResponse) error {
+func (s *Server) listOffsets(ctx context.Context, client session, req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffsetsResponse) error {
 	type partition = kmsg.ListOffsetsRequestTopicPartition
 	asked, named := map[topicPartition]int{}, repeats[partition]{}
 	refs := make([]catalog.Ref, len(req.Topics))
@@ -45,7 +45,7 @@ func (s *Server) listOffsets(ctx context.Context, _ session, req *kmsg.ListOffse
 
 	listing := offsetListing{server: s, request: req, epoch: s.leaderEpoch()}
 	listing.searches.SetLimit(maxSearches)
-	for i, l := range s.find(ctx, refs) {
+	for i, l := range s.find(ctx, client, refs) {
 		t := req.Topics[i]
 		outs := make([]kmsg.ListOffsetsResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.ListOffsetsResponseTopic{Topic: t.Topic, Partitions: outs})
@@ -53,9 +53,11 @@ func (s *Server) listOffsets(ctx context.Context, _ session, req *kmsg.ListOffse
 			outs[j].Default()
 			outs[j].Partition = in.Partition
 			log, err := s.logAtEpoch(l, in.Partition, in.CurrentLeaderEpoch)
-			if asked[topicPartition{t.Topic, in.Partition}] > 1 {
+			switch {
+			case isDenial(err):
+			case asked[topicPartition{t.Topic, in.Partition}] > 1:
 				err = errNamedTwice("partition")
-			} else if in.Timestamp < atPendingUpload {
+			case in.Timestamp < atPendingUpload:
 				err = refuse(kerr.UnsupportedVersion, "the timestamp %d has no meaning", in.Timestamp)
 			}
 			outs[j].ErrorCode = s.code(req, err)

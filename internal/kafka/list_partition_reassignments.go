@@ -11,6 +11,9 @@ func listPartitionReassignmentsAPI() api {
 }
 
 // listPartitionReassignments lists none, since each is over when it is answered.
-func (*Server) listPartitionReassignments(context.Context, session, *kmsg.ListPartitionReassignmentsRequest, *kmsg.ListPartitionReassignmentsResponse) error {
+func (s *Server) listPartitionReassignments(
+	_ context.Context, client session, req *kmsg.ListPartitionReassignmentsRequest, resp *kmsg.ListPartitionReassignmentsResponse,
+) error {
+	resp.ErrorCode, resp.ErrorMessage = s.codeAndMessage(req, client.checkCluster())
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/membership"
 	"github.com/ebbstream/ebb/internal/meta"
 )
@@ -21,7 +22,7 @@ func listTransactionsAPI() api { return handle(versions{0, 2}, query, (*Server).
 
 // listTransactions lists the ids for which FindCoordinator names this broker, since clients add up
 // the lists of all brokers (KIP-664).
-func (s *Server) listTransactions(ctx context.Context, _ session, req *kmsg.ListTransactionsRequest, resp *kmsg.ListTransactionsResponse) error {
+func (s *Server) listTransactions(ctx context.Context, client session, req *kmsg.ListTransactionsRequest, resp *kmsg.ListTransactionsResponse) error {
 	for _, state := range distinct(req.StateFilters) {
 		if !slices.Contains([]string{"Empty", "Ongoing", "PrepareCommit", "PrepareAbort", "CompleteCommit", "CompleteAbort", "Dead", "PrepareEpochFence"}, state) {
 			resp.UnknownStateFilters = append(resp.UnknownStateFilters, state)
@@ -30,7 +31,7 @@ func (s *Server) listTransactions(ctx context.Context, _ session, req *kmsg.List
 	matches, err := transactionFilter(req)
 	if err == nil {
 		onlyOpen := slices.Contains(req.StateFilters, string(meta.TransactionOngoing)) && len(distinct(req.StateFilters)) == 1
-		resp.TransactionStates, err = s.ownTransactions(ctx, onlyOpen, matches)
+		resp.TransactionStates, err = s.ownTransactions(ctx, client, onlyOpen, matches)
 	}
 	resp.ErrorCode = s.code(req, err)
 	return nil
@@ -55,13 +56,13 @@ func transactionFilter(req *kmsg.ListTransactionsRequest) (func(t *meta.Transact
 }
 
 func (s *Server) ownTransactions(
-	ctx context.Context, onlyOpen bool, matches func(*meta.Transaction, int64) bool,
+	ctx context.Context, client session, onlyOpen bool, matches func(*meta.Transaction, int64) bool,
 ) (own []kmsg.ListTransactionsResponseTransactionState, err error) {
-	brokers, self := s.latestBrokers(ctx), s.cfg.Cluster.Self().ID
+	brokers, self := s.latestBrokers(ctx, client), s.cfg.Cluster.Self().ID
 	for after := ""; ; {
 		page, now, err := s.cfg.ControlPlane.Transactions.List(ctx, onlyOpen, after, transactionsPerPage)
 		for _, t := range page {
-			if coordinator, _ := membership.Coordinator(brokers, t.ID); coordinator.ID == self && matches(&t, now) {
+			if coordinator, _ := membership.Coordinator(brokers, t.ID); coordinator.ID == self && matches(&t, now) && client.may(acl.TransactionalID, t.ID) {
 				own = append(own, kmsg.ListTransactionsResponseTransactionState{TransactionalID: t.ID, ProducerID: t.Producer.ID, TransactionState: string(t.State)})
 			}
 			after = t.ID

@@ -29,13 +29,11 @@ func withUsers(t *testing.T) func(*setup) {
 		verifier, err := auth.NewVerifier(testPassword)
 		must(t, err)
 		users := auth.NewStore(cfg.plane.DB)
-		for _, role := range []auth.Role{auth.RoleClient, auth.RoleAdmin} {
+		for _, role := range []auth.Role{auth.RoleRestricted, auth.RoleClient, auth.RoleAdmin} {
 			_, _, err := users.Set(t.Context(), auth.UserChange{Name: string(role), Role: role, Verifier: &verifier})
 			must(t, err)
 		}
-		cfg.Users, err = auth.Open(t.Context(), users)
-		must(t, err)
-		t.Cleanup(func() { must(t, cfg.Users.Close()) })
+		cfg.SASL = true
 	}
 }
 
@@ -47,7 +45,7 @@ type tlsBroker struct {
 
 func startTLS(t *testing.T, adjust ...func(*setup)) tlsBroker {
 	pair := certstest.New(t, "broker")
-	return tlsBroker{start(t, append(adjust, func(cfg *setup) { cfg.TLS, cfg.LoginTimeout = pair.Server(t), time.Hour })...), pair}
+	return tlsBroker{start(t, slices.Insert(adjust, 0, func(cfg *setup) { cfg.TLS, cfg.LoginTimeout = pair.Server(t), time.Hour })...), pair}
 }
 
 func (b tlsBroker) dial() *client {
@@ -227,7 +225,8 @@ func TestNonReadingClientDoesNotHoldUpTheClosingAlert(t *testing.T) {
 		server := pair.Server(t)
 		server.SessionTicketsDisabled = true
 		s := newSocket(near, server, time.Hour)
-		must(t, s.handshake())
+		_, err := s.handshake()
+		must(t, err)
 
 		began := time.Now()
 		s.beginShutdown()

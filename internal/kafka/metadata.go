@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/membership"
 	"github.com/ebbstream/ebb/internal/meta"
@@ -33,14 +34,14 @@ func (s *Server) metadata(ctx context.Context, client session, req *kmsg.Metadat
 	if err := refresh(ctx); err != nil {
 		s.logOutage(err)
 	}
-	brokers := s.latestBrokers(ctx)
+	brokers := s.latestBrokers(ctx, client)
 	for _, node := range brokers {
 		resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{NodeID: node.ID, Host: node.Host, Port: node.Port, Rack: rack(node)})
 	}
 	resp.ClusterID = new(s.cfg.ClusterID)
 	resp.ControllerID = s.cfg.Cluster.Self().ID // any broker takes admin requests
 	if req.IncludeClusterAuthorizedOperations {
-		resp.AuthorizedOperations = clusterOperations(client.level)
+		resp.AuthorizedOperations = client.operationsOn(acl.Cluster, acl.ClusterName)
 	}
 
 	refs, found, err := s.metadataTopics(ctx, client, req)
@@ -60,8 +61,8 @@ func (s *Server) metadata(ctx context.Context, client session, req *kmsg.Metadat
 		default:
 			out.TopicID = refs[i].ID
 		}
-		if req.IncludeTopicAuthorizedOperations && out.Topic != nil {
-			out.AuthorizedOperations = topicOperations(client.level)
+		if req.IncludeTopicAuthorizedOperations && out.Topic != nil && !isDenial(l.err) {
+			out.AuthorizedOperations = client.operationsOn(acl.Topic, *out.Topic)
 		}
 		resp.Topics = append(resp.Topics, out)
 	}
@@ -76,9 +77,11 @@ func asksForAllTopics(req *kmsg.MetadataRequest) bool {
 func (s *Server) metadataTopics(ctx context.Context, client session, req *kmsg.MetadataRequest) ([]catalog.Ref, []lookup, error) {
 	if asksForAllTopics(req) {
 		topics, err := s.allTopics(ctx)
-		found := make([]lookup, len(topics))
-		for i, topic := range topics {
-			found[i].topic = topic
+		found := make([]lookup, 0, len(topics))
+		for _, topic := range topics {
+			if client.may(acl.Topic, topic.Name) {
+				found = append(found, lookup{topic: topic})
+			}
 		}
 		return nil, found, err
 	}
@@ -89,7 +92,7 @@ func (s *Server) metadataTopics(ctx context.Context, client session, req *kmsg.M
 		}
 	}
 	refs = distinct(refs)
-	found := s.find(ctx, refs)
+	found := s.find(ctx, client, refs)
 
 	mayCreate := req.AllowAutoTopicCreation || req.Version < 4 // which has no flag
 	creations := 0
@@ -109,23 +112,23 @@ func (s *Server) metadataTopics(ctx context.Context, client session, req *kmsg.M
 
 // autoCreate creates a topic if the cluster allows that, and otherwise returns missing.
 func (s *Server) autoCreate(ctx context.Context, client session, missing lookup, name string, now bool) lookup {
+	creator := client
+	creator.needs = s.access[kmsg.CreateTopics]
 	cluster, err := s.cfg.Catalog.Cluster(ctx)
 	switch {
 	case err != nil:
 		return lookup{err: err}
 	case !cluster.Values().AutoCreateTopics || s.cfg.Writable() != nil:
 		return missing
-	case client.level < levelAdmin:
-		// The response has no field for the reason.
-		s.log.warn("did not create a topic on first use: that needs the admin role", "topic", name, "remote", client.remote)
-		return lookup{err: refuse(kerr.TopicAuthorizationFailed, "creating a topic needs the admin role")}
+	case !creator.may(acl.Topic, name):
+		return lookup{err: creator.check(acl.Topic, name)}
 	case !now:
 		return lookup{err: refuse(kerr.LeaderNotAvailable, "too many new topics in one request")}
 	}
 	topic, err := s.cfg.ControlPlane.Topics.Create(ctx, meta.NewTopic{Name: name, ReplicationFactor: defaultReplicationFactor})
 	s.invalidateCatalog(err, false)
 	if errors.Is(err, meta.ErrTopicExists) { // another client was quicker
-		return s.find(ctx, []catalog.Ref{{Name: name}})[0]
+		return s.find(ctx, client, []catalog.Ref{{Name: name}})[0]
 	}
 	return lookup{&topic, err}
 }

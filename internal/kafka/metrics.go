@@ -6,6 +6,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ebbstream/ebb/internal/quota"
 )
 
 // metrics has every series from the start, so that a request looks up no label.
@@ -14,6 +16,7 @@ type metrics struct {
 	connections                    prometheus.Gauge
 	producedRecords, producedBytes prometheus.Counter
 	fetchedBytes                   prometheus.Counter
+	throttled                      [quota.Fetch + 1]prometheus.Counter
 }
 
 type apiMetrics struct {
@@ -32,6 +35,12 @@ func newMetrics(apis map[kmsg.Key]api, registerer prometheus.Registerer) *metric
 		producedRecords: counter("ebb_produce_records_total", "Records of the batches that were produced with success."),
 		producedBytes:   counter("ebb_produce_bytes_total", "Bytes of the batches that were produced with success, as they were sent."),
 		fetchedBytes:    counter("ebb_fetch_bytes_total", "Bytes of the batches in answers to fetches."),
+	}
+	throttled := with.NewCounterVec(prometheus.CounterOpts{
+		Name: "ebb_quota_throttle_seconds_total", Help: "Time for which connections were paused because their clients were over a quota.",
+	}, []string{"operation"})
+	for direction := range m.throttled {
+		m.throttled[direction] = throttled.WithLabelValues(quota.Direction(direction).String())
 	}
 	duration := with.NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "ebb_kafka_request_duration_seconds",

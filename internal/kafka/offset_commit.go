@@ -1,12 +1,14 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"unicode/utf16"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/groups"
 	"github.com/ebbstream/ebb/internal/meta"
@@ -35,7 +37,14 @@ func (s *Server) commitOffsets(
 			refs[i].Partitions = max(refs[i].Partitions, int(p.Partition)+1)
 		}
 	}
-	found := s.find(ctx, refs)
+	denied := client.check(acl.Group, commit.Group)
+	if commit.Transaction != nil {
+		denied = cmp.Or(client.check(acl.TransactionalID, commit.Transaction.TransactionalID), denied)
+	}
+	found := allFailed(len(refs), denied)
+	if denied == nil {
+		found = s.find(ctx, client, refs)
+	}
 
 	commit.Offsets = map[meta.LogID]meta.Offset{}
 	anyExists := false

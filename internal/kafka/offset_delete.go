@@ -13,15 +13,15 @@ import (
 // OffsetDelete is from KIP-496.
 func offsetDeleteAPI() api { return handle(versions{0, 0}, query, (*Server).offsetDelete) }
 
-func (s *Server) offsetDelete(ctx context.Context, _ session, req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetDeleteResponse) error {
-	if resp.ErrorCode = s.code(req, checkGroupID(req.Group)); resp.ErrorCode != 0 {
+func (s *Server) offsetDelete(ctx context.Context, client session, req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetDeleteResponse) error {
+	if resp.ErrorCode = s.code(req, checkGroup(client, req.Group)); resp.ErrorCode != 0 {
 		return nil
 	}
 	refs := make([]catalog.Ref, len(req.Topics))
 	for i, t := range req.Topics {
 		refs[i].Name = t.Topic
 	}
-	found := s.findLatest(ctx, refs)
+	found := s.findLatest(ctx, client, refs)
 	logs := map[string][]meta.LogID{}
 	for i, t := range req.Topics {
 		for _, p := range t.Partitions {

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/meta"
 )
@@ -16,11 +17,11 @@ func offsetFetchAPI() api { return handle(versions{0, 10}, query, (*Server).offs
 
 // offsetFetch needs no coordinator, as every acknowledged offset is in the control plane, unless
 // a member of a consumer group asks with its epoch (KIP-848).
-func (s *Server) offsetFetch(ctx context.Context, _ session, req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse) error {
+func (s *Server) offsetFetch(ctx context.Context, client session, req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse) error {
 	const firstBatched = 8 // KIP-709
 	if req.Version >= firstBatched {
 		for _, group := range firstOfEach(req.Groups, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group }) {
-			resp.Groups = append(resp.Groups, s.fetchOffsets(ctx, req, group))
+			resp.Groups = append(resp.Groups, s.fetchOffsets(ctx, client, req, group))
 		}
 		return nil
 	}
@@ -32,7 +33,7 @@ func (s *Server) offsetFetch(ctx context.Context, _ session, req *kmsg.OffsetFet
 			group.Topics[i] = kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, Partitions: t.Partitions}
 		}
 	}
-	fetched := s.fetchOffsets(ctx, req, group)
+	fetched := s.fetchOffsets(ctx, client, req, group)
 	resp.ErrorCode = fetched.ErrorCode
 	for _, t := range fetched.Topics {
 		out := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}
@@ -44,18 +45,26 @@ func (s *Server) offsetFetch(ctx context.Context, _ session, req *kmsg.OffsetFet
 	return nil
 }
 
-func (s *Server) fetchOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest, group kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+func (s *Server) fetchOffsets(ctx context.Context, client session, req *kmsg.OffsetFetchRequest, group kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
 	out := kmsg.OffsetFetchResponseGroup{Group: group.Group}
-	var err error
-	if req.Version >= 9 && (group.MemberID != nil || group.MemberEpoch >= 0) {
+	err := client.check(acl.Group, group.Group)
+	if err == nil && req.Version >= 9 && (group.MemberID != nil || group.MemberEpoch >= 0) {
 		err = s.cfg.Groups.CheckFetch(ctx, group.Group, emptyIfNull(group.MemberID), group.MemberEpoch)
 	}
 	switch {
+	case err != nil && req.Version < 2: // which has no code but those of the partitions
+		for _, t := range group.Topics {
+			topic := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic}
+			for _, partition := range t.Partitions {
+				topic.Partitions = append(topic.Partitions, s.fetchedOffset(partition, meta.NoOffset(), false))
+			}
+			out.Topics = append(out.Topics, topic)
+		}
 	case err != nil:
 	case group.Topics == nil:
-		out.Topics, err = s.allOffsets(ctx, group.Group, req.RequireStable)
+		out.Topics, err = s.allOffsets(ctx, client, group.Group, req.RequireStable)
 	default:
-		out.Topics, err = s.chosenOffsets(ctx, group, req.RequireStable)
+		out.Topics, err = s.chosenOffsets(ctx, client, group, req.RequireStable)
 	}
 	if out.ErrorCode = s.code(req, err); err != nil {
 		// Some clients look only here, and would take no offset for a reason to start over.
@@ -68,8 +77,9 @@ func (s *Server) fetchOffsets(ctx context.Context, req *kmsg.OffsetFetchRequest,
 	return out
 }
 
-func (s *Server) allOffsets(ctx context.Context, group string, stable bool) (topics []kmsg.OffsetFetchResponseGroupTopic, err error) {
+func (s *Server) allOffsets(ctx context.Context, client session, group string, stable bool) (topics []kmsg.OffsetFetchResponseGroupTopic, err error) {
 	offsets, err := s.cfg.ControlPlane.Groups.AllOffsets(ctx, group)
+	offsets = slices.DeleteFunc(offsets, func(o meta.PartitionOffset) bool { return !client.may(acl.Topic, o.Topic) })
 	for i, o := range offsets {
 		if i == 0 || o.Topic != offsets[i-1].Topic {
 			topics = append(topics, kmsg.OffsetFetchResponseGroupTopic{Topic: o.Topic, TopicID: o.TopicUUID})
@@ -82,7 +92,9 @@ func (s *Server) allOffsets(ctx context.Context, group string, stable bool) (top
 
 // chosenOffsets lists each partition that group names once, also after an error.
 // One that does not exist has no offset, like one that was never committed.
-func (s *Server) chosenOffsets(ctx context.Context, group kmsg.OffsetFetchRequestGroup, stable bool) (topics []kmsg.OffsetFetchResponseGroupTopic, err error) {
+func (s *Server) chosenOffsets(
+	ctx context.Context, client session, group kmsg.OffsetFetchRequestGroup, stable bool,
+) (topics []kmsg.OffsetFetchResponseGroupTopic, err error) {
 	refs := make([]catalog.Ref, len(group.Topics))
 	for i, t := range group.Topics {
 		refs[i] = catalog.Ref{Name: t.Topic, ID: t.TopicID}
@@ -90,7 +102,7 @@ func (s *Server) chosenOffsets(ctx context.Context, group kmsg.OffsetFetchReques
 	type place struct{ topic, partition int }
 	places := map[meta.LogID]place{}
 	// A stale catalog could still hold a deleted topic of the same name, which has no offsets.
-	for i, l := range s.findLatest(ctx, refs) {
+	for i, l := range s.findLatest(ctx, client, refs) {
 		code := knownCode(l.err)
 		if l.err != nil && code == nil {
 			err = l.err
@@ -104,7 +116,7 @@ func (s *Server) chosenOffsets(ctx context.Context, group kmsg.OffsetFetchReques
 				places[log] = place{i, len(out.Partitions)}
 			}
 			none := s.fetchedOffset(partition, meta.NoOffset(), stable)
-			if code == kerr.UnknownTopicID {
+			if code == kerr.UnknownTopicID || code == kerr.TopicAuthorizationFailed {
 				none.ErrorCode = code.Code
 			}
 			out.Partitions = append(out.Partitions, none)

@@ -17,7 +17,7 @@ func offsetForLeaderEpochAPI() api {
 // at a restore or a failover, and batches carry the epoch under which they were read. So an
 // earlier epoch ends at the offset where the log ended when the next began.
 func (s *Server) offsetForLeaderEpoch(
-	ctx context.Context, _ session, req *kmsg.OffsetForLeaderEpochRequest, resp *kmsg.OffsetForLeaderEpochResponse,
+	ctx context.Context, client session, req *kmsg.OffsetForLeaderEpochRequest, resp *kmsg.OffsetForLeaderEpochResponse,
 ) error {
 	refs := make([]catalog.Ref, len(req.Topics))
 	for i, t := range req.Topics {
@@ -30,7 +30,7 @@ func (s *Server) offsetForLeaderEpoch(
 		asked []meta.LogEpoch
 		slots []*kmsg.OffsetForLeaderEpochResponseTopicPartition // one for each
 	)
-	for i, l := range s.find(ctx, refs) {
+	for i, l := range s.find(ctx, client, refs) {
 		t := req.Topics[i]
 		outs := make([]kmsg.OffsetForLeaderEpochResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic, Partitions: outs})

@@ -8,9 +8,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/intake"
 	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/quota"
 	"github.com/ebbstream/ebb/internal/writer"
 )
 
@@ -53,21 +55,26 @@ func (s *Server) produce(client session, r request) step {
 		header:   &kmsg.ProduceRequest{Version: req.Version, Acks: req.Acks},
 		response: req.ResponseKind().(*kmsg.ProduceResponse),
 	}
-	if appends := p.validate(req, s.produceTopics(req)); len(appends) > 0 {
+	throttle := s.charge(client, quota.Produce, len(frame))
+	p.response.ThrottleMillis = int32(throttle.Milliseconds())
+	if appends := p.validate(req, s.produceTopics(client, req)); len(appends) > 0 {
 		p.pending = client.stream.AppendWithRelease(s.handlers, appends, func() { s.buffers.put(frame) })
 	}
 	if p.closeConn {
 		client.stream.Fail()
 	}
-	return step{finish: p.finish, last: p.closeConn}
+	return step{finish: p.finish, last: p.closeConn, throttle: throttle}
 }
 
 // produceTopics looks up each topic of req. If the whole request is refused, each gets that
 // error.
-func (s *Server) produceTopics(req *kmsg.ProduceRequest) []lookup {
+func (s *Server) produceTopics(client session, req *kmsg.ProduceRequest) []lookup {
 	err := s.cfg.Writable()
 	if req.Version < 3 {
 		err = refuse(kerr.UnsupportedVersion, "Produce v%d predates record batches: use a client for Kafka 0.11 or later", req.Version)
+	}
+	if id := emptyIfNull(req.TransactionID); id != "" {
+		err = cmp.Or(client.check(acl.TransactionalID, id), err)
 	}
 	if err != nil {
 		return allFailed(len(req.Topics), err)
@@ -79,7 +86,7 @@ func (s *Server) produceTopics(req *kmsg.ProduceRequest) []lookup {
 			refs[i].Partitions = max(refs[i].Partitions, int(p.Partition)+1)
 		}
 	}
-	return s.find(s.handlers, refs)
+	return s.find(s.handlers, client, refs)
 }
 
 // validate builds the response's topics and partitions, and returns the valid batches.

@@ -5,9 +5,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/ebbstream/ebb/internal/auth"
 )
 
-// A login is over before the read loop begins, so these handlers get only SASL
+// A login takes the connection over from the read loop, so these handlers get only SASL
 // requests that are out of place. The two are advertised without authentication
 // too, or a client would send its password as raw bytes and learn nothing.
 
@@ -18,8 +20,8 @@ func saslAuthenticateAPI() api {
 }
 
 func (s *Server) unexpectedHandshake(_ context.Context, client session, _ *kmsg.SASLHandshakeRequest, resp *kmsg.SASLHandshakeResponse) error {
-	if s.cfg.Users == nil { // the response has no field for the reason
-		s.log.warn("a Kafka client tried to log in, but authentication is off: start the broker with --auth, or turn SASL off in the client",
+	if client.user.Proof != auth.ByPassword { // the response has no field for the reason
+		s.log.warn("a Kafka client tried to log in, but authentication is off: start the broker with --auth, give its listener auth=sasl, or turn SASL off in the client",
 			"remote", client.remote, "client", printable(client.clientID))
 	}
 	resp.ErrorCode = kerr.IllegalSaslState.Code

@@ -4,17 +4,16 @@
 // Each API has a file that declares its versions beside its handler; api.go lists
 // them. A connection runs two goroutines: the read loop reads requests and hands produces to
 // the writer, and the response loop runs the remaining handlers and answers in order. Before
-// that it goes through login.go, and access.go says who may use which API.
+// that it goes through login.go, and access.go says what each API needs of a client.
 package kafka
 
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,15 +25,14 @@ import (
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/groups"
 	"github.com/ebbstream/ebb/internal/membudget"
+	"github.com/ebbstream/ebb/internal/oauth"
+	"github.com/ebbstream/ebb/internal/quota"
 	"github.com/ebbstream/ebb/internal/reader"
 	"github.com/ebbstream/ebb/internal/transactions"
 	"github.com/ebbstream/ebb/internal/writer"
 )
 
-// acceptPause is the wait after a failed accept, as when file descriptors run out.
-const acceptPause = 100 * time.Millisecond
-
-// Config describes a [Server]. The first seven fields are required, and stay the
+// Config describes a [Server]. The first eight fields are required, and stay the
 // caller's to close. Any other that is left zero takes the default in its comment.
 type Config struct {
 	ControlPlane ControlPlane
@@ -44,20 +42,21 @@ type Config struct {
 	Cluster      Cluster
 	Groups       *groups.Coordinator
 	Transactions *transactions.Coordinator
+	Access       *auth.Directory
 
 	ClusterID string
 	// Writable, if set, says why produces and changes by admins are refused for now.
 	Writable func() error
 
-	// TLS, if set, is required of every client.
-	TLS *tls.Config
-	// Users, if set, are the only ones who are served. It stays the caller's to close.
-	Users *auth.Directory
+	// Tokens, if set, lets the listeners with SASL offer OAUTHBEARER.
+	Tokens *oauth.Verifier
 	// LoginTimeout closes a connection that takes so long over TLS and SASL: 10 s.
 	LoginTimeout time.Duration
 
 	// MaxConnections is how many clients are served at once: 4,096.
 	MaxConnections int
+	// MaxConnectionsPerIP is how many of those may come from one address: 3,500.
+	MaxConnectionsPerIP int
 	// IdleTimeout closes a connection that sends no request for so long: 10 min.
 	IdleTimeout time.Duration
 	// StallTimeout closes a connection that stops in the middle of sending a
@@ -73,7 +72,7 @@ type Config struct {
 type Server struct {
 	cfg    Config
 	apis   map[kmsg.Key]api
-	access map[kmsg.Key]rule
+	access map[kmsg.Key]needs
 	log    *throttledLog
 
 	internal internalTopics
@@ -89,6 +88,7 @@ type Server struct {
 	metrics       *metrics
 	ignoredDelays *ignoredDelays
 	fetchSessions *fetchSessionCache
+	meter         *quota.Meter
 
 	handlers       context.Context // ends when Shutdown runs out of time
 	cancelHandlers context.CancelFunc
@@ -99,11 +99,13 @@ type Server struct {
 	mu        sync.Mutex
 	listeners []net.Listener
 	conns     map[*conn]struct{}
+	connsFrom map[netip.Addr]int
 }
 
 // New returns a server that is ready to [Server.Serve].
 func New(cfg Config) *Server {
 	cfg.MaxConnections = cmp.Or(cfg.MaxConnections, 4096)
+	cfg.MaxConnectionsPerIP = cmp.Or(cfg.MaxConnectionsPerIP, 3500)
 	cfg.IdleTimeout = cmp.Or(cfg.IdleTimeout, 10*time.Minute)
 	cfg.StallTimeout = cmp.Or(cfg.StallTimeout, 30*time.Second)
 	cfg.LoginTimeout = cmp.Or(cfg.LoginTimeout, 10*time.Second)
@@ -125,73 +127,12 @@ func New(cfg Config) *Server {
 		decodingLarge:  make(chan struct{}, 1),
 		stopping:       make(chan struct{}),
 		conns:          map[*conn]struct{}{},
+		connsFrom:      map[netip.Addr]int{},
+		meter:          quota.NewMeter(),
 	}
 	s.metrics = newMetrics(s.apis, cfg.Registerer)
 	s.handlers, s.cancelHandlers = context.WithCancel(context.Background())
 	return s
-}
-
-// Serve accepts clients on l, which it closes, until [Server.Redirect] or
-// [Server.Shutdown]. It then returns nil.
-func (s *Server) Serve(l net.Listener) error {
-	defer l.Close()
-	if !s.track(l) {
-		return nil
-	}
-	defer s.running.Done()
-	for {
-		socket, err := l.Accept()
-		switch {
-		case err == nil:
-			s.admit(socket)
-		case s.isStopping() || s.leaving.Load():
-			return nil
-		case errors.Is(err, net.ErrClosed):
-			return fmt.Errorf("accept Kafka clients: %w", err)
-		default:
-			s.log.warn("can't accept Kafka clients", "error", err)
-			select {
-			case <-time.After(acceptPause):
-			case <-s.stopping:
-			}
-		}
-	}
-}
-
-// track makes Shutdown close l and wait for its Serve, unless it is too late.
-func (s *Server) track(l net.Listener) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.isStopping() {
-		return false
-	}
-	s.listeners = append(s.listeners, l)
-	s.running.Add(1)
-	return true
-}
-
-func (s *Server) admit(socket net.Conn) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case s.isStopping():
-		socket.Close()
-	case len(s.conns) >= s.cfg.MaxConnections:
-		s.log.warn("refused a Kafka client: too many connections",
-			"remote", socket.RemoteAddr().String(), "limit", s.cfg.MaxConnections)
-		socket.Close()
-	default:
-		c := newConn(s, socket)
-		s.conns[c] = struct{}{}
-		s.metrics.connections.Inc()
-		s.running.Go(func() {
-			c.serve()
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			delete(s.conns, c)
-			s.metrics.connections.Dec()
-		})
-	}
 }
 
 func (s *Server) isStopping() bool {

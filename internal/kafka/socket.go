@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"io"
 	"net"
 	"slices"
@@ -61,7 +62,7 @@ func (c *limitedConn) Read(p []byte) (int, error) {
 		return c.Conn.Read(p)
 	}
 	if c.remaining == 0 {
-		return 0, malformed("the client sent %d bytes without completing its handshake and login", maxLoginInput)
+		return 0, malformed("the client sent more than %d bytes, and any token, without completing its handshake and login", maxLoginInput)
 	}
 	n, err := c.Conn.Read(p[:min(len(p), c.remaining)])
 	c.remaining -= n
@@ -74,13 +75,20 @@ func (*limitedConn) SetWriteDeadline(time.Time) error { return nil }
 
 func (s *socket) Read(p []byte) (int, error) { return s.stream.Read(p) }
 
-// handshake completes TLS, if the socket has it.
-func (s *socket) handshake() error {
-	if secure, ok := s.stream.(*tls.Conn); ok {
-		return secure.Handshake()
+// handshake completes TLS, if the socket has it. It returns the client's certificate, if that has verified one.
+func (s *socket) handshake() (*x509.Certificate, error) {
+	secure, ok := s.stream.(*tls.Conn)
+	if !ok {
+		return nil, nil
 	}
-	return nil
+	if err := secure.Handshake(); err != nil || len(secure.ConnectionState().VerifiedChains) == 0 {
+		return nil, err
+	}
+	return secure.ConnectionState().VerifiedChains[0][0], nil
 }
+
+// raiseInputLimit is called only by the goroutine that reads.
+func (s *socket) raiseInputLimit(bytes int) { s.limited.remaining += bytes }
 
 // liftInputLimit is called after the login, and only by the goroutine that reads.
 func (s *socket) liftInputLimit() { s.limited.unlimited = true }

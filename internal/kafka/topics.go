@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/ebbstream/ebb/internal/acl"
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/meta"
 )
@@ -22,9 +23,33 @@ type lookup struct {
 	err   error
 }
 
-// find looks up all of a request's topics at once, by name or by id (KIP-516). It reports
+// find is [Server.lookUp] for the topics on which the client has what its request needs. It refuses a
+// name without looking, so that not even the time tells whether there is such a topic.
+func (s *Server) find(ctx context.Context, client session, refs []catalog.Ref) []lookup {
+	allowed, denials := slices.Clone(refs), make([]error, len(refs))
+	for i, ref := range refs {
+		if ref.ID != (meta.UUID{}) {
+			continue
+		}
+		if denials[i] = client.check(acl.Topic, ref.Name); denials[i] != nil {
+			allowed[i] = catalog.Ref{}
+		}
+	}
+	found := s.lookUp(ctx, allowed)
+	for i, l := range found {
+		if refs[i].ID != (meta.UUID{}) && l.err == nil {
+			denials[i] = client.checkTopicByID(l.topic.Name)
+		}
+		if denials[i] != nil {
+			found[i] = lookup{err: denials[i]}
+		}
+	}
+	return found
+}
+
+// lookUp finds all of a request's topics at once, by name or by id (KIP-516). It reports
 // one as unknown only after the control plane has confirmed that.
-func (s *Server) find(ctx context.Context, refs []catalog.Ref) []lookup {
+func (s *Server) lookUp(ctx context.Context, refs []catalog.Ref) []lookup {
 	topics, err := s.findTopics(ctx, refs)
 	found := make([]lookup, len(refs))
 	for i, ref := range refs {
@@ -43,11 +68,11 @@ func (s *Server) find(ctx context.Context, refs []catalog.Ref) []lookup {
 }
 
 // findLatest is find for admin requests, which see every acknowledged change or fail.
-func (s *Server) findLatest(ctx context.Context, refs []catalog.Ref) []lookup {
+func (s *Server) findLatest(ctx context.Context, client session, refs []catalog.Ref) []lookup {
 	if err := s.cfg.Catalog.Refresh(ctx); err != nil {
 		return allFailed(len(refs), err)
 	}
-	return s.find(ctx, refs)
+	return s.find(ctx, client, refs)
 }
 
 func allFailed(topics int, err error) []lookup {

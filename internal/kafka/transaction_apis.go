@@ -60,6 +60,9 @@ func (s *Server) transactionCode(request kmsg.Request, client session, id string
 
 // logTransactionRefusal logs the causes that an operator can mend.
 func (s *Server) logTransactionRefusal(client session, id string, err error) {
+	if isDenial(err) { // which is logged already
+		return
+	}
 	switch knownCode(err) {
 	case kerr.TransactionalIDAuthorizationFailed, kerr.InvalidTransactionTimeout, kerr.PolicyViolation, kerr.InvalidRequest, kerr.InvalidProducerIDMapping:
 		s.log.warn("refused a transactional producer", "error", printable(err.Error()),

@@ -79,9 +79,9 @@ func (s *Leases) Join(ctx context.Context, b meta.Broker, lease time.Duration) (
 		b.Incarnation = 1 + rand.Int64N(math.MaxInt64)
 		tx.Queue(`DELETE FROM brokers WHERE id = $1`, b.ID)
 		tx.Queue(`
-			INSERT INTO brokers (id, incarnation, host, port, zone, expires_at, schema_version)
-			VALUES ($1, $2, $3, $4, $5, now_ms() + $6, $7)`,
-			b.ID, b.Incarnation, b.Host, b.Port, b.Zone, lease.Milliseconds(), schema.Version())
+			INSERT INTO brokers (id, incarnation, host, port, zone, expires_at, schema_version, listeners)
+			VALUES ($1, $2, $3, $4, $5, now_ms() + $6, $7, $8)`,
+			b.ID, b.Incarnation, b.Host, b.Port, b.Zone, lease.Milliseconds(), schema.Version(), b.Listeners)
 		return nil
 	})
 	return b, sqldb.Wrap(err, "join the cluster")
@@ -135,7 +135,7 @@ func ReadLive(tx *sqldb.Tx) *[]meta.Broker {
 		live []meta.Broker
 		b    meta.Broker
 	)
-	tx.Queue(`SELECT id, incarnation, host, port, zone FROM brokers WHERE expires_at > now_ms() ORDER BY id`).
-		Into(&b.ID, &b.Incarnation, &b.Host, &b.Port, &b.Zone).Each(func() { live = append(live, b) })
+	tx.Queue(`SELECT id, incarnation, host, port, zone, listeners FROM brokers WHERE expires_at > now_ms() ORDER BY id`).
+		Into(&b.ID, &b.Incarnation, &b.Host, &b.Port, &b.Zone, &b.Listeners).Each(func() { live = append(live, b) })
 	return &live
 }

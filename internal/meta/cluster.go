@@ -1,6 +1,11 @@
 package meta
 
-import "time"
+import (
+	"net"
+	"net/url"
+	"strconv"
+	"time"
+)
 
 // ClusterID is the random name of a cluster. Its objects' keys begin with it.
 type ClusterID string
@@ -19,6 +24,23 @@ type Broker struct {
 	Host        string
 	Port        int32
 	Zone        string
+	// Listeners has the addresses of its further ones, as a URL's query by name. Brokers can so be compared.
+	Listeners string
+}
+
+// At returns the broker with the address of a listener, if it has that. The main one has no name.
+func (b Broker) At(listener string) (Broker, bool) {
+	if listener == "" {
+		return b, true
+	}
+	byName, _ := url.ParseQuery(b.Listeners)
+	host, digits, _ := net.SplitHostPort(byName.Get(listener))
+	port, err := strconv.ParseUint(digits, 10, 16)
+	if err != nil {
+		return Broker{}, false
+	}
+	b.Host, b.Port = host, int32(port)
+	return b, true
 }
 
 // Restart is what the object store knows of the time that a restored database missed.

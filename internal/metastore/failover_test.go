@@ -48,7 +48,7 @@ func TestAFailoverBeginsOneEpochAndRefusesBatchesOfTheLast(t *testing.T) {
 	peer.follow()
 	log := r.topic("t", 1).Logs[0]
 	r.write(plain(log, 3))
-	users, err := auth.NewStore(r.db).List(t.Context(), 0)
+	users, err := auth.NewStore(r.db).Read(t.Context(), 0)
 	r.ok(err)
 	pair.AwaitStandby()
 	pair.Link.Freeze()
@@ -61,7 +61,7 @@ func TestAFailoverBeginsOneEpochAndRefusesBatchesOfTheLast(t *testing.T) {
 	if other := peer.awaitEpochAbove(0); other != epoch || forgotten.Load() != 1 {
 		t.Errorf("the epochs are %d and %d, and the caches were dropped %d times", epoch, other, forgotten.Load())
 	}
-	if after, err := auth.NewStore(r.db).List(t.Context(), 0); err != nil || after.Version < users.Version+1000 {
+	if after, err := auth.NewStore(r.db).Read(t.Context(), 0); err != nil || after.Version < users.Version+1000 {
 		t.Errorf("the version of the users went from %d to %d, %v", users.Version, after.Version, err)
 	}
 	current := plain(log, 4)

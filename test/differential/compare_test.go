@@ -32,7 +32,10 @@ type tree struct {
 }
 
 // keyFields are the fields that tell an entry from the others in its list.
-var keyFields = []string{"Topic", "Partition", "Group", "MemberID", "ResourceType", "ResourceName", "Name", "Key", "ApiKey", "FirstOffset", "TransactionalID", "ProducerID"}
+var keyFields = []string{
+	"Topic", "Partition", "Group", "MemberID", "ResourceType", "ResourceName", "ResourcePatternType", "Name", "Key", "ApiKey", "FirstOffset",
+	"TransactionalID", "ProducerID", "Principal", "Operation", "PermissionType", "User", "Mechanism", "Type",
+}
 
 // treeBuilder takes timestamps between since and now for append times.
 type treeBuilder struct{ since time.Time }
@@ -123,8 +126,14 @@ func entryKey(entry reflect.Value) string {
 	var parts []string
 	for i, name := range fieldNames(entry.Type()) {
 		field := reflect.Indirect(entry.Field(i))
-		isKey := slices.Contains(keyFields, name) || name == "TopicID" && stringField(entry, "Topic") == ""
-		if isKey && field.IsValid() && (field.CanInt() || !field.IsZero()) {
+		isKey := slices.Contains(keyFields, name) || name == "TopicID" && stringField(entry, "Topic") == "" ||
+			name == "Host" && entry.FieldByName("Principal").IsValid()
+		if name == "Entity" {
+			for _, part := range field.Seq2() {
+				parts = append(parts, entryKey(part))
+			}
+			slices.Sort(parts)
+		} else if isKey && field.IsValid() && (field.CanInt() || !field.IsZero()) {
 			parts = append(parts, strings.Trim(formatValue(field), `"`))
 		}
 	}

@@ -1,6 +1,7 @@
 package differential
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/ebbstream/ebb/test/harness"
 )
@@ -23,7 +25,6 @@ const nodeID = 1
 type server struct {
 	addr, saslAddr string
 	clusterID      string
-	port           int32
 	versions       map[kmsg.Key]versionRange // as ApiVersions lists them
 }
 
@@ -33,7 +34,7 @@ func describeServer(t testing.TB, addr, saslAddr string) server {
 	c := &conn{addr: addr}
 	defer c.close()
 	cluster := ask[*kmsg.DescribeClusterResponse](t, c, kmsg.NewPtrDescribeClusterRequest())
-	s := server{addr, saslAddr, cluster.ClusterID, cluster.Brokers[0].Port, map[kmsg.Key]versionRange{}}
+	s := server{addr, saslAddr, cluster.ClusterID, map[kmsg.Key]versionRange{}}
 	for _, api := range ask[*kmsg.ApiVersionsResponse](t, c, kmsg.NewPtrApiVersionsRequest()).ApiKeys {
 		s.versions[kmsg.Key(api.ApiKey)] = versionRange{api.MinVersion, api.MaxVersion}
 	}
@@ -50,6 +51,8 @@ type answer struct {
 // closed it, the next request dials again.
 type conn struct {
 	addr   string
+	from   string         // an IP address, or empty for any
+	login  sasl.Mechanism // nil for none
 	socket net.Conn
 	sent   int32
 }
@@ -74,7 +77,7 @@ func ask[Response kmsg.Response](t testing.TB, c *conn, req kmsg.Request) Respon
 
 func (c *conn) exchange(req kmsg.Request) (a answer, err error) {
 	if c.socket == nil {
-		if c.socket, err = net.Dial("tcp", c.addr); err != nil {
+		if err = c.dial(); err != nil {
 			return a, err
 		}
 	}
@@ -99,6 +102,25 @@ func (c *conn) exchange(req kmsg.Request) (a answer, err error) {
 		return a, fmt.Errorf("send %s to %s: %w", format(req), c.addr, err)
 	}
 	return a, nil
+}
+
+func (c *conn) dial() (err error) {
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(c.from)}}
+	if c.socket, err = dialer.Dial("tcp", c.addr); err != nil || c.login == nil {
+		return err
+	}
+	if _, err = c.exchange(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: c.login.Name()}); err != nil {
+		return err
+	}
+	session, message, err := c.login.Authenticate(context.Background(), c.addr)
+	for done := false; !done && err == nil; {
+		a, sendErr := c.exchange(&kmsg.SASLAuthenticateRequest{Version: 2, SASLAuthBytes: message})
+		if sendErr != nil || a.closed {
+			return errors.Join(sendErr, fmt.Errorf("could not log in to %s", c.addr))
+		}
+		done, message, err = session.Challenge(a.response.(*kmsg.SASLAuthenticateResponse).SASLAuthBytes)
+	}
+	return err
 }
 
 func isClosed(err error) bool {

@@ -71,6 +71,13 @@ func generators() []generator {
 		{kmsg.DescribeTransactions, describeTransactionsEdges, randomTransactionalRead, 12},
 		{kmsg.ListTransactions, listTransactionsEdges, randomListTransactions, 1},
 		{kmsg.DescribeProducers, describeProducersEdges, randomDescribeProducers, 1},
+		{kmsg.CreateACLs, createACLsEdges, randomCreateACLs, 1},
+		{kmsg.DescribeACLs, describeACLsEdges, randomDescribeACLs, 1},
+		{kmsg.DeleteACLs, deleteACLsEdges, randomDeleteACLs, 1},
+		{kmsg.AlterClientQuotas, alterQuotasEdges, randomAlterQuotas, 1},
+		{kmsg.DescribeClientQuotas, describeQuotasEdges, randomDescribeQuotas, 1},
+		{kmsg.DescribeUserSCRAMCredentials, describeCredentialsEdges, randomDescribeCredentials, 1},
+		{kmsg.AlterUserSCRAMCredentials, alterCredentialsEdges, randomAlterCredentials, 1},
 	}
 }
 
@@ -78,7 +85,11 @@ func TestCompatAnswersAreKafkasButForTheKnownDifferences(t *testing.T) {
 	onlyInCompat(t)
 	r := startRig(t)
 	t.Run("edges", r.runEdgeCases)
-	t.Run("random", r.runRandomSequences)
+	t.Run("random", func(t *testing.T) { r.runRandomSequences(t, "s", *requestsFlag, randomSequence) })
+	t.Run("rules", func(t *testing.T) {
+		r.runRandomSequences(t, "r", (*requestsFlag+1)/2, tenantSequence)
+		r.tally.logTenants(t)
+	})
 	r.tally.logCounts(t)
 }
 
@@ -87,8 +98,10 @@ func (r *rig) runEdgeCases(t *testing.T) {
 		ran     atomic.Int64
 		running sync.WaitGroup
 	)
-	// These change what all scenarios see: the settings of the cluster, or the group with the empty name.
-	exclusive := apis{kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs, kmsg.DeleteGroups}
+	// These change or list what all scenarios see: the settings of the cluster, the group with the empty name, quotas or users.
+	exclusive := apis{
+		kmsg.AlterConfigs, kmsg.IncrementalAlterConfigs, kmsg.DeleteGroups, kmsg.AlterClientQuotas, kmsg.DescribeClientQuotas, kmsg.DescribeUserSCRAMCredentials,
+	}
 	for _, alone := range []bool{true, false} {
 		for i, g := range generators() {
 			if alone != slices.Contains(exclusive, g.key) {
@@ -113,19 +126,19 @@ func (r *rig) runEdgeCases(t *testing.T) {
 	t.Logf("%d requests, in %d versions of %d APIs", r.tally.requests.Load(), len(r.tally.sent), len(r.ebb.versions))
 }
 
-func (r *rig) runRandomSequences(t *testing.T) {
+func (r *rig) runRandomSequences(t *testing.T, prefix string, requests int, sequence func(*scenario)) {
 	var (
 		sequences atomic.Uint64
 		running   sync.WaitGroup
 	)
 	began, before := time.Now(), r.tally.requests.Load()
 	sent := func() int { return int(r.tally.requests.Load() - before) }
-	for worker := range min(workers, *requestsFlag) {
+	for worker := range min(workers, requests) {
 		running.Go(func() {
 			t.Run(fmt.Sprint("worker", worker), func(t *testing.T) {
-				for sent() < *requestsFlag {
+				for sent() < requests {
 					seed := *seedFlag + sequences.Add(1) - 1
-					r.newScenario(t, fmt.Sprintf("s%d-", seed), &seed).run(randomSequence)
+					r.newScenario(t, fmt.Sprint(prefix, seed, "-"), &seed).run(sequence)
 				}
 			})
 		})
@@ -135,17 +148,20 @@ func (r *rig) runRandomSequences(t *testing.T) {
 }
 
 func randomSequence(s *scenario) {
-	var steps []func(*scenario)
-	for _, g := range generators() {
-		for range g.weight {
-			steps = append(steps, g.random)
-		}
+	steps := s.beginSequence()
+	for range sequenceSteps {
+		pick(s, steps...).random(s)
 	}
+}
+
+// beginSequence creates topics, and returns each generator as often as its weight says.
+func (s *scenario) beginSequence() (steps []generator) {
 	s.createTopic("a", 1+s.rand.Int32N(3))
 	s.createTopic("b", 1+s.rand.Int32N(2))
-	for range sequenceSteps {
-		pick(s, steps...)(s)
+	for _, g := range generators() {
+		steps = append(steps, slices.Repeat([]generator{g}, g.weight)...)
 	}
+	return steps
 }
 
 // rig is the two brokers, and what has been seen of them.
@@ -158,10 +174,15 @@ type rig struct {
 func startRig(t *testing.T) *rig {
 	r := &rig{began: time.Now(), tally: newTally()}
 	r.kafka = startKafka(t)
-	id := fmt.Sprint("--broker-id=", nodeID)
-	secured := harness.EmbeddedStack(t).Start(id, "--auth")
-	harness.Ebb("user", "set", saslUser, "--role", "admin").WithEnv("EBB_ADMIN=" + secured.HTTP).WithInput(saslPassword + "\n").Succeeds(t)
-	r.ebb = describeServer(t, newStack(t).Start(id, "--group-initial-delay=0", fmt.Sprintf("--group-session-timeout=%dms", sessionMillis)).Kafka, secured.Kafka)
+	ebb := newStack(t).Start(fmt.Sprint("--broker-id=", nodeID), "--listener=SASL://127.0.0.1:0?auth=sasl",
+		"--group-initial-delay=0", fmt.Sprintf("--group-session-timeout=%dms", sessionMillis))
+	for _, args := range [][]string{
+		{"user", "set", saslUser, "--role", "admin"},
+		{"acl", "allow", "ANONYMOUS", "all", "--topic=*", "--group=*", "--transactional-id=*", "--cluster"}, // or the first rule would lock the scenarios out
+	} {
+		harness.Ebb(args...).WithEnv("EBB_ADMIN=" + ebb.HTTP).WithInput(saslPassword + "\n").Succeeds(t)
+	}
+	r.ebb = describeServer(t, ebb.Kafka, ebb.Listener("SASL"))
 	c := &conn{addr: r.ebb.addr}
 	defer c.close()
 	ask[*kmsg.JoinGroupResponse](t, c, at(3, joinGroup("first", "t", "range"))) // so that Ebb lists its internal topic, as Kafka does by now

@@ -65,6 +65,7 @@ func randomDescribeGroups(s *scenario) {
 }
 
 func listGroupsEdges(s *scenario) {
+	defer fencedCommitEdges(s)
 	s.groupsOfEachKind()
 	for _, filter := range [][]string{nil, {"Stable"}, {"EMPTY", "completingrebalance"}, {" Stable "}, {"unknown"}, {""}, {"Classic"}, {"consumer", "share"}} {
 		s.atEachVersion(&kmsg.ListGroupsRequest{StatesFilter: filter}, &kmsg.ListGroupsRequest{TypesFilter: filter})

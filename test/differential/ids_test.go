@@ -14,7 +14,7 @@ import (
 // The aliases of what each broker has only one of.
 const (
 	clusterAlias = "the-cluster"
-	portAlias    = 9092
+	portAlias    = 9092 // and the next for the listener with SASL
 )
 
 // aliases gives the ids that one broker makes up names that depend only on the order in which
@@ -111,8 +111,10 @@ func (tr translator) toAliases(resp kmsg.Response) {
 		case "ClusterID":
 			update(field, func(id string) string { return strings.ReplaceAll(id, tr.server.clusterID, clusterAlias) })
 		case "Port":
-			if field.Int() == int64(tr.server.port) {
-				field.SetInt(portAlias)
+			if listener := slices.IndexFunc([]string{tr.server.addr, tr.server.saslAddr}, func(addr string) bool {
+				return strings.HasSuffix(addr, fmt.Sprint(":", field.Int()))
+			}); listener >= 0 {
+				field.SetInt(portAlias + int64(listener))
 			}
 		case "RecordBatches":
 			replaceProducerIDs(field.Bytes(), producer)

@@ -24,6 +24,8 @@ func kafkaJars(t *testing.T) string {
 
 func startKafka(t *testing.T) server {
 	addr, saslAddr := testenv.KafkaWithSCRAM(t, kafkaJars(t), saslUser, saslPassword,
+		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+		"super.users=User:ANONYMOUS;User:"+saslUser,
 		// Nothing is to wait, or to happen by the clock.
 		"group.initial.rebalance.delay.ms=0",
 		"group.coordinator.append.linger.ms=0",
@@ -73,7 +75,8 @@ func (s *scenario) settle(request kmsg.Request, response kmsg.Response) {
 	c := s.kafka.conn
 	switch req := request.(type) {
 	case *kmsg.CreateTopicsRequest, *kmsg.DeleteTopicsRequest, *kmsg.CreatePartitionsRequest,
-		*kmsg.AlterConfigsRequest, *kmsg.IncrementalAlterConfigsRequest, *kmsg.AlterPartitionAssignmentsRequest:
+		*kmsg.AlterConfigsRequest, *kmsg.IncrementalAlterConfigsRequest, *kmsg.AlterPartitionAssignmentsRequest,
+		*kmsg.CreateACLsRequest, *kmsg.DeleteACLsRequest, *kmsg.AlterClientQuotasRequest, *kmsg.AlterUserSCRAMCredentialsRequest:
 		if response != nil && !validatesOnly(req) && anyEntrySucceeded(response) {
 			awaitMetadata(s.t, c, s.prefix)
 		}

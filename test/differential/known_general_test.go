@@ -32,12 +32,12 @@ func unsupportedFeatures() []knownDifference {
 		{page: "| an empty `cleanup.policy` |", reason: "Release 1 would read it as delete.", shows: []excuse{
 			{apis: apis{kmsg.CreateTopics}, field: "Topics", kafka: success, ebb: "INVALID_CONFIG", when: names("cleanup.policy=")},
 		}},
-		{page: "their APIs are not listed. Users have", reason: notBuilt, shows: []excuse{unlisted}},
+		{page: "their APIs are not listed", reason: notBuilt, shows: []excuse{unlisted}},
 		{page: "| feature levels", reason: notBuilt, shows: []excuse{
 			{apis: apis{kmsg.ApiVersions}, field: "SupportedFeatures|FinalizedFeatures", kafka: success, ebb: absent},
 			{apis: apis{kmsg.ApiVersions}, field: "FinalizedFeaturesEpoch", kafka: anyValue, ebb: "0"},
 		}},
-		{page: "| SASL other than", reason: notBuilt, unseen: "Kafka is set up with the same mechanisms."},
+		{page: "| Kerberos |", reason: notBuilt, unseen: "Kafka is set up with the same mechanisms."},
 		{page: "| message formats 0 and 1 |", reason: "A closed connection would not tell the client why.", shows: []excuse{
 			{apis: apis{kmsg.Produce}, kafka: noResponse, ebb: success, when: versionBelow(3)},
 			{apis: apis{kmsg.Produce}, field: "Closed", kafka: "true", ebb: "false", when: versionBelow(3)},
@@ -56,7 +56,7 @@ func requestDifferences() []knownDifference {
 	refusedWhole := func(d difference) bool { return byID(d) && d.request.GetVersion() < 12 || unnamed(d) }
 	return []knownDifference{
 		{page: "that Kafka 4 has dropped", reason: keptWorking, shows: []excuse{
-			{apis: apis{kmsg.ApiVersions}, field: "ApiKeys.MinVersion", kafka: "1|2", ebb: "0", when: keyIs(0, "2", "8", "9", "19", "20", "23", "32", "35")},
+			{apis: apis{kmsg.ApiVersions}, field: "ApiKeys.MinVersion", kafka: "1|2", ebb: "0", when: keyIs(0, "2", "8", "9", "19", "20", "23", "29", "30", "31", "32", "35")},
 		}},
 		{page: "before the version that brought them", reason: keptWorking, shows: []excuse{
 			{apis: apis{kmsg.Produce}, field: "Topics.Partitions", kafka: "UNSUPPORTED_COMPRESSION_TYPE", ebb: success, diverges: true,
@@ -91,7 +91,7 @@ func requestDifferences() []knownDifference {
 			})},
 		}},
 		{page: "answers for both names and ids", reason: kafkaBug, shows: []excuse{
-			{apis: apis{kmsg.Metadata}, field: "Topics", kafka: absent, ebb: "NONE|UNKNOWN_TOPIC_OR_PARTITION|INVALID_TOPIC_EXCEPTION", diverges: true,
+			{apis: apis{kmsg.Metadata}, field: "Topics", kafka: absent, ebb: "NONE|UNKNOWN_TOPIC_OR_PARTITION|INVALID_TOPIC_EXCEPTION|TOPIC_AUTHORIZATION_FAILED", diverges: true,
 				when: allOf(byID, entryIs(func(t kmsg.MetadataRequestTopic) bool { return t.TopicID == [16]byte{} }))},
 		}},
 		{page: "`UNKNOWN_SERVER_ERROR`", reason: kafkaBug, shows: []excuse{
@@ -101,6 +101,8 @@ func requestDifferences() []knownDifference {
 				when: entryIs(func(p kmsg.FetchRequestTopicPartition) bool { return p.PartitionMaxBytes < 0 })},
 			{apis: apis{kmsg.Produce}, field: "Topics.Partitions", kafka: "UNKNOWN_SERVER_ERROR", ebb: "UNSUPPORTED_COMPRESSION_TYPE|INVALID_RECORD",
 				when: batchIs(func(b batchSummary) bool { return b.Attributes&codecBits != 0 })},
+			{apis: apis{kmsg.CreateACLs}, field: "Results", kafka: "UNKNOWN_SERVER_ERROR", ebb: "INVALID_REQUEST"},
+			{apis: apis{kmsg.CreateACLs, kmsg.DescribeACLs, kmsg.DeleteACLs}, kafka: noResponse, ebb: "NONE|INVALID_REQUEST", when: hasUnknownValue},
 			{apis: apis{kmsg.IncrementalAlterConfigs}, field: "Resources", kafka: "UNKNOWN_SERVER_ERROR", ebb: "INVALID_REQUEST",
 				when: entryIs(func(c kmsg.IncrementalAlterConfigsRequestResourceConfig) bool { return c.Op > opSubtract })},
 		}},

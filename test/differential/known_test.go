@@ -49,7 +49,7 @@ func (e *excuse) covers(d difference, field string) bool {
 
 func knownDifferences() []knownDifference {
 	return slices.Concat(unsupportedFeatures(), requestDifferences(), recordDifferences(), topicDifferences(), settingDifferences(), groupDifferences(),
-		transactionDifferences())
+		transactionDifferences(), accessDifferences())
 }
 
 // requestIs makes a condition on the request.

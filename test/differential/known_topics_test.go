@@ -37,7 +37,7 @@ func topicDifferences() []knownDifference {
 		{page: "created on first use is in the answer", reason: keptAnswer, shows: []excuse{
 			{apis: apis{kmsg.Metadata}, field: "Topics", kafka: "UNKNOWN_TOPIC_OR_PARTITION", ebb: success, when: requestIs(createsTopics)},
 		}},
-		{page: "never creates a topic on first use", reason: "Creating topics is for admins.", unseen: needsUsers},
+		{page: "on first use only if an ACL allows that", reason: "In release 1, creating topics was for admins.", unseen: needsUsers},
 		{page: "`a.b` and `a_b`", reason: keptWorking, shows: []excuse{
 			{apis: apis{kmsg.CreateTopics}, field: "Topics", kafka: "INVALID_TOPIC_EXCEPTION", ebb: success, when: isNamed("a_b")},
 			{apis: apis{kmsg.CreateTopics}, field: "Topics", kafka: "INVALID_REQUEST", ebb: success, when: keyIs(0, "__cluster_metadata")},

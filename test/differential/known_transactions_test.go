@@ -47,6 +47,15 @@ func transactionDifferences() []knownDifference {
 		{page: "`DescribeProducers` shows a producer as of its last batch", reason: "An end does not touch the producers' rows, and a commit stores no time in them.", shows: []excuse{
 			{apis: apis{kmsg.DescribeProducers}, kafka: anyValue, ebb: anyValue, when: func(difference) bool { return true },
 				field: producerFields + "LastTimestamp|" + producerFields + "CoordinatorEpoch|" + producerFields + "LastSequence|" + producerFields + "ProducerEpoch"},
+			{apis: apis{kmsg.DescribeProducers}, field: "Topics.Partitions.ActiveProducers", kafka: success, ebb: absent, when: func(d difference) bool {
+				at := strings.LastIndex(d.path, ".") // a tenant may add a partition, and then be refused its batch
+				return d.kafkaAnswer.child(d.path[:at]).child(d.path[at+1:]).child("LastSequence").value == "-1"
+			}},
+		}},
+		{page: "can leave an empty group", reason: "The group is claimed before the commit's own transaction.", shows: []excuse{
+			{apis: apis{kmsg.ListGroups}, field: "Groups", kafka: absent, ebb: success, when: func(d difference) bool {
+				return slices.ContainsFunc(d.scenario.transactors, func(p *transactor) bool { return p.name == d.key(0) })
+			}},
 		}},
 		{page: "aborted before it began has no start", reason: "It never had one.", shows: []excuse{
 			{apis: apis{kmsg.DescribeTransactions}, field: "TransactionStates.StartTimestamp", kafka: "now", ebb: "-1",

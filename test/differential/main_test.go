@@ -25,7 +25,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 
 var (
 	seedFlag     = flag.Uint64("seed", 1, "seed of the first random sequence; each further one takes the next")
-	requestsFlag = flag.Int("requests", 100_000, "least number of random requests")
+	requestsFlag = flag.Int("requests", 100_000, "least number of random requests; half as many more are sent under random ACLs")
 	stackFlag    = flag.String("stack", "embedded", "Ebb's stores: embedded or postgres+s3")
 	historyFlag  = flag.Int("history", 30, "how many earlier requests a failure prints")
 )

@@ -20,6 +20,7 @@ type scenario struct {
 	seed       *uint64 // nil for chosen cases
 	rand       *rand.Rand
 	kafka, ebb side
+	tenant     tenant
 	history    []*pending
 	waiting    []*pending
 
@@ -79,6 +80,10 @@ func (s *scenario) cleanUp() {
 		ask[*kmsg.DeleteTopicsResponse](s.t, side.conn, deletion)
 		side.conn.close()
 	}
+	if s.tenant.kafka != nil {
+		s.tenant.kafka.close()
+		s.tenant.ebb.close()
+	}
 	for _, p := range s.waiting {
 		p.kafka.abandon()
 		p.ebb.abandon()
@@ -88,7 +93,8 @@ func (s *scenario) cleanUp() {
 // send sends a request to both brokers, compares their answers and returns Kafka's response,
 // which is nil if it gave none.
 func (s *scenario) send(req kmsg.Request) kmsg.Response {
-	return s.finish(s.begin(req, s.kafka.conn, s.ebb.conn))
+	kafka, ebb := s.sender(req)
+	return s.finish(s.begin(req, kafka, ebb))
 }
 
 // call is [scenario.send] for a request that is sure to get a response.
@@ -131,6 +137,7 @@ func atAnyVersion[Request kmsg.Request](s *scenario, req Request) Request {
 type pending struct {
 	request    kmsg.Request
 	kafka, ebb *inFlight
+	byTenant   bool
 }
 
 // inFlight is a request to one broker.
@@ -181,7 +188,7 @@ func (s *scenario) begin(req kmsg.Request, kafka, ebb *conn) *pending {
 	if key := kmsg.Key(req.Key()); forKafka >= s.rig.ebb.versions[key].oldest {
 		forKafka = max(forKafka, s.rig.kafka.versions[key].oldest) // see downgrade
 	}
-	p := &pending{req, start(s.kafka, kafka.exchangeUntilNotConcurrent, forKafka), start(s.ebb, ebb.exchange, req.GetVersion())}
+	p := &pending{req, start(s.kafka, kafka.exchangeUntilNotConcurrent, forKafka), start(s.ebb, ebb.exchange, req.GetVersion()), ebb == s.tenant.ebb}
 	s.history = append(s.history, p)
 	return p
 }
@@ -210,6 +217,9 @@ func (s *scenario) finish(p *pending) kmsg.Response {
 	kafka, ebb := result(s.kafka, p.kafka), result(s.ebb, p.ebb)
 	s.settle(p.request, kafka.response)
 	s.learnStarts(kafka.response)
+	if p.byTenant {
+		s.rig.tally.countTenants(p.request, treeBuilder{}.ofAnswer(kafka).isRefusal())
+	}
 	s.judge(p.request, kafka, ebb)
 	return kafka.response
 }
@@ -258,7 +268,7 @@ func (s *scenario) recentHistory() string {
 		fmt.Fprintf(&text, "to repeat this sequence alone: -seed %d -requests 1\n", *s.seed)
 	}
 	for i := max(len(s.history)-*historyFlag, 0); i < len(s.history); i++ {
-		fmt.Fprintf(&text, "%4d %.1000s\n", i, format(s.history[i].request))
+		fmt.Fprintf(&text, "%4d %s%.1000s\n", i, map[bool]string{true: "the tenant: "}[s.history[i].byTenant], format(s.history[i].request))
 		if f := s.history[i].kafka; f.answered() {
 			fmt.Fprintf(&text, "     Kafka: %.1000s\n", f.answer)
 		}

@@ -23,11 +23,18 @@ type tally struct {
 	sent    map[apiVersion]bool
 	seen    map[excusedAPI]int
 	unknown map[string]int // by kind
+	tenants map[verdict]int
 }
 
 type apiVersion struct {
 	key     kmsg.Key
 	version int16
+}
+
+// verdict is what Kafka's authorizer said of a request.
+type verdict struct {
+	key     kmsg.Key
+	refused bool
 }
 
 type excusedAPI struct {
@@ -36,7 +43,7 @@ type excusedAPI struct {
 }
 
 func newTally() *tally {
-	y := &tally{sent: map[apiVersion]bool{}, seen: map[excusedAPI]int{}, unknown: map[string]int{}}
+	y := &tally{sent: map[apiVersion]bool{}, seen: map[excusedAPI]int{}, unknown: map[string]int{}, tenants: map[verdict]int{}}
 	for _, known := range knownDifferences() {
 		for i := range known.shows {
 			y.known = append(y.known, &known.shows[i])
@@ -50,6 +57,12 @@ func (y *tally) countRequest(req kmsg.Request) {
 	y.mu.Lock()
 	defer y.mu.Unlock()
 	y.sent[apiVersion{kmsg.Key(req.Key()), req.GetVersion()}] = true
+}
+
+func (y *tally) countTenants(req kmsg.Request, refused bool) {
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	y.tenants[verdict{kmsg.Key(req.Key()), refused}]++
 }
 
 // match returns what the list says of d, or nil.
@@ -99,5 +112,24 @@ func (y *tally) wantEveryKnownDifferenceSeen(t *testing.T) {
 func (y *tally) logCounts(t *testing.T) {
 	for _, kind := range slices.Sorted(maps.Keys(y.unknown)) {
 		t.Logf("%d times: %s", y.unknown[kind], kind)
+	}
+}
+
+// logTenants also shows that the rules were tried both ways, if the run was long enough for that.
+func (y *tally) logTenants(t *testing.T) {
+	const enough = 10_000
+	var served, refused int
+	for _, g := range generators() {
+		served, refused = served+y.tenants[verdict{g.key, false}], refused+y.tenants[verdict{g.key, true}]
+	}
+	t.Logf("of the tenants' requests, %d were served and %d refused", served, refused)
+	if served+refused < enough {
+		return
+	}
+	neverRefused := apis{kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.DescribeCluster, kmsg.ListGroups, kmsg.ListTransactions}
+	for _, g := range generators() {
+		if !slices.Contains(neverRefused, g.key) && min(y.tenants[verdict{g.key, false}], y.tenants[verdict{g.key, true}]) == 0 {
+			t.Errorf("%s was not both served and refused", g.key.Name())
+		}
 	}
 }

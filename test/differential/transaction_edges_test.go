@@ -245,6 +245,15 @@ func describeTransactionsEdges(s *scenario) {
 	interleavedEdges(s)
 }
 
+// fencedCommitEdges commits to a group that does not exist.
+func fencedCommitEdges(s *scenario) {
+	p := s.anyTransactor()
+	fenced := *p
+	s.startAgain(p, p.init(-1, -1))
+	s.send(at(5, s.txnOffsetCommit(&fenced, 0, 0)))
+	s.send(&kmsg.ListGroupsRequest{})
+}
+
 func listTransactionsEdges(s *scenario) {
 	all := s.transactorsInEachState()
 	type request = kmsg.ListTransactionsRequest

@@ -46,6 +46,7 @@ func TestAClusterOfRelease1RollsBothWaysUntilItIsUpgraded(t *testing.T) {
 		harness.WantText(t, statusCommand(b).Succeeds(t), "The format level is 1", "merging, erasure deadlines")
 		b.ConfigCommand("set --cluster retention.erase.ms=1000").Fails(t, 1, "ebb upgrade")
 		b.Ebb("topic", "create", "table", "--set=cleanup.policy=compact").Fails(t, 1, "cleanup.policy=compact", "ebb upgrade")
+		cli(b, "acl allow shop read --topic numbers").Fails(t, 1, "ebb upgrade")
 		_, _, err := newTransactor(b, "early").ProducerID(harness.Context(t))
 		harness.WantText(t, fmt.Sprint(err), "TRANSACTIONAL_ID_AUTHORIZATION_FAILED")
 		harness.WantText(t, cli(b, "upgrade --dry-run").Succeeds(t), "can be raised from 1 to 2")

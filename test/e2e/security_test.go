@@ -44,8 +44,8 @@ func TestRolesAndUsersChangeOnEveryBrokerOfACluster(t *testing.T) {
 	passwordFile := filepath.Join(t.TempDir(), "password")
 	harness.Must(t, os.WriteFile(passwordFile, []byte(harness.PasswordOf("app")+"\r\n"), 0o600))
 	harness.WantEqual(t, "set", other.UserCommand("set", "app", "--password-file", passwordFile).Succeeds(t), "User app created with the role client.\n")
-	b.EbbAs("app", "topic", "create", "orders").Fails(t, 1, "CreateTopics needs the admin role", "user list")
-	b.EbbAs("app", "produce", "orders").WithInput("1\n").Fails(t, 1, "only an admin may create")
+	b.EbbAs("app", "topic", "create", "orders").Fails(t, 1, `create on topic "orders" needs the admin role`, "user list")
+	b.EbbAs("app", "produce", "orders").WithInput("1\n").Fails(t, 1, "needs the admin role or an ACL")
 
 	other.UserCommand("set", "app", "--role=admin", "--keep-password").Succeeds(t)
 	harness.WantEqual(t, "list", b.UserCommand("list", "--json").Succeeds(t), `[{"name":"app","role":"admin"}]`+"\n")

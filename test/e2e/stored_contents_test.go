@@ -124,14 +124,17 @@ func describeGroup(b *harness.Broker, name string) kmsg.DescribeGroupsResponseGr
 }
 
 func adminContents(b *harness.Broker) []string {
-	type user struct{ Name, Role string }
+	type user struct {
+		Name, Role string
+		External   bool
+	}
 	type job struct {
 		Name  string
 		Pause *struct{ Since, Reason string }
 	}
-	lines := settingContents(b, "cluster")
+	lines := append(settingContents(b, "cluster"), accessContents(b)...)
 	for _, u := range harness.AnswerTo[struct{ Users []user }](b, "/v1/users").Users {
-		lines = append(lines, fmt.Sprintf("user %s is %s", u.Name, u.Role))
+		lines = append(lines, fmt.Sprintf("user %s is %s%s", u.Name, u.Role, map[bool]string{true: ", and external"}[u.External]))
 	}
 	for _, j := range harness.AnswerTo[struct{ Jobs []job }](b, "/v1/jobs").Jobs {
 		if j.Pause != nil {

@@ -88,7 +88,7 @@ func TestEachStoredDataSetIsReadWhole(t *testing.T) {
 				if set.Name() != "v1" {
 					runSingleton(s, storedCursor)
 				}
-				wantLogins(s)
+				wantLogins(s, set.Name() != "v1")
 			})
 		}
 	}
@@ -277,7 +277,7 @@ func runSingleton(s *harness.Stack, cursor string) {
 	harness.Must(s.T, running.Shutdown())
 }
 
-func wantLogins(s *harness.Stack) {
+func wantLogins(s *harness.Stack, hasScramUser bool) {
 	b := s.Start("--auth")
 	logIn := func(mechanism sasl.Mechanism) error {
 		client := b.Client(kgo.SASL(mechanism))
@@ -287,6 +287,9 @@ func wantLogins(s *harness.Stack) {
 	for user := range storedUsers() {
 		login := scram.Auth{User: user, Pass: storedPassword(user)}
 		harness.Must(s.T, errors.Join(logIn(login.AsSha256Mechanism()), logIn(login.AsSha512Mechanism())))
+	}
+	if hasScramUser {
+		harness.Must(s.T, logIn(scram.Auth{User: scramUser, Pass: storedPassword(scramUser)}.AsSha512Mechanism()))
 	}
 	if err := logIn(scram.Auth{User: "ops", Pass: storedPassword("shop")}.AsSha256Mechanism()); !errors.Is(err, kerr.SaslAuthenticationFailed) {
 		s.T.Errorf("a wrong password: %v", err)

@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,7 +37,7 @@ func (s *Stack) ServeCommand(flags ...string) Command {
 
 // lastOfEachFlag drops the flags that a later one overrides, of which ebb would warn.
 func lastOfEachFlag(args []string) []string {
-	lists := []string{"--jobs", "--job-interval", "--job-budget"}
+	lists := []string{"--jobs", "--job-interval", "--job-budget", "--listener"}
 	var kept []string
 	for i := 0; i < len(args); i++ {
 		name, _, hasValue := strings.Cut(args[i], "=")
@@ -89,6 +90,17 @@ func (s *Stack) StartAs(serve Command) *Broker {
 		s.MarkerKey = keys[0]
 	}
 	return b
+}
+
+// Listener returns the address of a --listener.
+func (b *Broker) Listener(name string) string {
+	b.T.Helper()
+	var found []string
+	testenv.Eventually(b.T, "the address of "+name, func() bool {
+		found = regexp.MustCompile(`(\S+) \(` + name + `\)`).FindStringSubmatch(b.Stdout.String())
+		return found != nil
+	})
+	return found[1]
 }
 
 // Stop sends SIGTERM, and expects a clean exit. The log must have the warnings with these messages, and no other warning or error.
@@ -211,7 +223,7 @@ func (b *Broker) Direct(options ...kgo.Opt) *kgo.Broker {
 // Client returns a franz-go client that lives until the test ends.
 func (b *Broker) Client(options ...kgo.Opt) *kgo.Client {
 	b.T.Helper()
-	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(b.Kafka))...)
+	client, err := kgo.NewClient(append([]kgo.Opt{kgo.SeedBrokers(b.Kafka)}, options...)...)
 	Must(b.T, err)
 	b.T.Cleanup(client.Close)
 	return client

@@ -271,3 +271,40 @@ INSERT INTO row_estimates VALUES ('transactions', 0);
 CREATE TRIGGER transactions_grew AFTER INSERT ON transactions BEGIN UPDATE row_estimates SET estimate = estimate + 1 WHERE name = 'transactions'; END;
 CREATE TRIGGER transactions_shrank AFTER DELETE ON transactions BEGIN UPDATE row_estimates SET estimate = estimate - 1 WHERE name = 'transactions'; END;
 {{end}}
+
+-- Access
+-- ======
+
+-- The addresses of a broker's further listeners, as a URL's query by name.
+ALTER TABLE brokers ADD COLUMN listeners text NOT NULL DEFAULT '';
+
+-- A certificate or a token with the user's name has its role.
+ALTER TABLE users ADD COLUMN is_external boolean NOT NULL DEFAULT false;
+
+-- With no iterations here, SHA-512 has the salt and the iterations of SHA-256. A mechanism
+-- whose keys are empty can't be used.
+ALTER TABLE users ADD COLUMN sha512_salt {{.Blob}} NOT NULL DEFAULT '';
+ALTER TABLE users ADD COLUMN sha512_iterations integer NOT NULL DEFAULT 0;
+
+-- The numbers are those of Kafka's protocol. A change here or in quotas locks user_list first.
+CREATE TABLE acls (
+    principal     text    NOT NULL,
+    host          text    NOT NULL,
+    resource_type integer NOT NULL,
+    pattern_type  integer NOT NULL,
+    name          text    NOT NULL,
+    operation     integer NOT NULL,
+    permission    integer NOT NULL,
+    PRIMARY KEY (principal, host, resource_type, pattern_type, name, operation, permission)
+) {{.Clustered}};
+
+-- A scope is 0 if it plays no part, 1 for the default, and 2 for the name. A rate of 0 is no limit.
+CREATE TABLE quotas (
+    user_scope   integer NOT NULL,
+    user_name    text    NOT NULL,
+    client_scope integer NOT NULL,
+    client_id    text    NOT NULL,
+    produce_rate bigint  NOT NULL,
+    fetch_rate   bigint  NOT NULL,
+    PRIMARY KEY (user_scope, user_name, client_scope, client_id)
+) {{.Clustered}};
