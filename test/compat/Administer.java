@@ -68,7 +68,7 @@ final class Administer {
     show("partitions", partitions.size());
     show("replicas", partitions.get(0).replicas().size());
     show("topics", admin.listTopics().names().get());
-    show("ACLs", refusal(admin.describeAcls(AclBindingFilter.ANY).values()));
+    show("ACLs", admin.describeAcls(AclBindingFilter.ANY).values().get());
   }
 
   private KafkaFuture<Void> alter(ConfigResource resource, AlterConfigOp.OpType op, String key, String value) {

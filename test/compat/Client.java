@@ -47,6 +47,9 @@ public final class Client {
           "org.apache.kafka.common.security.scram.ScramLoginModule required username=\"%s\" password=\"%s\";"
               .formatted(setting("USER"), setting("PASSWORD")));
     }
+    if (setting("SETTINGS") != null) {
+      setting("SETTINGS").lines().map(line -> line.split("=", 2)).forEach(pair -> config.put(pair[0], pair[1]));
+    }
     return config;
   }
 

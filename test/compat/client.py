@@ -22,7 +22,7 @@ def connection():
             "sasl.username": setting("USER"),
             "sasl.password": setting("PASSWORD"),
         }
-    return config
+    return config | dict(line.split("=", 1) for line in os.environ.get("COMPAT_SETTINGS", "").splitlines())
 
 
 def version():

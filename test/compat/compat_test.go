@@ -209,7 +209,7 @@ created again: TopicExistsException
 partitions: 4
 replicas: 3
 topics: [orders]
-ACLs: UnsupportedVersionException
+ACLs: []
 an unknown policy: InvalidConfigurationException
 segment.ms: 60000 DYNAMIC_TOPIC_CONFIG
 retention.ms: 604800000 DEFAULT_CONFIG

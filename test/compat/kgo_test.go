@@ -35,7 +35,7 @@ var kgoExceptions = map[string]string{
 	"TestShareGroupAckOnClose":           "share groups",
 	"TestShareGroupETL":                  "share groups",
 	"TestShareGroupOffsetsAdmin":         "share groups",
-	"TestOAuthAuth":                      "OAUTHBEARER with unsigned tokens",
+	"TestOAuthAuth":                      "a broker that takes unsigned tokens",
 
 	"TestIssueProduceBrokerTooOldFailsRecords": "a broker that does not list Produce v2; Kafka 4.4 lists it too",
 }

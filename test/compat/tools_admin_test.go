@@ -80,8 +80,7 @@ func TestCompatToolsSayWhatEbbLacks(t *testing.T) {
 	b := harness.EmbeddedStack(t).Start()
 	b.CreateTopic("orders", 1)
 	for _, step := range []toolStep{
-		{line: "acls --list", exit: 1, refused: "does not support DESCRIBE_ACLS"},
-		{line: "configs --alter --client app --add-config producer_byte_rate=1024", exit: 1, refused: "CLIENT_QUOTAS"},
+		{line: "configs --alter --client app --add-config request_percentage=50", exit: 1, refused: "not a quota that Ebb has"},
 		{line: "configs --alter --group readers --add-config consumer.session.timeout.ms=50000", exit: 1, refused: "only topics and brokers have settings"},
 		{line: "leader-election --election-type preferred --all-topic-partitions", exit: 1, refused: "does not support ELECT_LEADERS"},
 		{line: "transactions abort --topic orders --partition 0 --producer-id 1 --producer-epoch 0 --coordinator-epoch 0", exit: 1, refused: "WRITE_TXN_MARKERS"},

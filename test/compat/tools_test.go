@@ -113,10 +113,10 @@ type toolBrokers struct {
 	ebb   *harness.Broker
 }
 
-func startToolBrokers(t *testing.T) toolBrokers {
+func startToolBrokers(t *testing.T, kafkaSettings ...string) toolBrokers {
 	onlyInCompat(t)
 	t.Parallel()
-	kafka := testenv.Kafka(t, installedAt(t, "EBB_COMPAT_JARS"), "group.initial.rebalance.delay.ms=0")
+	kafka := testenv.Kafka(t, installedAt(t, "EBB_COMPAT_JARS"), append(kafkaSettings, "group.initial.rebalance.delay.ms=0")...)
 	return toolBrokers{t, kafka, harness.EmbeddedStack(t).Start("--broker-id=1", "--group-initial-delay=1ms")}
 }
 
