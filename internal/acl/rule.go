@@ -138,8 +138,3 @@ func (p Pattern) covers(name string) bool {
 	}
 	return p.Name == name || p.Name == Wildcard
 }
-
-// Word names one of Kafka's values as Ebb's messages, commands and admin API do, such as describe-configs.
-func Word(value fmt.Stringer) string {
-	return strings.ToLower(strings.ReplaceAll(value.String(), "_", "-"))
-}

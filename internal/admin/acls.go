@@ -18,7 +18,7 @@ func aclRoutes() []route {
 
 func (b *backend) listACLs(r *http.Request, _ adminapi.Empty) (adminapi.ACLList, error) {
 	state, err := b.Access.Refresh(r.Context())
-	return adminapi.ACLList{ACLs: adminapi.ACLsOf(state.Rules)}, err
+	return adminapi.ACLList{ACLs: aclsOf(state.Rules)}, err
 }
 
 func (b *backend) addACLs(r *http.Request, in adminapi.ACLList) (adminapi.ChangedACLs, error) {
@@ -37,7 +37,7 @@ func (b *backend) changeACLs(r *http.Request, in adminapi.ACLList, existing bool
 	}
 	var rules []acl.Rule
 	for _, a := range in.ACLs {
-		rule, err := a.Rule()
+		rule, err := acl.Words(a).Rule()
 		if err != nil {
 			return out, err
 		}
@@ -52,5 +52,13 @@ func (b *backend) changeACLs(r *http.Request, in adminapi.ACLList, existing bool
 	}
 	b.logger.Info("ACLs changed", "deleted", existing, "rules", len(rules), "remote", r.RemoteAddr)
 	state, _ = b.Access.Refresh(r.Context()) // the change is stored, and a later poll brings it
-	return adminapi.ChangedACLs{Changed: adminapi.ACLsOf(rules), Total: len(state.Rules)}, nil
+	return adminapi.ChangedACLs{Changed: aclsOf(rules), Total: len(state.Rules)}, nil
+}
+
+func aclsOf(rules []acl.Rule) []adminapi.ACL {
+	acls := make([]adminapi.ACL, len(rules))
+	for i, r := range rules {
+		acls[i] = adminapi.ACL(r.Words())
+	}
+	return acls
 }

@@ -160,7 +160,11 @@ func (cmd *aclAddCmd) Run(ctx context.Context, con *console, parent *aclCmd) err
 		return err
 	}
 	noteDoubtfulUser(con, userOf(cmd.User))
-	result, err := callAdmin[adminapi.ChangedACLs](ctx, c, http.MethodPost, "/v1/acls", adminapi.ACLList{ACLs: adminapi.ACLsOf(rules)})
+	var list adminapi.ACLList
+	for _, r := range rules {
+		list.ACLs = append(list.ACLs, adminapi.ACL(r.Words()))
+	}
+	result, err := callAdmin[adminapi.ChangedACLs](ctx, c, http.MethodPost, "/v1/acls", list)
 	switch {
 	case err != nil:
 		return err
@@ -190,7 +194,7 @@ func (parent *aclCmd) print(con *console, acls []adminapi.ACL) error {
 func selectACLs(ctx context.Context, c *adminClient, wanted func(acl.Rule) bool) ([]adminapi.ACL, error) {
 	list, err := callAdmin[adminapi.ACLList](ctx, c, http.MethodGet, "/v1/acls", adminapi.Empty{})
 	return slices.DeleteFunc(list.ACLs, func(a adminapi.ACL) bool {
-		rule, _ := a.Rule() // one of a later release is judged by what is known of it
+		rule, _ := acl.Words(a).Rule() // one of a later release is judged by what is known of it
 		return !wanted(rule)
 	}), err
 }
