@@ -32,6 +32,7 @@ func startKafka(t *testing.T) server {
 		"controller.quorum.append.linger.ms=0",
 		"connection.failed.authentication.delay.ms=0",
 		"log.initial.task.delay.ms=86400000",
+		"offsets.retention.check.interval.ms=86400000",
 		"max.incremental.fetch.session.cache.slots=1000000",
 		"group.consumer.assignment.interval.ms=0",
 		fmt.Sprint("group.consumer.session.timeout.ms=", sessionMillis),

@@ -18,6 +18,8 @@ func hasUnknownValue(d difference) (found bool) {
 	return found
 }
 
+func isByTenant(d difference) bool { return d.scenario.history[len(d.scenario.history)-1].byTenant }
+
 func accessDifferences() []knownDifference {
 	return []knownDifference{
 		{page: "An ACL that could never apply", reason: "One that denies would fail in silence.", shows: []excuse{
@@ -47,9 +49,9 @@ func accessDifferences() []knownDifference {
 		{page: "An illegal name", reason: keptAnswer, shows: []excuse{
 			{apis: apis{kmsg.Metadata}, field: "Topics", kafka: "TOPIC_AUTHORIZATION_FAILED", ebb: "INVALID_TOPIC_EXCEPTION", when: requestIs(createsTopics)},
 		}},
-		{page: "the id of a deleted topic", reason: "There is no name left to check.", shows: []excuse{
-			{apis: apis{kmsg.Fetch}, field: "Topics.Partitions", kafka: "TOPIC_AUTHORIZATION_FAILED", ebb: "UNKNOWN_TOPIC_ID",
-				when: requestIs(func(r *kmsg.FetchRequest) bool { return r.SessionEpoch > 0 })},
+		{page: "the id of a deleted topic", reason: "The session has never learnt its name.", shows: []excuse{
+			{apis: apis{kmsg.Fetch}, field: "Topics.Partitions", kafka: "TOPIC_AUTHORIZATION_FAILED|UNKNOWN_TOPIC_OR_PARTITION|INCONSISTENT_TOPIC_ID", ebb: "UNKNOWN_TOPIC_ID",
+				when: allOf(isByTenant, requestIs(func(r *kmsg.FetchRequest) bool { return r.SessionEpoch > 0 }))},
 		}},
 		{page: "A classic member", reason: "Its assignment would show that the topic exists.", unseen: "Tenants do not join groups as classic members."},
 		{page: "An anonymous client is an admin", reason: keptWorking, unseen: "It is a super user in Kafka, and rules allow it everything in Ebb."},
