@@ -19,6 +19,7 @@ import (
 	"github.com/ebbstream/ebb/internal/admin"
 	"github.com/ebbstream/ebb/internal/audit"
 	"github.com/ebbstream/ebb/internal/auth"
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/groups"
 	"github.com/ebbstream/ebb/internal/kafka"
 	"github.com/ebbstream/ebb/internal/membership"
@@ -165,7 +166,7 @@ func (b *Broker) start(ctx context.Context) error {
 		ControlPlane: admin.ControlPlane{
 			Topics: controlPlane.Topics, Retention: controlPlane.Retention, Delayed: controlPlane.Delayed,
 			Rewrites: controlPlane.Rewrites, Erasure: controlPlane.Erasure, Compactions: controlPlane.Compactions,
-			Transactions: controlPlane.Transactions, Brokers: membership.NewLeases(controlPlane.DB),
+			Transactions: controlPlane.Transactions, Undo: controlPlane.Undo, Brokers: membership.NewLeases(controlPlane.DB), Events: events.NewLog(controlPlane.DB),
 			Access: auth.NewStore(controlPlane.DB), Reports: reports.New(controlPlane.DB), Index: audit.NewIndex(controlPlane.DB, controlPlane.Cluster.ID()),
 		},
 		Catalog: b.stores.catalog, Access: access, Objects: b.stores.objects, Reader: b.reader,

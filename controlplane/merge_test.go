@@ -64,7 +64,7 @@ func TestARestoreFindsMergedRecordsOfAnyFormat(t *testing.T) {
 	p, err := metastore.Open(t.Context(), metastore.Config{DSN: database})
 	ok(t, err)
 	plan, err := restore.NewPlan(t.Context(), restore.Config{
-		DB: p.DB, Cluster: p.Cluster, Topics: p.Topics, Logs: p.Logs, Delayed: p.Delayed, Rewrites: p.Rewrites,
+		DB: p.DB, Cluster: p.Cluster, Topics: p.Topics, Logs: p.Logs, Delayed: p.Delayed, Rewrites: p.Rewrites, Undo: p.Undo,
 		Store: config.Store, Opaque: true, HoldsLock: true,
 	})
 	ok(t, err)

@@ -50,7 +50,6 @@ func (b *backend) changeACLs(r *http.Request, in adminapi.ACLList, existing bool
 	if err := change(rules); err != nil {
 		return out, err
 	}
-	b.logger.Info("ACLs changed", "deleted", existing, "rules", len(rules), "remote", r.RemoteAddr)
 	state, _ = b.Access.Refresh(r.Context()) // the change is stored, and a later poll brings it
 	return adminapi.ChangedACLs{Changed: aclsOf(rules), Total: len(state.Rules)}, nil
 }

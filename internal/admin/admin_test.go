@@ -18,6 +18,7 @@ import (
 	"github.com/ebbstream/ebb/internal/audit"
 	"github.com/ebbstream/ebb/internal/auth"
 	"github.com/ebbstream/ebb/internal/catalog"
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/membership"
 	"github.com/ebbstream/ebb/internal/metastore"
 	"github.com/ebbstream/ebb/internal/reports"
@@ -61,6 +62,7 @@ func (r *rig) attached() *rig {
 
 func partsOf(plane *metastore.Store) ControlPlane {
 	return ControlPlane{
+		Undo: plane.Undo, Events: events.NewLog(plane.DB),
 		Topics: plane.Topics, Retention: plane.Retention, Delayed: plane.Delayed, Transactions: plane.Transactions, Brokers: membership.NewLeases(plane.DB),
 		Access: auth.NewStore(plane.DB), Reports: reports.New(plane.DB), Index: audit.NewIndex(plane.DB, plane.Cluster.ID()),
 	}
@@ -175,7 +177,7 @@ func TestUsersAreSetListedAndDeleted(t *testing.T) {
 	r.want(200, `{"users":[{"name":"ann","role":"admin"}]}`, "GET /v1/users")
 	r.want(200, "{}", "DELETE /v1/users/ann")
 	r.want(404, `unknown user "ann"`, "DELETE /v1/users/ann")
-	if len(r.logs.Find(slog.LevelInfo, "ann")) != 3 || strings.Contains(r.logs.String(), "hunter22") {
+	if len(r.logs.Find(slog.LevelInfo, "user=ann")) != 3 || strings.Contains(r.logs.String(), "hunter22") {
 		t.Errorf("want a line for each change and no password in:\n%s", &r.logs)
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/ebbstream/ebb/internal/events"
 )
 
 const (
@@ -37,6 +39,8 @@ func routes() []route {
 		aclRoutes(),
 		quotaRoutes(),
 		upgradeRoutes(),
+		undoRoutes(),
+		eventRoutes(),
 	)
 }
 
@@ -114,7 +118,7 @@ func (s *Server) run(route route, w http.ResponseWriter, r *http.Request) (err e
 	}()
 	ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
 	defer cancel()
-	return route.serve(b, w, r.WithContext(ctx))
+	return route.serve(b, w, r.WithContext(events.WithActor(ctx, events.Actor{Remote: r.RemoteAddr, Client: "admin API"}, b.logger)))
 }
 
 // checkQuery refuses a parameter that is meant to narrow a change and would be ignored,

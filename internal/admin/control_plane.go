@@ -6,6 +6,7 @@ import (
 
 	"github.com/ebbstream/ebb/internal/audit"
 	"github.com/ebbstream/ebb/internal/auth"
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/reports"
 	"github.com/ebbstream/ebb/internal/settings"
@@ -45,10 +46,16 @@ type ControlPlane struct {
 		Status(ctx context.Context) (meta.ErasureStatus, error)
 		Topic(ctx context.Context, topic meta.Topic) (meta.TopicErasure, error)
 	}
+	Undo interface {
+		List(ctx context.Context, limit int) ([]meta.Undoable, error)
+		Topic(ctx context.Context, u meta.TopicUndo) (meta.Undone, error)
+		Trims(ctx context.Context, topic meta.TopicID, dryRun bool) (meta.Undone, error)
+	}
 	Brokers interface {
 		Live(ctx context.Context) ([]meta.Broker, error)
 	}
 	Access  *auth.Store
+	Events  *events.Log
 	Reports *reports.Reports
 	Index   *audit.Index
 }

@@ -41,6 +41,9 @@ func toAPIError(err error) *adminapi.Error {
 		{meta.ErrInvalidTopicName, http.StatusBadRequest},
 		{meta.ErrFormatLevel, http.StatusConflict},
 		{meta.ErrOlderBroker, http.StatusConflict},
+		{meta.ErrTopicExists, http.StatusConflict},
+		{meta.ErrNotRetained, http.StatusConflict},
+		{meta.ErrNothingToUndo, http.StatusNotFound},
 		{auth.ErrUnknownUser, http.StatusNotFound},
 		{meta.ErrUnknownTopic, http.StatusNotFound},
 	} {

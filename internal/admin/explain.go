@@ -130,7 +130,9 @@ func (b *backend) explainErasure(r *http.Request, _ adminapi.Empty) (adminapi.To
 		topic = topics[0]
 	}
 	e, err := b.ControlPlane.Erasure.Topic(r.Context(), topic)
-	out := adminapi.TopicErasure{Now: explainedTime(e.Now), DeletedAt: explainedTime(e.DeletedAt), UnreadableAt: explainedTime(e.UnreadableAt)}
+	out := adminapi.TopicErasure{
+		Now: explainedTime(e.Now), DeletedAt: explainedTime(e.DeletedAt), UnreadableAt: explainedTime(e.UnreadableAt), UndoUntil: explainedTime(e.UndoUntil),
+	}
 	switch goneBy := meta.Deadline(e.EraseBy, e.Grace.Milliseconds()); {
 	case e.Level < 2:
 		out.State = adminapi.ErasureNeedsUpgrade

@@ -38,7 +38,6 @@ func (b *backend) setQuota(r *http.Request, in adminapi.Quota) (adminapi.Quota, 
 	if before == after && after == (quota.Rates{}) {
 		return in, statusErrorf(http.StatusNotFound, "there is no such quota")
 	}
-	b.logger.Info("quota set", "user", in.User, "client", in.ClientID, "produce", after[quota.Produce], "fetch", after[quota.Fetch], "remote", r.RemoteAddr)
 	_, _ = b.Access.Refresh(r.Context()) // the change is stored, and a later poll brings it
 	return quotaOf(change.Entity, after), nil
 }

@@ -24,7 +24,7 @@ func (b *backend) upgrade(r *http.Request, in adminapi.UpgradeRequest) (adminapi
 func formatOf(level int) *adminapi.Format {
 	format := &adminapi.Format{Level: level, Newest: meta.FormatLevel, Waiting: []string{}}
 	if level < 2 {
-		format.Waiting = []string{"merging", "erasure deadlines", "compaction", "transactions", "the consumer group protocol", "ACLs", "quotas"}
+		format.Waiting = []string{"merging", "erasure deadlines", "compaction", "transactions", "the consumer group protocol", "ACLs", "quotas", "undo"}
 	}
 	return format
 }

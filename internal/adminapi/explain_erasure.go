@@ -9,7 +9,8 @@ type TopicErasure struct {
 	GoneBy       time.Time    `json:"gone_by,omitzero"`       // their deadline with the grace, while they are pending or overdue
 	UnreadableAt time.Time    `json:"unreadable_at,omitzero"` // when the last of them became so
 	DeletedAt    time.Time    `json:"deleted_at,omitzero"`
-	Now          time.Time    `json:"now"` // by the control plane's clock
+	UndoUntil    time.Time    `json:"undo_until,omitzero"` // while some of them can be brought back
+	Now          time.Time    `json:"now"`                 // by the control plane's clock
 }
 
 // ErasureState says whether a topic's unreadable bytes have left the object store.

@@ -102,7 +102,7 @@ func TestDamageToTheControlPlaneIsFound(t *testing.T) {
 			`UPDATE extents SET end_position = 232 WHERE object_id = 2`:                  {"gap orders/0 2-2:*byte 78", "gap orders/0 6-6:*byte 231"},
 			`UPDATE logs SET start_position = 5 WHERE end_offset = 8`:                    {"gap orders/0 1-1:*not at 5"},
 			`UPDATE logs SET delayed = 1 - delayed WHERE id IN (2, 3)`:                   {"counter orders/1:*is 0, and it has 1", "counter orders/2:*is 1, and it has 0"},
-			`INSERT INTO totals VALUES (99, 0, 0, 0, 1, 1)`:                              {"counter:*dead_bytes is 1", "counter:*delayed is 2"},
+			`INSERT INTO totals VALUES (99, 0, 0, 0, 1, 1, 1)`:                           {"counter:*dead_bytes is 1", "counter:*delayed is 2", "counter:*undo_bytes is 1"},
 			`DELETE FROM logs WHERE end_offset = 3`:                                      {"unpurged #4 0-1:", "unpurged #5 2-2:"},
 			`UPDATE logs SET start_offset = 2, start_position = 77 WHERE end_offset = 8`: {"unpurged #1 orders/0 0-1:"},
 		} {

@@ -24,7 +24,7 @@ type intactBatch struct {
 	offset               int64 // only if a rewrite has stamped it
 	position, size, span int32
 	topic                int32 // index in its object's topics
-	needed               bool  // consumers can get all of it
+	needed               bool  // consumers can get all of it, now or after an undo
 }
 
 // objectContents is what the store has in an object.
@@ -68,7 +68,7 @@ func (c *checker) checkContents(ctx context.Context, w *window) error {
 				return nil
 			}
 			o.markReferenced(r)
-			if r.Readable() && !o.matches(r) {
+			if r.stored() && !o.matches(r) {
 				return c.confirmCorrupt(ctx, r)
 			}
 			return nil

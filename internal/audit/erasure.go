@@ -25,13 +25,12 @@ type Deadlines interface {
 // markReferenced notes which batches r refers to.
 func (o *objectContents) markReferenced(r reference) {
 	// Only a record that was trimmed or whose topic was deleted waits for a purge.
-	trimmed := !r.Readable() || r.DelayedID == 0 && r.FirstOffset < r.LogStart
-	o.mayAwaitPurge = o.mayAwaitPurge || trimmed
+	o.mayAwaitPurge = o.mayAwaitPurge || !r.storedAt(r.FirstOffset)
 	offset := r.FirstOffset
 	for i := o.search(r.Position); i < len(o.batches) && o.batches[i].position < r.Position+r.Size; i++ {
 		b := &o.batches[i]
 		offset = r.offsetOf(b.offset, offset)
-		b.needed = b.needed || r.Readable() && r.Duplicates == 0 && (r.DelayedID != 0 || offset >= r.LogStart)
+		b.needed = b.needed || r.Duplicates == 0 && r.storedAt(offset)
 		offset += int64(b.span)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
@@ -134,14 +135,21 @@ func (s *Index) queueUnknown(ctx context.Context, names []meta.ObjectName) (map[
 		if err := tx.Send(); err != nil {
 			return err
 		}
-		var name meta.ObjectName
+		var (
+			name    meta.ObjectName
+			changes []events.Change
+		)
 		tx.Queue(`DELETE FROM objects WHERE id = $1`, next)
 		tx.Queue(`
 			INSERT INTO objects (id, nonce, state, delete_after)
 			SELECT id, nonce, 'requeued', now_ms() FROM $1 AS v WHERE id <= $2 ORDER BY id
 			ON CONFLICT (id) DO NOTHING RETURNING id, nonce`, rows, next).
-			Into(&name.ID, &name.Nonce).Each(func() { queued[name] = true })
-		return nil
+			Into(&name.ID, &name.Nonce).Each(func() {
+			queued[name], changes = true, append(changes, events.Change{Action: events.ObjectDelete, Subject: s.cluster.KeyOf(name)})
+		})
+		err := tx.Send()
+		events.Record(tx, changes...)
+		return err
 	})
 	if err != nil {
 		return nil, sqldb.Wrap(err, "queue unknown objects")

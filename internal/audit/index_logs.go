@@ -27,7 +27,9 @@ type reference struct {
 	// FirstOffset and LastOffset are both 0 for a delayed record.
 	FirstOffset, LastOffset int64
 	// LogStart is the first offset of its log that can be read.
-	LogStart    int64
+	LogStart int64
+	// UndoFrom is the first offset of its log that can be brought back, or never.
+	UndoFrom    int64
 	EndPosition int64 // in the log
 
 	Object         meta.ObjectName // with no nonce unless HasRow
@@ -46,6 +48,17 @@ type reference struct {
 // Readable reports whether a consumer can get any of its records, now or once due.
 func (r *reference) Readable() bool { return r.Topic != "" && r.LastOffset >= r.LogStart }
 
+// stored reports whether any of its records is readable, or can be brought back.
+func (r *reference) stored() bool { return r.storedAt(r.LastOffset) }
+
+// storedAt is stored for one of its offsets.
+func (r *reference) storedAt(offset int64) bool {
+	if r.DelayedID != 0 {
+		return r.Topic != "" || r.UndoFrom != meta.Never
+	}
+	return r.Topic != "" && offset >= r.LogStart || offset >= r.UndoFrom
+}
+
 // logPart is a log with some of its extents, from one snapshot. A log with more
 // goes on in the next page.
 type logPart struct {
@@ -53,7 +66,7 @@ type logPart struct {
 	Topic     string // empty if it was deleted
 	Partition int32
 
-	Start, End                 int64
+	Start, End, UndoFrom       int64
 	StartPosition, EndPosition int64
 	Compacted                  bool // its start position is no extent's
 
@@ -91,9 +104,9 @@ func (c *logScan) next(tx *sqldb.Tx) error {
 	)
 	logs := tx.Queue(`
 		SELECT id, coalesce((SELECT name FROM topics WHERE topics.id = topic_id AND NOT deleted), ''), partition_index,
-		       start_offset, end_offset, start_position, end_position, compacted_to > 0
+		       start_offset, end_offset, undo_from, start_position, end_position, compacted_to > 0
 		FROM logs WHERE id >= $1 ORDER BY id LIMIT $2`, c.log, logsPerAuditPage).
-		Into(&l.ID, &l.Topic, &l.Partition, &l.Start, &l.End, &l.StartPosition, &l.EndPosition, &l.Compacted).
+		Into(&l.ID, &l.Topic, &l.Partition, &l.Start, &l.End, &l.UndoFrom, &l.StartPosition, &l.EndPosition, &l.Compacted).
 		Each(func() { parts[l.ID] = new(l) })
 	if err := tx.Send(); err != nil {
 		return err
@@ -145,10 +158,10 @@ func (c *logScan) readExtents(tx *sqldb.Tx, parts map[meta.LogID]*logPart, lastL
 		Each(func() {
 			part := parts[c.log]
 			if part == nil {
-				part = &logPart{ID: c.log}
+				part = &logPart{ID: c.log, UndoFrom: meta.Never}
 				parts[c.log] = part
 			}
-			r.Topic, r.Partition, r.LogStart, r.LastOffset, r.Duplicates = part.Topic, part.Partition, part.Start, c.offset, 0
+			r.Topic, r.Partition, r.LogStart, r.UndoFrom, r.LastOffset, r.Duplicates = part.Topic, part.Partition, part.Start, part.UndoFrom, c.offset, 0
 			for _, b := range dropped {
 				r.Duplicates += bits.OnesCount8(b)
 			}
@@ -164,7 +177,7 @@ type queuedPurge struct {
 
 // markMissingPurges looks in the purger's queue for the extents that can't be read.
 func markMissingPurges(tx *sqldb.Tx, page []*logPart) error {
-	if !slices.ContainsFunc(page, func(p *logPart) bool { return len(p.Extents) > 0 && !p.Extents[0].Readable() }) {
+	if !slices.ContainsFunc(page, func(p *logPart) bool { return len(p.Extents) > 0 && !p.Extents[0].stored() }) {
 		return nil
 	}
 	var (
@@ -179,7 +192,7 @@ func markMissingPurges(tx *sqldb.Tx, page []*logPart) error {
 	for _, part := range page {
 		for i := range part.Extents {
 			e := &part.Extents[i]
-			e.PurgeMissing = !e.Readable() &&
+			e.PurgeMissing = !e.stored() &&
 				!slices.ContainsFunc(queued[part.ID], func(r queuedPurge) bool { return r.from <= e.LastOffset && e.LastOffset < r.to })
 		}
 	}
@@ -191,10 +204,11 @@ func (s *Index) scanDelayed(ctx context.Context, limit int) iter.Seq2[[]referenc
 	return pages(ctx, s.db, "delayed records", reference{}, limit, func(tx *sqldb.Tx, r *reference) *sqldb.Statement {
 		return tx.Queue(`
 			SELECT d.id, coalesce((SELECT name FROM topics WHERE topics.id = d.topic_id), ''),
-			       coalesce((SELECT partition_index FROM logs WHERE logs.id = d.log_id), 0), d.object_position, d.size,
+			       coalesce((SELECT partition_index FROM logs WHERE logs.id = d.log_id), 0),
+			       coalesce((SELECT undo_from FROM logs WHERE logs.id = d.log_id), $3), d.object_position, d.size,
 			       d.object_id, coalesce(o.nonce, 0), o.id IS NOT NULL, coalesce(o.size, 0)
 			FROM delayed AS d LEFT JOIN objects AS o ON o.id == d.object_id
-			WHERE d.id > $1 ORDER BY d.id LIMIT $2`, r.DelayedID, limit).
-			Into(&r.DelayedID, &r.Topic, &r.Partition, &r.Position, &r.Size, &r.Object.ID, &r.Object.Nonce, &r.HasRow, &r.ObjectSize)
+			WHERE d.id > $1 ORDER BY d.id LIMIT $2`, r.DelayedID, limit, meta.Never).
+			Into(&r.DelayedID, &r.Topic, &r.Partition, &r.UndoFrom, &r.Position, &r.Size, &r.Object.ID, &r.Object.Nonce, &r.HasRow, &r.ObjectSize)
 	})
 }

@@ -61,9 +61,10 @@ func (s *Index) openCursors(ctx context.Context, partitions []topicPartition) (m
 			cursor logCursor
 		)
 		tx.Queue(`
-			SELECT v.uuid, l.partition_index, l.id, l.topic_id, l.start_offset FROM $1 AS v CROSS JOIN logs AS l
+			SELECT v.uuid, l.partition_index, l.id, l.topic_id, least(l.undo_from, l.start_offset) FROM $1 AS v CROSS JOIN logs AS l
 			WHERE l.id = (
-				SELECT id FROM logs WHERE topic_id = (SELECT id FROM topics WHERE uuid = v.uuid) AND partition_index = v.partition_index)`, rows).
+				SELECT id FROM logs WHERE partition_index = v.partition_index
+				AND topic_id = coalesce((SELECT id FROM topics WHERE uuid = v.uuid), (SELECT id FROM undo_topics WHERE uuid = v.uuid)))`, rows).
 			Into(&uuid, &index, &cursor.Log, &cursor.Topic, &cursor.offset).
 			Each(func() { cursors[topicPartition{meta.UUID(uuid), index}] = new(cursor) })
 	})

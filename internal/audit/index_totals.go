@@ -15,8 +15,8 @@ const maxWrongCounters = 1000
 type recount struct {
 	Stored, Counted meta.Totals
 	// A table with too many rows is skipped, and its part of Counted is then meaningless.
-	SkippedObjects, SkippedExtents, SkippedDelayed bool
-	Logs                                           []wrongCounter
+	SkippedObjects, SkippedExtents, SkippedDelayed, SkippedWaits bool
+	Logs                                                         []wrongCounter
 }
 
 // wrongCounter is a log whose count of delayed records is not that of their rows.
@@ -32,8 +32,8 @@ func (s *Index) recount(ctx context.Context, limit int) (recount, error) {
 	var r recount
 	err := s.db.Do(ctx, sqldb.Read, func(tx *sqldb.Tx) error {
 		var (
-			c                              = &r.Counted
-			objects, extents, delayedBytes int64
+			c                                     = &r.Counted
+			objects, extents, waits, delayedBytes int64
 		)
 		stored := reports.ReadTotals(tx)
 		tx.Queue(`
@@ -41,10 +41,14 @@ func (s *Index) recount(ctx context.Context, limit int) (recount, error) {
 			FROM (SELECT size, refs FROM objects LIMIT $1) AS o`, limit+1).Into(&objects, &c.Objects, &c.StoredBytes, &c.DeadBytes)
 		tx.Queue(`SELECT count(*), coalesce(sum(size), 0) FROM (SELECT size FROM extents LIMIT $1) AS e`, limit+1).Into(&extents, &c.LiveBytes)
 		tx.Queue(`SELECT count(*), coalesce(sum(size), 0) FROM (SELECT size FROM delayed LIMIT $1) AS d`, limit+1).Into(&c.Delayed, &delayedBytes)
+		tx.Queue(`
+			SELECT count(*), CAST(coalesce(sum(bytes), 0) AS bigint)
+			FROM (SELECT bytes FROM undo_trims UNION ALL SELECT bytes FROM undo_topics LIMIT $1) AS u`, limit+1).Into(&waits, &c.UndoBytes)
 		if err := tx.Send(); err != nil {
 			return err
 		}
 
+		r.SkippedWaits = waits > int64(limit)
 		r.Stored, c.LiveBytes = *stored, c.LiveBytes+delayedBytes
 		r.SkippedObjects, r.SkippedExtents, r.SkippedDelayed = objects > int64(limit), extents > int64(limit), c.Delayed > int64(limit)
 		if !r.SkippedDelayed {

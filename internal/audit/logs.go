@@ -19,7 +19,7 @@ func (c *checker) checkLogs(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var at logPosition
+	var at logCheck
 	return c.eachLog(ctx, func(part *logPart) error {
 		c.summary.Extents += int64(len(part.Extents))
 		for _, extent := range part.Extents {
@@ -57,11 +57,18 @@ type logPosition struct {
 	offset, position int64
 }
 
+// logCheck is how far the order of a log has been checked.
+type logCheck struct {
+	logPosition
+	start int64 // as the last page had it
+}
+
 // checkOrder continues from at, unless the log's start has moved past it. Below the
 // start there is no order: the purger works on many ranges at once.
-func (c *checker) checkOrder(part *logPart, at *logPosition) error {
-	if at.log != part.ID || at.offset <= part.Start {
-		*at = logPosition{part.ID, part.Start, part.StartPosition}
+func (c *checker) checkOrder(part *logPart, at *logCheck) error {
+	undone := at.log == part.ID && part.Start < at.start
+	if at.start = part.Start; at.log != part.ID || at.offset <= part.Start {
+		at.logPosition = logPosition{part.ID, part.Start, part.StartPosition}
 	}
 	for i, e := range part.Extents {
 		if !e.Readable() {
@@ -75,10 +82,10 @@ func (c *checker) checkOrder(part *logPart, at *logPosition) error {
 		if part.Compacted && at.offset == part.Start {
 			got.position = at.position
 		}
-		if i == 0 && part.Joined && part.Start < at.offset && first < at.offset {
-			got = *at
+		if i == 0 && (part.Joined || undone) && part.Start < at.offset && first < at.offset {
+			got = at.logPosition
 		}
-		if err := c.expect(part, *at, got, "the next extent begins"); err != nil {
+		if err := c.expect(part, at.logPosition, got, "the next extent begins"); err != nil {
 			return err
 		}
 		at.offset, at.position = e.LastOffset+1, e.EndPosition
@@ -87,7 +94,7 @@ func (c *checker) checkOrder(part *logPart, at *logPosition) error {
 		return nil
 	}
 	c.summary.Partitions++
-	return c.expect(part, *at, logPosition{part.ID, part.End, part.EndPosition}, "the partition ends")
+	return c.expect(part, at.logPosition, logPosition{part.ID, part.End, part.EndPosition}, "the partition ends")
 }
 
 func (c *checker) expect(part *logPart, want, got logPosition, what string) error {

@@ -25,6 +25,7 @@ func (c *checker) checkTotals(ctx context.Context) (objects int64, err error) {
 		{"dead_bytes", r.Stored.DeadBytes, r.Counted.DeadBytes, r.SkippedObjects},
 		{"live_bytes", r.Stored.LiveBytes, r.Counted.LiveBytes, r.SkippedExtents || r.SkippedDelayed},
 		{"delayed", r.Stored.Delayed, r.Counted.Delayed, r.SkippedDelayed},
+		{"undo_bytes", r.Stored.UndoBytes, r.Counted.UndoBytes, r.SkippedWaits},
 	} {
 		if sum.skipped {
 			c.summary.Skipped = append(c.summary.Skipped, sum.name)

@@ -3,7 +3,10 @@ package auth
 import (
 	"context"
 	"fmt"
+	"strconv"
+	"strings"
 
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/quota"
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
@@ -41,8 +44,12 @@ func (s *Store) SetQuota(ctx context.Context, change quota.Change) (before, afte
 		}
 		after = before
 		for direction, rate := range change.Rates {
-			if rate != nil {
+			if rate != nil && *rate != before[direction] {
 				after[direction] = *rate
+				events.Record(tx, events.Change{
+					Action: events.QuotaSet, Subject: describeEntity(change.Entity), Key: quota.Direction(direction).String(),
+					Old: describeRate(before[direction]), New: describeRate(*rate),
+				})
 			}
 		}
 		switch {
@@ -56,4 +63,22 @@ func (s *Store) SetQuota(ctx context.Context, change quota.Change) (before, afte
 		return level.check("a quota")
 	})
 	return before, after, sqldb.Wrap(err, "set a quota")
+}
+
+// describeEntity gives a user's name alone, like the events of users and rules.
+func describeEntity(e quota.Entity) string {
+	name := func(s quota.Selector) string {
+		return map[quota.Scope]string{quota.Default: "(default)", quota.Named: s.Name}[s.Scope]
+	}
+	if e.Client.Scope == quota.Ignored {
+		return name(e.User)
+	}
+	return strings.TrimSpace(name(e.User) + " client-id=" + name(e.Client))
+}
+
+func describeRate(rate int64) string {
+	if rate == 0 {
+		return ""
+	}
+	return strconv.FormatInt(rate, 10)
 }

@@ -3,18 +3,36 @@ package auth
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/ebbstream/ebb/internal/acl"
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
 
 // maxRules bounds the list, which each broker holds in memory.
 const maxRules = 100_000
 
-func readRules(tx *sqldb.Tx, rules *[]acl.Rule) {
+const ruleColumns = `principal, host, resource_type, pattern_type, name, operation, permission`
+
+func scanRules(statement *sqldb.Statement, rules *[]acl.Rule) {
 	var r acl.Rule
-	tx.Queue(`SELECT principal, host, resource_type, pattern_type, name, operation, permission FROM acls`).
-		Into(&r.Principal, &r.Host, &r.Resource, &r.Type, &r.Name, &r.Operation, &r.Permission).Each(func() { *rules = append(*rules, r) })
+	statement.Into(&r.Principal, &r.Host, &r.Resource, &r.Type, &r.Name, &r.Operation, &r.Permission).Each(func() { *rules = append(*rules, r) })
+}
+
+func recordRules(tx *sqldb.Tx, action events.Action, rules []acl.Rule) {
+	changes := make([]events.Change, len(rules))
+	for i, r := range slices.SortedFunc(slices.Values(rules), acl.Rule.Compare) {
+		changes[i] = events.Change{Action: action, Subject: strings.TrimPrefix(r.Principal, acl.UserPrefix), Key: "rule"}
+		text := fmt.Sprintf("%s %s from %s on %s %s %s", acl.Word(r.Permission), acl.Word(r.Operation), r.Host, acl.Word(r.Type), acl.Word(r.Resource), r.Name)
+		if action == events.ACLAdd {
+			changes[i].New = text
+		} else {
+			changes[i].Old = text
+		}
+	}
+	events.Record(tx, changes...)
 }
 
 func ruleRows(rules []acl.Rule) (*sqldb.Table, error) {
@@ -35,11 +53,14 @@ func (s *Store) AddRules(ctx context.Context, rules []acl.Rule) error {
 		return err
 	}
 	err = s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
-		var total int
+		var (
+			total int
+			added []acl.Rule
+		)
 		level := lockState(tx)
-		tx.Queue(`
-			INSERT INTO acls (principal, host, resource_type, pattern_type, name, operation, permission)
-			SELECT v.* FROM $1 AS v WHERE true ON CONFLICT (principal, host, resource_type, pattern_type, name, operation, permission) DO NOTHING`, rows)
+		scanRules(tx.Queue(`
+			INSERT INTO acls (`+ruleColumns+`) SELECT v.* FROM $1 AS v WHERE true
+			ON CONFLICT (`+ruleColumns+`) DO NOTHING RETURNING `+ruleColumns, rows), &added)
 		tx.Queue(`SELECT count(*) FROM acls`).Into(&total)
 		if err := tx.Send(); err != nil {
 			return err
@@ -47,6 +68,7 @@ func (s *Store) AddRules(ctx context.Context, rules []acl.Rule) error {
 		if total > maxRules {
 			return fmt.Errorf("%w: a cluster can have at most %d", acl.ErrInvalid, maxRules)
 		}
+		recordRules(tx, events.ACLAdd, added)
 		return level.check("an ACL")
 	})
 	return sqldb.Wrap(err, "add ACLs")
@@ -58,8 +80,12 @@ func (s *Store) DeleteRules(ctx context.Context, rules []acl.Rule) error {
 	if err != nil || len(rules) == 0 {
 		return err
 	}
-	return sqldb.Wrap(s.db.Once(ctx, sqldb.Write, func(tx *sqldb.Tx) {
+	return sqldb.Wrap(s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
+		var deleted []acl.Rule
 		lockState(tx)
-		tx.Queue(`DELETE FROM acls WHERE (principal, host, resource_type, pattern_type, name, operation, permission) IN (SELECT v.* FROM $1 AS v)`, rows)
+		scanRules(tx.Queue(`DELETE FROM acls WHERE (`+ruleColumns+`) IN (SELECT v.* FROM $1 AS v) RETURNING `+ruleColumns, rows), &deleted)
+		err := tx.Send()
+		recordRules(tx, events.ACLDelete, deleted)
+		return err
 	}), "delete ACLs")
 }

@@ -39,7 +39,7 @@ func (s *Store) Read(ctx context.Context, known int64) (state State, err error) 
 		err = s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
 			tx.Queue(`SELECT version, decoy_key FROM user_list`).Into(&state.Version, &state.DecoyKey)
 			scanUsers(tx.Queue(selectUsers), func(u User) { state.Users = append(state.Users, u) })
-			readRules(tx, &state.Rules)
+			scanRules(tx.Queue(`SELECT `+ruleColumns+` FROM acls`), &state.Rules)
 			state.Quotas = readQuotas(tx)
 		})
 	}

@@ -1,13 +1,16 @@
 package auth
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
 
@@ -132,8 +135,12 @@ func (s *Store) changeUser(ctx context.Context, name string, change func(*User, 
 		if err := tx.Send(); err != nil {
 			return err
 		}
-		if err := change(&user, *level); err != nil || !user.canLogIn() {
+		before := user
+		if err := change(&user, *level); err != nil {
 			return err
+		}
+		if recordUser(tx, before, user); !user.canLogIn() {
+			return nil
 		}
 		if others >= maxUsers {
 			return fmt.Errorf("%w: a cluster can have at most %d users", ErrInvalidUser, maxUsers)
@@ -144,6 +151,28 @@ func (s *Store) changeUser(ctx context.Context, name string, change func(*User, 
 		tx.Queue(`INSERT INTO users (`+userColumns+`) SELECT v.* FROM $1 AS v`, row)
 		return nil
 	})
+}
+
+// recordUser says that a credential has changed, and never to what.
+func recordUser(tx *sqldb.Tx, before, after User) {
+	if !after.canLogIn() {
+		events.Record(tx, events.Change{Action: events.UserDelete, Subject: before.Name, Key: "role", Old: string(before.Role)})
+		return
+	}
+	var changes []events.Change
+	note := func(key, old, next string) {
+		if old != next {
+			changes = append(changes, events.Change{Action: events.UserSet, Subject: after.Name, Key: key, Old: old, New: next})
+		}
+	}
+	note("role", string(before.Role), string(after.Role))
+	note("external", strconv.FormatBool(before.External), strconv.FormatBool(after.External))
+	for _, mechanism := range []Mechanism{ScramSHA256, ScramSHA512} {
+		if old, next := before.Verifier.For(mechanism), after.Verifier.For(mechanism); !bytes.Equal(old.Stored, next.Stored) {
+			note(string(mechanism), map[bool]string{true: "(a password)"}[old.Exists()], map[bool]string{true: "(a new password)"}[next.Exists()])
+		}
+	}
+	events.Record(tx, changes...)
 }
 
 const (

@@ -22,6 +22,8 @@ type commands struct {
 	Topic       topicCmd       `cmd:"" help:"List, create, describe, alter, delete and trim topics."`
 	Group       groupCmd       `cmd:"" help:"List, describe, reset and delete consumer groups."`
 	Transaction transactionCmd `cmd:"" help:"List, describe and abort transactions."`
+	Undo        undoCmd        `cmd:"" help:"Bring back a deleted topic or trimmed records."`
+	Events      eventsCmd      `cmd:"" help:"Show who changed or deleted what, and when."`
 	Config      configCmd      `cmd:"" help:"Show and change the settings of a topic, a prefix or the cluster."`
 	Delayed     delayedCmd     `cmd:"" help:"List, show, cancel and reschedule delayed records."`
 	User        userCmd        `cmd:"" help:"List, set and delete the users who can log in."`

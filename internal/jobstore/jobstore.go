@@ -10,6 +10,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
 
@@ -73,14 +74,21 @@ func (s *Store) Pause(ctx context.Context, reason string, jobs ...string) error 
 			tx.Queue(`
 				INSERT INTO job_pauses (name, paused_at, reason) VALUES ($1, now_ms(), $2)
 				ON CONFLICT (name) DO UPDATE SET reason = excluded.reason WHERE excluded.reason <> ''`, job, reason)
+			events.Record(tx, events.Change{Action: events.JobPause, Subject: job, Key: "reason", New: reason})
 		}
 	}), "store a pause")
 }
 
 // Resume ends a job's pause, if it has one.
 func (s *Store) Resume(ctx context.Context, job string) error {
-	return sqldb.Wrap(s.db.Once(ctx, sqldb.Write, func(tx *sqldb.Tx) {
-		tx.Queue(`DELETE FROM job_pauses WHERE name = $1`, job)
+	return sqldb.Wrap(s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
+		var reason string
+		paused := tx.Queue(`DELETE FROM job_pauses WHERE name = $1 RETURNING reason`, job).Into(&reason)
+		err := tx.Send()
+		if paused.Rows() > 0 {
+			events.Record(tx, events.Change{Action: events.JobResume, Subject: job, Key: "reason", Old: reason})
+		}
+		return err
 	}), "end a pause")
 }
 

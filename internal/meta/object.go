@@ -49,4 +49,5 @@ type Totals struct {
 	LiveBytes   int64 // of them, in extents and delayed records
 	DeadBytes   int64 // of them, in objects that wait for the cleaner
 	Delayed     int64 // records that wait for their time
+	UndoBytes   int64 // of the live bytes, about those that are deleted and can be brought back
 }

@@ -110,10 +110,13 @@ type RewriteLog struct {
 	TopicUUID UUID
 	Partition int32
 
+	// Start is its first offset that is readable or can be brought back.
 	Start, EndPosition int64
-	NotBefore          int64 // for its next trim
-	Settings           settings.Values
-	Epochs             Epochs
+	// Undoable says that what is trimmed or deleted stays for a while.
+	Undoable  bool
+	NotBefore int64 // for its next trim
+	Settings  settings.Values
+	Epochs    Epochs
 	// Version is that of the last compaction that changed it, or 0. None has looked at the offsets
 	// from CompactedTo on.
 	Version, CompactedTo int64
@@ -209,11 +212,12 @@ type TopicErasure struct {
 	DeletedAt    int64 // of the last such topic that was deleted, or 0
 	UnreadableAt int64 // when the last of the bytes became unreadable, or 0 if none has
 	EraseBy      int64 // their deadline, without the grace, or Never
+	UndoUntil    int64 // the end of the last wait for an undo, or 0
 }
 
 // Gone reports whether the index shows that the store has none of those bytes.
 func (e TopicErasure) Gone() bool {
-	return e.Level >= 2 && (e.UnreadableAt == 0 || e.EraseBy < e.Earliest && !e.Backfilling)
+	return e.Level >= 2 && e.UndoUntil == 0 && (e.UnreadableAt == 0 || e.EraseBy < e.Earliest && !e.Backfilling)
 }
 
 // RecoveredObject is a merged object whose copies a restore makes live. What else it holds gets

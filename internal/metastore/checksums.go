@@ -11,7 +11,8 @@ import (
 // is appended to, trimmed or deleted. It costs a fraction of [Logs.Bounds].
 //
 // The number holds the count of the logs and the sum of their bounds. Within a leader epoch the
-// count only falls and the bounds only rise, so it never returns to an earlier value.
+// count only falls and the bounds only rise, so it never returns to an earlier value. An undo breaks that, so
+// each gives all ranges other numbers.
 func (s *Logs) BoundsChecksums(ctx context.Context, ranges []meta.LogIDRange) ([]int64, error) {
 	rows := sqldb.NewTable("slot, first_id, last_id")
 	for i, r := range ranges {
@@ -19,12 +20,14 @@ func (s *Logs) BoundsChecksums(ctx context.Context, ranges []meta.LogIDRange) ([
 	}
 	checksums := make([]int64, len(ranges))
 	err := s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
-		var slot, checksum int64
+		const oddMultiplier = 0x2545f4914f6cdd1d // spreads a count over all bits
+		var slot, checksum, undos int64
+		tx.Queue(`SELECT value FROM counters WHERE name = 'undos'`).Into(&undos)
 		tx.Queue(`
 			SELECT v.slot, (
 				SELECT CAST(coalesce(sum(start_offset + end_offset), 0) AS bigint) * 128 + count(*)
 				FROM logs WHERE id >= v.first_id AND id <= v.last_id AND NOT deleted)
-			FROM $1 AS v`, rows).Into(&slot, &checksum).Each(func() { checksums[slot] = checksum })
+			FROM $1 AS v`, rows).Into(&slot, &checksum).Each(func() { checksums[slot] = checksum ^ undos*oddMultiplier })
 	})
 	return checksums, sqldb.Wrap(err, "check logs for changes")
 }

@@ -133,7 +133,7 @@ func (s *Compactions) Swap(ctx context.Context, lease *meta.CompactionLease, dur
 		tx.Queue(`UPDATE logs SET compacted_to = $2, compaction_version = $3, unreadable_at = $4 WHERE id = $1`,
 			log.id, log.compactedTo, source.Log.Version, now)
 		swept := sqldb.NewTable("log_id, from_offset, chunk_end")
-		swept.Add(log.id, max(source.Swept.First, log.start), source.Swept.Last+1) // the purger may hold the rows below
+		swept.Add(log.id, max(source.Swept.First, log.storedFrom()), source.Swept.Last+1) // the purger may hold the rows below
 		dropAborted(tx, swept)
 		w.finish(tx)
 		return saveCompaction(tx, lease, duration)

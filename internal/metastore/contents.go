@@ -169,7 +169,7 @@ func (c *contents) annotate() {
 	}
 }
 
-// Logs describes those of some logs that are not deleted. It takes several transactions.
+// Logs describes those of some logs that are not deleted, or can be brought back. It takes several transactions.
 func (s *Rewrites) Logs(ctx context.Context, all []meta.LogID) (map[meta.LogID]*meta.RewriteLog, error) {
 	logs := make(map[meta.LogID]*meta.RewriteLog, len(all))
 	for ids := range slices.Chunk(all, entriesPerRead) {
@@ -188,16 +188,17 @@ func describeLogs(tx *sqldb.Tx, ids []meta.LogID, into map[meta.LogID]*meta.Rewr
 		uuid    []byte
 	)
 	tx.Queue(`
-		SELECT id, topic_id, (SELECT uuid FROM topics WHERE topics.id = topic_id), partition_index, start_offset, end_position, not_before,
+		SELECT id, topic_id, coalesce((SELECT uuid FROM topics WHERE topics.id = topic_id), (SELECT uuid FROM undo_topics AS u WHERE u.id = topic_id)),
+		       partition_index, least(undo_from, start_offset), undo_from <= start_offset, end_position, not_before,
 		       compaction_version, compacted_to, least(open_from, end_offset), aborted_to, controls_to
-		FROM logs WHERE id IN $1 AND NOT deleted`, sqldb.Ints(ids)).
-		Into(&l.ID, &topic, &uuid, &l.Partition, &l.Start, &l.EndPosition, &l.NotBefore, &l.Version, &l.CompactedTo,
+		FROM logs WHERE id IN $1 AND `+isStored, sqldb.Ints(ids)).
+		Into(&l.ID, &topic, &uuid, &l.Partition, &l.Start, &l.Undoable, &l.EndPosition, &l.NotBefore, &l.Version, &l.CompactedTo,
 			&l.Stable, &l.AbortedTo, &l.ControlsTo).Each(func() {
 		l.TopicUUID = meta.UUID(uuid)
 		into[l.ID] = new(l)
 		byTopic[topic] = append(byTopic[topic], into[l.ID])
 	})
-	policies, epochs := readLogPolicies(tx, ids), readEpochs(tx, ids)
+	policies, epochs := readStoredLogPolicies(tx, ids), readEpochs(tx, ids)
 	if err := tx.Send(); err != nil {
 		return err
 	}
@@ -206,6 +207,7 @@ func describeLogs(tx *sqldb.Tx, ids []meta.LogID, into map[meta.LogID]*meta.Rewr
 		values := policies.policies.layers(topic, name).Values()
 		for _, log := range logs {
 			log.Topic, log.Settings, log.Epochs = name, values, epochs.of(log.ID)
+			log.Undoable = log.Undoable || values.UndoMs > 0
 		}
 	}
 	return nil

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strconv"
 
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
@@ -122,7 +124,7 @@ func (s *Delayed) Count(ctx context.Context, topic meta.TopicID) (map[meta.LogID
 // Cancel drops those of the records that still wait, and tells how many
 // that were. The others were delivered or cancelled first.
 func (s *Delayed) Cancel(ctx context.Context, records []meta.DelayedRecord) (int, error) {
-	n, err := s.changeDelayed(ctx, records, func(tx *sqldb.Tx, a *appender, rows []delayedRow, ids *sqldb.Table, policies logPolicies) {
+	n, err := s.changeDelayed(ctx, records, events.TopicCancel, func(tx *sqldb.Tx, a *appender, rows []delayedRow, ids *sqldb.Table, policies logPolicies) {
 		var totals meta.Totals
 		released, limits := releases{}, policies.limits()
 		for _, r := range rows {
@@ -146,7 +148,7 @@ func (s *Delayed) Cancel(ctx context.Context, records []meta.DelayedRecord) (int
 // keeps its place: so a record moves either to exactly the time asked for, or forward
 // in the queue.
 func (s *Delayed) Reschedule(ctx context.Context, records []meta.DelayedRecord, due meta.Due) (int, error) {
-	n, err := s.changeDelayed(ctx, records, func(tx *sqldb.Tx, a *appender, _ []delayedRow, ids *sqldb.Table, _ logPolicies) {
+	n, err := s.changeDelayed(ctx, records, events.TopicReschedule, func(tx *sqldb.Tx, a *appender, _ []delayedRow, ids *sqldb.Table, _ logPolicies) {
 		if at := dueAt(due, a.now); at > a.now {
 			tx.Queue(`UPDATE delayed SET due_at = $2 WHERE id IN $1`, ids, at)
 		} else {
@@ -159,7 +161,7 @@ func (s *Delayed) Reschedule(ctx context.Context, records []meta.DelayedRecord, 
 // changeDelayed calls change with the records that still wait once their logs
 // are locked, which decides any race with their delivery.
 func (s *Delayed) changeDelayed(
-	ctx context.Context, records []meta.DelayedRecord,
+	ctx context.Context, records []meta.DelayedRecord, action events.Action,
 	change func(tx *sqldb.Tx, a *appender, rows []delayedRow, ids *sqldb.Table, policies logPolicies),
 ) (changed int, err error) {
 	var (
@@ -182,7 +184,9 @@ func (s *Delayed) changeDelayed(
 		for _, r := range rows {
 			ids = append(ids, r.id)
 		}
-		changed = len(rows)
+		if changed = len(rows); changed > 0 { // callers pass those of one topic
+			events.Record(tx, events.Change{Action: action, Subject: policies.names[rows[0].topic], Key: "delayed records", Old: strconv.Itoa(changed)})
+		}
 		change(tx, a, rows, sqldb.Ints(ids), policies)
 		return nil
 	})

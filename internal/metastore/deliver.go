@@ -23,7 +23,7 @@ func (s *Delayed) Deliver(ctx context.Context, limit int) (delivery.Delivered, e
 			return err
 		}
 		s.testHook("delivery searched")
-		d.logs = lockLogsSkipLocked(tx, d.logIDs...)
+		d.logs = lockStoredLogsSkipLocked(tx, d.logIDs...)
 		rows := scanDelayed(tx.Queue(selectDelayed+` WHERE id IN $1`, sqldb.Ints(d.ids)))
 		readClock(tx, &d.now)
 		if err := tx.Send(); err != nil {
@@ -60,7 +60,7 @@ func (d *deliverer) tryLock(tx *sqldb.Tx, limit int) error {
 	tx.Queue(`SELECT CAST(coalesce(sum(delayed), 0) AS bigint) FROM totals`).Into(&d.result.Pending)
 	tx.Queue(`
 		SELECT id, log_id, due_at FROM delayed
-		WHERE due_at <= now_ms() AND NOT (SELECT deleted FROM logs WHERE logs.id = log_id)
+		WHERE due_at <= now_ms() AND (SELECT `+isStored+` FROM logs WHERE logs.id = log_id)
 		ORDER BY due_at, id LIMIT $1`, limit+1).
 		Into(&id, &log, &due).
 		Each(func() {

@@ -65,9 +65,11 @@ type rescan struct {
 }
 
 // MarkDue implements [retention.Store]. It looks at up to limit logs of one
-// changed policy.
+// changed policy. In further transactions it ends some waits for an undo, if their time has come.
 func (s *Retention) MarkDue(ctx context.Context, limit int) (more bool, err error) {
+	var waitEnded bool
 	err = s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
+		tx.Queue(`SELECT ` + anyWaitEnded).Into(&waitEnded)
 		// A topic's rescan is short, and somebody is likely to be watching it.
 		var r rescan
 		next := tx.Queue(`
@@ -91,7 +93,10 @@ func (s *Retention) MarkDue(ctx context.Context, limit int) (more bool, err erro
 		tx.Queue(`SELECT EXISTS (SELECT 1 FROM rescans)`).Into(&more)
 		return nil
 	})
-	return more, err
+	if err == nil && waitEnded {
+		waitEnded, err = s.endWaits(ctx, false)
+	}
+	return more || waitEnded, err
 }
 
 // advance moves past up to limit logs, and makes those due that fall under the

@@ -19,7 +19,7 @@ func beginEpoch(tx *sqldb.Tx, epoch int32) {
 	tx.Queue(`INSERT INTO restores (epoch, restored_at) VALUES ($1, now_ms())`, epoch)
 	tx.Queue(`
 		INSERT INTO epoch_starts (log_id, epoch, start_offset)
-		SELECT l.id, c.leader_epoch, l.end_offset FROM logs AS l CROSS JOIN cluster AS c WHERE l.end_offset > 0 AND NOT l.deleted`)
+		SELECT l.id, c.leader_epoch, l.end_offset FROM logs AS l CROSS JOIN cluster AS c WHERE l.end_offset > 0 AND ` + isStored)
 	const tooOld = `epoch <= (SELECT epoch FROM restores ORDER BY epoch DESC LIMIT 1 OFFSET $1)`
 	tx.Queue(`DELETE FROM epoch_starts WHERE `+tooOld, keptEpochs)
 	tx.Queue(`DELETE FROM restores WHERE `+tooOld, keptEpochs)

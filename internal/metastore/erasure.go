@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/settings"
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
 
@@ -32,22 +33,14 @@ const erasureFrom = `(SELECT value FROM counters WHERE name = 'erasure_from')`
 // purger passes it on to their object. It ends with that object's row.
 type Erasure struct{ *shared }
 
-// noteDeletion remembers a topic that is about to be deleted, and returns the deadline of its
-// bytes. It sends what is queued.
-func noteDeletion(tx *sqldb.Tx, topic meta.TopicID) (eraseBy int64, err error) {
-	var (
-		name string
-		now  int64
-	)
-	tx.Queue(`SELECT name, now_ms() FROM topics WHERE id = $1`, topic).Into(&name, &now)
-	policies := readPolicies(tx, []meta.TopicID{topic})
-	if err := tx.Send(); err != nil {
-		return 0, err
+// noteDeletion remembers a topic, with how long after its deletion its bytes are to be gone.
+func noteDeletion(tx *sqldb.Tx, t waitingTopic) {
+	eraseMs := t.eraseBy - t.deletedAt
+	if t.eraseBy == never {
+		eraseMs = settings.NoLimit
 	}
-	eraseMs := policies.layers(topic, name).Values().EraseMs
-	tx.Queue(`INSERT INTO deleted_topics (name, deleted_at, erase_ms) VALUES ($1, $2, $3)`, name, now, eraseMs)
+	tx.Queue(`INSERT INTO deleted_topics (name, deleted_at, erase_ms) VALUES ($1, $2, $3)`, t.name, t.deletedAt, eraseMs)
 	tx.Queue(`DELETE FROM deleted_topics WHERE id <= (SELECT max(id) FROM deleted_topics) - $1`, keptDeletedTopics)
-	return meta.Deadline(now, eraseMs), nil
 }
 
 // shortenDeadlines has a shorter retention.erase.ms apply to what is unreadable already. The
@@ -114,6 +107,8 @@ func (s *Erasure) readStatus(tx *sqldb.Tx, status *meta.ErasureStatus) error {
 			SELECT min(erase_by) AS erase_by FROM objects WHERE erase_by IS NOT NULL
 			UNION ALL SELECT min(erase_by) FROM (SELECT erase_by FROM purges ORDER BY id LIMIT $1) AS p
 			UNION ALL SELECT min(erase_by) FROM (SELECT erase_by FROM releases WHERE held_until <= now_ms() ORDER BY id LIMIT $1) AS r
+			UNION ALL SELECT min(erase_by) FROM (SELECT erase_by FROM undo_trims WHERE ends_at <= now_ms() ORDER BY ends_at LIMIT $1) AS u
+			UNION ALL SELECT min(erase_by) FROM (SELECT erase_by FROM undo_topics WHERE ends_at <= now_ms() ORDER BY ends_at LIMIT $1) AS t
 		) AS deadlines`, queueHead).Into(&earliest)
 	err := tx.Send()
 	status.Earliest, status.Grace = never, max(s.config.CleanerGrace, minErasureGrace)
@@ -146,6 +141,12 @@ func (s *Erasure) Topic(ctx context.Context, topic meta.Topic) (meta.TopicErasur
 		})
 		tx.Queue(`SELECT coalesce(max(unreadable_at), 0) FROM logs WHERE topic_id = $1`, topic.ID).
 			Into(&at).Each(func() { add(topic.Settings.EraseMs) })
+		var eraseBy int64
+		tx.Queue(`
+			SELECT coalesce(max(ends_at), 0), coalesce(max(erase_by), 0) FROM (
+				SELECT ends_at, erase_by FROM undo_topics WHERE name = $1
+				UNION ALL SELECT u.ends_at, u.erase_by FROM logs AS l CROSS JOIN undo_trims AS u WHERE l.topic_id = $2 AND u.log_id == l.id) AS waits`,
+			topic.Name, topic.ID).Into(&e.UndoUntil, &eraseBy).Each(func() { e.EraseBy = max(e.EraseBy, eraseBy) })
 		return s.readStatus(tx, &e.ErasureStatus)
 	})
 	return e, sqldb.Wrap(err, "read the erasure deadline of "+topic.Name)

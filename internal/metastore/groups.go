@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/membership"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/sqldb"
@@ -162,15 +163,8 @@ func (s *Groups) Delete(ctx context.Context, claim meta.GroupClaim) error {
 		if !empty {
 			return meta.ErrGroupNotEmpty
 		}
-		return dropGroup(tx, claim.Group)
-	}), "delete the group")
-}
-
-// dropGroup deletes a locked group with its offsets.
-func dropGroup(tx *sqldb.Tx, group meta.GroupID) error {
-	if err := dropOffsets(tx, group, func(meta.LogID) bool { return true }); err != nil {
+		err = dropOffsets(tx, claim.Group, events.GroupDelete, func(meta.LogID) bool { return true })
+		tx.Queue(`DELETE FROM groups WHERE id = $1`, claim.Group)
 		return err
-	}
-	tx.Queue(`DELETE FROM groups WHERE id = $1`, group)
-	return nil
+	}), "delete the group")
 }

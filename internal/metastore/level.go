@@ -3,7 +3,9 @@ package metastore
 import (
 	"context"
 	"fmt"
+	"strconv"
 
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/schema"
 	"github.com/ebbstream/ebb/internal/settings"
@@ -54,10 +56,12 @@ func checkUpgrade(tx *sqldb.Tx) (level int, err error) {
 func (s *Cluster) Upgrade(ctx context.Context) error {
 	err := s.db.Alter(ctx, func(tx *sqldb.Tx) error {
 		tx.Lock(sqldb.Lock{Class: schema.MembershipLocks})
-		if level, err := checkUpgrade(tx); err != nil || level >= meta.FormatLevel {
+		level, err := checkUpgrade(tx)
+		if err != nil || level >= meta.FormatLevel {
 			return err
 		}
 		tx.Queue(`UPDATE cluster SET format_level = $1`, meta.FormatLevel)
+		events.Record(tx, events.Change{Action: events.ClusterUpgrade, Key: "format level", Old: strconv.Itoa(level), New: strconv.Itoa(meta.FormatLevel)})
 		schema.RefuseRelease1(tx)
 		if s.db.Postgres() { // a SQLite file has one user at a time
 			if err := schema.FenceRelease1(tx); err != nil {

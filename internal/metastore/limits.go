@@ -4,15 +4,15 @@ import "github.com/ebbstream/ebb/internal/settings"
 
 // limits are a log's retention settings.
 type limits struct {
-	ms, bytes   int64 // each can be [settings.NoLimit]
-	eraseMs     int64
-	consumed    settings.Consumed
-	compaction  settings.Compaction
-	compactOnly bool
+	ms, bytes       int64 // each can be [settings.NoLimit]
+	eraseMs, undoMs int64
+	consumed        settings.Consumed
+	compaction      settings.Compaction
+	compactOnly     bool
 }
 
 func limitsOf(v settings.Values) limits {
-	return limits{v.RetentionMs, v.RetentionBytes, v.EraseMs, v.Consumed, v.Compaction, v.CompactOnly}
+	return limits{v.RetentionMs, v.RetentionBytes, v.EraseMs, v.UndoMs, v.Consumed, v.Compaction, v.CompactOnly}
 }
 
 // extentInfo is the part of an extent that retention looks at.

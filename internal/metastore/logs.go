@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
@@ -11,7 +12,7 @@ import (
 // Logs finds records in partitions, and moves a partition's start on request.
 type Logs struct{ *shared }
 
-// logRow is a row of logs that is not deleted.
+// logRow is a row of logs that is stored: it is not deleted, or can be brought back.
 type logRow struct {
 	id                         meta.LogID
 	topic                      meta.TopicID
@@ -26,6 +27,19 @@ type logRow struct {
 	compactedTo, version       int64
 	openFrom, abortedTo        int64
 	controlsFrom, controlsTo   int64
+	undoFrom                   int64
+	deleted                    bool
+}
+
+// storedFrom is its first offset that is readable or can be brought back.
+func (l *logRow) storedFrom() int64 { return min(l.undoFrom, l.start) }
+
+// undoFromOrNever is what to store once a wait has ended.
+func (l *logRow) undoFromOrNever() int64 {
+	if l.deleted || l.undoFrom < l.start {
+		return l.undoFrom
+	}
+	return never
 }
 
 func (l *logRow) empty() bool { return l.start == l.end }
@@ -48,13 +62,25 @@ func (l *logRow) stable() int64 { return min(max(l.openFrom, l.start), l.end) }
 func (l *logRow) throttled() bool { return l.dueAt == l.notBefore }
 
 // markDue makes the log due as soon as the retention interval allows.
-func (l *logRow) markDue(now int64) { l.dueAt = min(l.dueAt, max(now, l.notBefore)) }
+func (l *logRow) markDue(now int64) {
+	if !l.deleted {
+		l.dueAt = min(l.dueAt, max(now, l.notBefore))
+	}
+}
 
-const selectLogs = `
+const (
+	// isStored holds for a log that is not deleted, or can be brought back.
+	isStored = `(NOT deleted OR undo_from <> 9223372036854775807)`
+
+	selectLogs       = selectAnyLogs + ` AND NOT deleted`
+	selectStoredLogs = selectAnyLogs + ` AND ` + isStored
+)
+
+const selectAnyLogs = `
 	SELECT id, topic_id, created_at, start_offset, end_offset, start_position, end_position,
 	       appended_at, due_at, not_before, due_position, delayed, unreadable_at, compacted_to, compaction_version,
-	       open_from, aborted_to, controls_from, controls_to
-	FROM logs WHERE id IN $1 AND NOT deleted`
+	       open_from, aborted_to, controls_from, controls_to, undo_from, deleted
+	FROM logs WHERE id IN $1`
 
 // readLogs queues a read of the logs that are not deleted. One of an internal topic has no
 // row, and reads as empty.
@@ -68,7 +94,7 @@ func readLogs(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
 	return logs
 }
 
-// lockLogs reads and locks the stored logs that are not deleted. The rows are the latest; what else
+// lockLogs reads and locks the logs that have rows and are not deleted. The rows are the latest; what else
 // depends on them must be read by a later statement.
 func lockLogs(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
 	return scanLogs(tx.Queue(selectLogs+` ORDER BY id FOR UPDATE`, sqldb.Ints(ids)))
@@ -82,12 +108,26 @@ func lockLogsSkipLocked(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow 
 	return scanLogs(tx.Queue(selectLogs+` FOR UPDATE SKIP LOCKED`, sqldb.Ints(ids)))
 }
 
+// readStoredLogs and the next two are for the work that goes on in a deleted log while it can be brought back.
+func readStoredLogs(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
+	return scanLogs(tx.Queue(selectStoredLogs, sqldb.Ints(ids)))
+}
+
+func lockStoredLogs(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
+	return scanLogs(tx.Queue(selectStoredLogs+` ORDER BY id FOR UPDATE`, sqldb.Ints(ids)))
+}
+
+func lockStoredLogsSkipLocked(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
+	lockStoredLogs(tx, ids[:min(len(ids), 1)]...)
+	return scanLogs(tx.Queue(selectStoredLogs+` FOR UPDATE SKIP LOCKED`, sqldb.Ints(ids)))
+}
+
 func scanLogs(statement *sqldb.Statement) map[meta.LogID]*logRow {
 	logs := make(map[meta.LogID]*logRow)
 	var l logRow
 	statement.Into(&l.id, &l.topic, &l.createdAt, &l.start, &l.end, &l.startPosition, &l.endPosition,
 		&l.appendedAt, &l.dueAt, &l.notBefore, &l.duePosition, &l.delayed, &l.unreadableAt, &l.compactedTo, &l.version,
-		&l.openFrom, &l.abortedTo, &l.controlsFrom, &l.controlsTo).
+		&l.openFrom, &l.abortedTo, &l.controlsFrom, &l.controlsTo, &l.undoFrom, &l.deleted).
 		Each(func() { logs[l.id] = new(l) })
 	return logs
 }
@@ -119,10 +159,10 @@ func (s *Logs) Discard(ctx context.Context, id meta.LogID, before int64) (start 
 func (s *Logs) moveStart(ctx context.Context, id meta.LogID, before int64, lost bool) (start int64, err error) {
 	err = s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
 		tx.LockShared(catalogLock)
-		policies := readLogPolicies(tx, []meta.LogID{id})
+		policies, holds := readLogPolicies(tx, []meta.LogID{id}), readLogHolds(tx, []meta.LogID{id})
 		logs := lockLogs(tx, id)
-		var position, now int64
-		readClock(tx, &now)
+		var position, partition, now int64
+		tx.Queue(`SELECT partition_index, now_ms() FROM logs WHERE id = $1`, id).Into(&partition, &now)
 		tx.Queue(`
 			SELECT end_position - size - removed FROM extents WHERE log_id = $1 AND last_offset >= $2
 			ORDER BY last_offset LIMIT 1`, id, before).Into(&position)
@@ -141,14 +181,28 @@ func (s *Logs) moveStart(ctx context.Context, id meta.LogID, before int64, lost 
 		case before == -1 || before == log.end:
 			before, position = log.end, log.endPosition
 		}
-		if start = max(before, log.start); start > log.start {
-			tx.Queue(`INSERT INTO purges (log_id, from_offset, to_offset, erase_by) VALUES ($1, $2, $3, $4)`,
-				id, log.start, start, meta.Deadline(now, policies.limits()[log.topic].eraseMs))
-			tx.Queue(`UPDATE logs SET start_offset = $2, start_position = $3, unreadable_at = $4 WHERE id = $1`, id, start, position, now)
-			if start < log.compactedTo {
-				countBytes(tx, id)
+		if start = max(before, log.start); start == log.start {
+			return nil
+		}
+		tx.Queue(`UPDATE logs SET start_offset = $2, start_position = $3 WHERE id = $1`, id, start, position)
+		if start < log.compactedTo {
+			countBytes(tx, id)
+			tx.Queue(`SELECT start_position FROM logs WHERE id = $1`, id).Into(&position)
+			if err := tx.Send(); err != nil {
+				return err
 			}
 		}
+		name, l, waitEnd := policies.names[log.topic], policies.limits()[log.topic], now
+		if !lost {
+			waitEnd = holds.waitEnd(policies.policies, log.topic, name, l.undoMs, now)
+		}
+		events.Record(tx, events.Change{
+			Action: events.TopicTrim, Subject: name, Key: fmt.Sprint("start of partition ", partition), Old: fmt.Sprint(log.start), New: fmt.Sprint(start),
+		})
+		removed := newRemovals()
+		removed.moveStart(log, start, position-log.startPosition, now, waitEnd, l.eraseMs)
+		tx.Queue(`UPDATE logs SET undo_from = $2, unreadable_at = $3 WHERE id = $1`, id, log.undoFrom, log.unreadableAt)
+		removed.write(tx)
 		return nil
 	})
 	return start, err

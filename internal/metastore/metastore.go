@@ -15,7 +15,7 @@
 // A transaction takes its locks in this order, and within a table in key order:
 //
 //	try-locks (trim, purge, delivery, sweep), the catalog lock, cluster, backfill, rescans,
-//	topics, transactions, groups, a topic's offsets lock, logs, offsets, a reserved object,
+//	topics, transactions, groups, a topic's offsets lock, logs, undo rows, offsets, a reserved object,
 //	purges, dedupe ids, producers, delayed records, releases, other objects, totals, compactions, counters
 //
 // The lock of the users and that of the membership are never held with these, but
@@ -24,7 +24,7 @@
 //
 // Whatever changes a log's extents above its start, its producers or its delayed
 // records holds the log's row. What lies below the start, and all of a deleted
-// log, belongs to the one purger.
+// log, belongs to the one purger, unless it waits for an [Undo].
 package metastore
 
 import (
@@ -83,6 +83,7 @@ type Store struct {
 	Erasure      *Erasure
 	Compactions  *Compactions
 	Transactions *Transactions
+	Undo         *Undo
 
 	// DB is for the packages that have their own SQL.
 	DB *sqldb.DB
@@ -127,7 +128,8 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	return &Store{
 		Cluster: &Cluster{s}, Topics: &Topics{s}, Logs: &Logs{s}, Objects: &Objects{s},
 		Groups: &Groups{s}, Retention: &Retention{s}, Delayed: &Delayed{s}, Expiry: &Expiry{s},
-		Rewrites: &Rewrites{s}, Erasure: &Erasure{s}, Compactions: &Compactions{s}, Transactions: &Transactions{s}, DB: db,
+		Rewrites: &Rewrites{s}, Erasure: &Erasure{s}, Compactions: &Compactions{s}, Transactions: &Transactions{s},
+		Undo: &Undo{s}, DB: db,
 	}, nil
 }
 

@@ -5,8 +5,10 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
@@ -73,11 +75,11 @@ func (s *Groups) DeleteOffsets(ctx context.Context, claim meta.GroupClaim, logs 
 		if _, err := lockGroup(tx, claim); err != nil {
 			return err
 		}
-		return dropOffsets(tx, claim.Group, func(log meta.LogID) bool { return dropped[log] })
+		return dropOffsets(tx, claim.Group, events.GroupDeleteOffsets, func(log meta.LogID) bool { return dropped[log] })
 	}), "delete offsets")
 }
 
-// putOffsets stores a locked group's offsets in logs. A log that was deleted
+// putOffsets stores a locked group's offsets in logs. A log that was deleted for good
 // since it was read gets none, as its purge may be over.
 func putOffsets(tx *sqldb.Tx, group meta.GroupID, logs map[meta.LogID]*logRow, offsets map[meta.LogID]meta.Offset) {
 	topics := make(map[meta.TopicID]bool)
@@ -96,7 +98,7 @@ func putOffsets(tx *sqldb.Tx, group meta.GroupID, logs map[meta.LogID]*logRow, o
 		SELECT CAST($1 AS bigint), v.*, CASE WHEN v.next_offset > l.end_offset OR (
 			v.leader_epoch >= 0 AND (SELECT max(restored_at) FROM restores) > now_ms() - $3 AND v.next_offset > `+epochEnd+`
 		) THEN v.next_offset END
-		FROM $2 AS v CROSS JOIN logs AS l WHERE l.id == v.log_id AND NOT l.deleted
+		FROM $2 AS v CROSS JOIN logs AS l WHERE l.id == v.log_id AND `+isStored+`
 		ON CONFLICT (group_id, log_id) DO UPDATE
 		SET next_offset = excluded.next_offset, leader_epoch = excluded.leader_epoch, metadata = excluded.metadata,
 		    beyond_end = CASE WHEN offsets.beyond_end = excluded.next_offset THEN offsets.beyond_end ELSE excluded.beyond_end END`,
@@ -104,16 +106,19 @@ func putOffsets(tx *sqldb.Tx, group meta.GroupID, logs map[meta.LogID]*logRow, o
 }
 
 // dropOffsets deletes a locked group's offsets in the logs that drops picks.
-func dropOffsets(tx *sqldb.Tx, group meta.GroupID, drops func(meta.LogID) bool) error {
+func dropOffsets(tx *sqldb.Tx, group meta.GroupID, action events.Action, drops func(meta.LogID) bool) error {
 	var (
-		topics = make(map[meta.TopicID]bool)
-		keys   = sqldb.NewTable("group_id, log_id")
-		topic  meta.TopicID
-		log    meta.LogID
+		topics  = make(map[meta.TopicID]bool)
+		keys    = sqldb.NewTable("group_id, log_id")
+		topic   meta.TopicID
+		log     meta.LogID
+		name    string
+		dropped int
 	)
-	tx.Queue(`SELECT topic_id, log_id FROM offsets WHERE group_id = $1`, group).Into(&topic, &log).Each(func() {
+	tx.Queue(`SELECT name FROM groups WHERE id = $1`, group).Into(&name)
+	all := tx.Queue(`SELECT topic_id, log_id FROM offsets WHERE group_id = $1`, group).Into(&topic, &log).Each(func() {
 		if drops(log) {
-			topics[topic] = true
+			topics[topic], dropped = true, dropped+1
 			keys.Add(group, log)
 		}
 	})
@@ -126,6 +131,9 @@ func dropOffsets(tx *sqldb.Tx, group meta.GroupID, drops func(meta.LogID) bool) 
 		DELETE FROM offsets WHERE row_key(group_id, log_id) IN (
 			SELECT row_key(o.group_id, o.log_id) FROM $1 AS v CROSS JOIN offsets AS o
 			WHERE o.group_id == v.group_id AND o.log_id = v.log_id FOR UPDATE OF o)`, keys)
+	if dropped > 0 || action == events.GroupDelete {
+		events.Record(tx, events.Change{Action: action, Subject: name, Key: "offsets", Old: strconv.Itoa(all.Rows()), New: strconv.Itoa(all.Rows() - dropped)})
+	}
 	return nil
 }
 

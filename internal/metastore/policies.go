@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
 	"github.com/ebbstream/ebb/internal/sqldb"
@@ -25,11 +26,15 @@ func (s *Topics) Configure(ctx context.Context, policy meta.Policy, update meta.
 			return err
 		}
 		stored, name := policySet{}, policy.Prefix
-		var level int
+		var (
+			level int
+			now   int64
+		)
+		holds := readHolds(tx, policy.Topic)
 		stored.read(tx.Queue(selectPolicies+` WHERE topic_id = $1 AND prefix = $2`, policy.Topic, policy.Prefix))
 		stored.read(tx.Queue(selectPolicies + ` WHERE topic_id = 0`))
 		tx.Queue(`SELECT name FROM topics WHERE id = $1`, policy.Topic).Into(&name)
-		tx.Queue(`SELECT format_level FROM cluster`).Into(&level)
+		tx.Queue(`SELECT format_level, now_ms() FROM cluster`).Into(&level, &now)
 		if err := tx.Send(); err != nil {
 			return err
 		}
@@ -53,11 +58,35 @@ func (s *Topics) Configure(ctx context.Context, policy meta.Policy, update meta.
 		catalogChanged(tx, 0)
 		writePolicy(tx, policy, next)
 		queueRescan(tx, policy)
-		before := stored.layers(policy.Topic, name).Values().EraseMs
+		before := stored.layers(policy.Topic, name)
+		waitEnd := holds.waitEnd(stored, policy.Topic, name, before.Values().UndoMs, now)
+		recordChanges(tx, policy, name, stored[policy], next)
 		stored[policy] = next
-		shortenDeadlines(tx, before, stored.layers(policy.Topic, name).Values().EraseMs)
+		after := stored.layers(policy.Topic, name).Values()
+		holdWait(tx, policy, waitEnd, holds.waitEnd(stored, policy.Topic, name, after.UndoMs, now))
+		shortenDeadlines(tx, before.Values().EraseMs, after.EraseMs)
 		return nil
 	})
+}
+
+// recordChanges has an event for each key that differs, also for one that a request dropped by not naming it.
+func recordChanges(tx *sqldb.Tx, policy meta.Policy, name string, before, after map[string]string) {
+	action := events.ClusterConfig
+	if policy.Topic != 0 {
+		action = events.TopicConfig
+	} else if policy.Prefix != "" {
+		action = events.PrefixConfig
+	}
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
+	slices.Sort(keys)
+	var changes []events.Change
+	for _, key := range slices.Compact(keys) {
+		old, was := before[key]
+		if next, is := after[key]; old != next || was != is {
+			changes = append(changes, events.Change{Action: action, Subject: name, Key: key, Old: old, New: next})
+		}
+	}
+	events.Record(tx, changes...)
 }
 
 func checkRoomForPrefix(tx *sqldb.Tx) error {

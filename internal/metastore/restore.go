@@ -2,8 +2,10 @@ package metastore
 
 import (
 	"context"
+	"fmt"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
@@ -22,6 +24,7 @@ func (s *Cluster) BeginEpoch(ctx context.Context, r meta.Restart) error {
 		// Without its row an object is unknown, and only an operator has those deleted.
 		tx.Queue(`DELETE FROM objects WHERE state = 'reserved'`)
 		s.recordTimeline(tx, server)
+		events.Record(tx, events.Change{Action: events.ClusterRestore, Key: "leader epoch", Old: fmt.Sprint(s.LeaderEpoch()), New: fmt.Sprint(r.Epoch)})
 	})
 	if err == nil {
 		s.epoch.Store(r.Epoch)

@@ -107,7 +107,7 @@ func (w *swap) swapChunk(tx *sqldb.Tx, moves []meta.Move, chunk *swapChunk) erro
 	}
 	ids = slices.Compact(ids)
 	tx.LockShared(catalogLock)
-	logs, existing := lockLogsSkipLocked(tx, ids...), readLogs(tx, ids...)
+	logs, existing := lockStoredLogsSkipLocked(tx, ids...), readStoredLogs(tx, ids...)
 	current := readFingerprints(tx, moves)
 	var now int64
 	held := w.lockRelease(tx, &now)
@@ -140,7 +140,7 @@ func (w *swap) lockRelease(tx *sqldb.Tx, now *int64) *sqldb.Statement {
 // isCurrent reports whether a locked log is as a move found it. A restore goes by the versions in
 // the footers, so a copy of compacted records must have the log's.
 func isCurrent(m meta.Move, log *logRow, rows fingerprint) bool {
-	overtaken := max(m.To.FirstOffset, m.Start) < log.start || m.Version != log.version && m.To.FirstOffset < log.compactedTo
+	overtaken := max(m.To.FirstOffset, m.Start) < log.storedFrom() || m.Version != log.version && m.To.FirstOffset < log.compactedTo
 	return rows == fingerprintOf(m) && (m.To.DelayedID != 0 || !overtaken)
 }
 
@@ -195,10 +195,9 @@ func (w *swap) write(tx *sqldb.Tx, moves []meta.Move, logs map[meta.LogID]*logRo
 	var (
 		released = releases{}
 		totals   meta.Totals
-		shrunk   = map[meta.LogID]int64{}
+		moved    = map[meta.LogID]int64{} // start positions
 	)
 	for _, m := range moves {
-		before := totals.LiveBytes
 		totals.LiveBytes += int64(m.To.Size)
 		for _, p := range m.From {
 			since := now
@@ -208,12 +207,12 @@ func (w *swap) write(tx *sqldb.Tx, moves []meta.Move, logs map[meta.LogID]*logRo
 			released.add(p.Object.ID, release{refs: 1, dirty: true, eraseBy: meta.Deadline(since, m.EraseMs), moved: true})
 			totals.LiveBytes -= int64(p.Size)
 		}
-		if logs[m.To.Log].isCompacted() {
-			shrunk[m.To.Log] += before - totals.LiveBytes
+		if by := startMovesBy(logs[m.To.Log], m); by != 0 {
+			moved[m.To.Log] += by
 		}
 	}
 	starts := sqldb.NewTable("id, bytes")
-	for id, bytes := range shrunk {
+	for id, bytes := range moved {
 		starts.Add(id, bytes)
 	}
 	tx.Queue(`UPDATE logs SET start_position = start_position + v.bytes FROM $1 AS v WHERE logs.id == v.id`, starts)
@@ -222,6 +221,24 @@ func (w *swap) write(tx *sqldb.Tx, moves []meta.Move, logs map[meta.LogID]*logRo
 	tx.Queue(`UPDATE releases SET refs = refs - $2 WHERE id = $1`, w.held, len(moves))
 	tx.Queue(`DELETE FROM releases WHERE id = $1 AND refs = 0`, w.held)
 	addTotals(tx, totals)
+}
+
+// startMovesBy is how much a move changes its log's start position. Extents below the start wait for
+// an undo, and one of them may have been joined with the first that is readable.
+func startMovesBy(log *logRow, m meta.Move) (bytes int64) {
+	switch to := &m.To; {
+	case to.DelayedID != 0 || to.LastOffset < log.start:
+	case log.isCompacted():
+		for _, p := range m.From {
+			if p.LastOffset >= log.start {
+				bytes += int64(p.Size)
+			}
+		}
+		bytes -= int64(to.Size)
+	case m.From[0].LastOffset < log.start:
+		bytes = to.EndPosition - int64(to.Size) - int64(to.Removed) - log.startPosition
+	}
+	return bytes
 }
 
 // replaceRows queues the change of the moves' rows, and leaves their references to the caller.

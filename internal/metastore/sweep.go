@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/schema"
 	"github.com/ebbstream/ebb/internal/sqldb"
 	"github.com/ebbstream/ebb/jobs/sweeper"
@@ -26,7 +27,7 @@ const minSweepStep = 50
 
 // SweptTables implements [sweeper.Store].
 func (s *Expiry) SweptTables() []string {
-	return []string{"dedupe_ids", "producers", "offsets", "brokers", "transactions"}
+	return []string{"dedupe_ids", "producers", "offsets", "brokers", "transactions", "events"}
 }
 
 // A sweep deletes a table's expired rows. It looks first, so that a sweeper with
@@ -54,6 +55,9 @@ func (s *Expiry) sweepOf(table string) (sweep, error) {
 	case "transactions":
 		const look = `SELECT EXISTS (SELECT 1 FROM transactions WHERE idle_since <= now_ms() - $1)`
 		return sweep{look: look, age: transactionalIDExpiry, scattered: true, work: sweepTransactions}, nil
+	case "events":
+		const look = `SELECT EXISTS (SELECT 1 FROM (SELECT happened_at FROM events ORDER BY id LIMIT 1) AS oldest WHERE happened_at <= now_ms() - $1)`
+		return sweep{look: look, age: events.MaxAge, work: sweepEvents}, nil
 	}
 	return sweep{}, fmt.Errorf("no table %q is swept", table)
 }
@@ -130,6 +134,10 @@ func deleteUpTo(tx *sqldb.Tx, statement sqldb.SQL, cutoff int64, limit int) (swe
 	deleted := tx.Queue(statement, cutoff, limit)
 	err := tx.Send()
 	return sweeper.Swept{Rows: deleted.Rows(), More: deleted.Rows() == limit}, err
+}
+
+func sweepEvents(tx *sqldb.Tx, cutoff int64, limit int) (sweeper.Swept, error) {
+	return deleteUpTo(tx, `DELETE FROM events WHERE happened_at <= $1 AND id IN (SELECT id FROM events ORDER BY id LIMIT $2 FOR UPDATE SKIP LOCKED)`, cutoff, limit)
 }
 
 func sweepProducers(tx *sqldb.Tx, cutoff int64, limit int) (sweeper.Swept, error) {

@@ -44,7 +44,8 @@ func sweepGroups(tx *sqldb.Tx, cutoff int64, limit int) (sweeper.Swept, error) {
 	return sweeper.Swept{Rows: offsets.Rows(), More: offsets.Rows() == limit || len(idle) == groupsPerSweep}, err
 }
 
-// findRetained picks the groups that count on a topic with consumed retention, or have pending offsets.
+// findRetained picks the groups that count on a topic with consumed retention, or have offsets that are pending
+// or could be brought back.
 func findRetained(tx *sqldb.Tx, groups map[meta.GroupID]string) (map[meta.GroupID]bool, error) {
 	var (
 		readers = make(map[meta.TopicID][]meta.GroupID)
@@ -68,6 +69,11 @@ func findRetained(tx *sqldb.Tx, groups map[meta.GroupID]string) (map[meta.GroupI
 	holding := make(map[meta.GroupID]bool)
 	tx.Queue(`SELECT DISTINCT group_id FROM transaction_offsets WHERE group_id IN $1`, sqldb.Ints(slices.Collect(maps.Keys(groups)))).
 		Into(&group).Each(func() { holding[group] = true })
+	tx.Queue(`SELECT id FROM undo_topics WHERE id IN $1`, sqldb.Ints(topics)).Into(&topic).Each(func() {
+		for _, id := range readers[topic] {
+			holding[id] = true
+		}
+	})
 	err := tx.Send()
 
 	for topic, ids := range readers {

@@ -17,8 +17,8 @@ func addTotals(tx *sqldb.Tx, t meta.Totals) {
 		return
 	}
 	tx.Queue(`
-		INSERT INTO totals AS t (shard, objects, stored_bytes, live_bytes, dead_bytes, delayed) VALUES ($1, $2, $3, $4, $5, $6)
+		INSERT INTO totals AS t (shard, objects, stored_bytes, live_bytes, dead_bytes, delayed, undo_bytes) VALUES ($1, $2, $3, $4, $5, $6, $7)
 		ON CONFLICT (shard) DO UPDATE SET objects = t.objects + $2, stored_bytes = t.stored_bytes + $3,
-			live_bytes = t.live_bytes + $4, dead_bytes = t.dead_bytes + $5, delayed = t.delayed + $6`,
-		rand.IntN(totalsShards), t.Objects, t.StoredBytes, t.LiveBytes, t.DeadBytes, t.Delayed)
+			live_bytes = t.live_bytes + $4, dead_bytes = t.dead_bytes + $5, delayed = t.delayed + $6, undo_bytes = t.undo_bytes + $7`,
+		rand.IntN(totalsShards), t.Objects, t.StoredBytes, t.LiveBytes, t.DeadBytes, t.Delayed, t.UndoBytes)
 }

@@ -69,14 +69,14 @@ func (e *ending) lock(tx *sqldb.Tx, end meta.TransactionEnd, mergeDelay int64) {
 			all = slices.AppendSeq(all, maps.Keys(offsets))
 		}
 	}
-	e.logs = lockLogs(tx, all...)
+	e.logs = lockStoredLogs(tx, all...)
 	tx.Queue(`
 		SELECT item, coalesce((
 			SELECT first_offset FROM transaction_logs WHERE log_id = item AND producer_id <> $2 ORDER BY first_offset LIMIT 1), $3)
 		FROM $1 AS v`, sqldb.Ints(own), end.Producer.ID, never).Into(&log, &first).Each(func() { e.others[log] = first })
 	tx.Queue(`
 		INSERT INTO objects (nonce, state, refs, merge_at)
-		SELECT 0, 'committed', count(*), now_ms() + $2 FROM logs WHERE id IN $1 AND NOT deleted HAVING count(*) > 0 RETURNING id`,
+		SELECT 0, 'committed', count(*), now_ms() + $2 FROM logs WHERE id IN $1 AND `+isStored+` HAVING count(*) > 0 RETURNING id`,
 		sqldb.Ints(own), mergeDelay).Into(&e.object.ID)
 }
 
@@ -89,7 +89,7 @@ func (e *ending) write(tx *sqldb.Tx) (appended []meta.LogID) {
 	)
 	for id, first := range e.firsts {
 		log := e.logs[id]
-		if log == nil { // it is deleted, or stands for a group
+		if log == nil { // it is deleted for good, or stands for a group
 			continue
 		}
 		listed.add(e.object.ID, entryOf(e.appendControl(log, control)))

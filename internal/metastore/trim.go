@@ -122,14 +122,15 @@ func (t *trim) apply(tx *sqldb.Tx) error {
 	for _, s := range t.searches {
 		readers = append(readers, readSlowest(tx, s.log, s.consumed))
 	}
-	policies := readLogPolicies(tx, ids)
+	policies, holds := readLogPolicies(tx, ids), readLogHolds(tx, ids)
 	logs := lockLogsSkipLocked(tx, ids...)
 	firsts := probe(tx, cuts...)
 	if err := tx.Send(); err != nil {
 		return err
 	}
 
-	current, changes := policies.limits(), newLogChanges()
+	current, removed := policies.limits(), newRemovals()
+	changed := sqldb.NewTable("id, start_offset, start_position, due_at, due_position, not_before, unreadable_at, undo_from, consumed boolean")
 	var compacted []meta.LogID
 	for i, s := range t.searches {
 		l, exists := current[s.log.topic]
@@ -140,7 +141,7 @@ func (t *trim) apply(tx *sqldb.Tx) error {
 			readers[i].next < s.consumedOffset:
 			// The search is out of date, and the log stays due.
 		default:
-			t.move(log, s.cut(), changes)
+			t.move(log, s.cut(), holds.waitEnd(policies.policies, log.topic, policies.names[log.topic], l.undoMs, t.now), removed)
 			log.dueAt, log.duePosition = never, never
 			if oldest, ok := firsts[cuts[i]]; ok {
 				if cuts[i].countsBytes || !log.isCompacted() {
@@ -151,16 +152,20 @@ func (t *trim) apply(tx *sqldb.Tx) error {
 					compacted = append(compacted, log.id)
 				}
 			}
-			changes.logs.Add(log.id, log.start, log.startPosition, log.dueAt, log.duePosition, log.notBefore, log.unreadableAt, l.consumed.Enable)
+			changed.Add(log.id, log.start, log.startPosition, log.dueAt, log.duePosition, log.notBefore, log.unreadableAt, log.undoFrom, l.consumed.Enable)
 		}
 	}
-	changes.write(tx)
+	tx.Queue(`
+		UPDATE logs SET start_offset = v.start_offset, start_position = v.start_position, due_at = v.due_at, due_position = v.due_position,
+			not_before = v.not_before, unreadable_at = v.unreadable_at, undo_from = v.undo_from, consumed = v.consumed
+		FROM $1 AS v WHERE logs.id == v.id`, changed)
+	removed.write(tx)
 	queueCompactions(tx, compacted)
 	return nil
 }
 
 // move raises the start of a locked log to the cut, and begins a retention interval.
-func (t *trim) move(log *logRow, c cut, changes logChanges) {
+func (t *trim) move(log *logRow, c cut, waitEnd int64, removed *removals) {
 	// A search that frees nothing begins no interval, so that the next trim is on time.
 	// Under consumed retention or compaction it does: each commit would cause another search.
 	moves, l := c.offset > log.start, t.limits[log.topic]
@@ -168,8 +173,8 @@ func (t *trim) move(log *logRow, c cut, changes logChanges) {
 		log.notBefore = t.now + t.interval
 	}
 	if moves {
-		changes.purges.Add(log.id, log.start, c.offset, meta.Deadline(t.now, l.eraseMs))
-		log.start, log.startPosition, log.unreadableAt = c.offset, c.position, t.now
+		removed.moveStart(log, c.offset, c.position-log.startPosition, t.now, waitEnd, l.eraseMs)
+		log.startPosition = c.position
 		t.trimmed = append(t.trimmed, c.freed)
 	}
 }
@@ -187,53 +192,4 @@ func (t *trim) schedule(log *logRow, oldest extentInfo, s *search, consumed int6
 	if l.compaction.Enable || consumed == beyondEnd {
 		log.duePosition = min(log.duePosition, log.endPosition+1)
 	}
-}
-
-// logChanges is what a trim writes.
-type logChanges struct{ purges, logs *sqldb.Table }
-
-func newLogChanges() logChanges {
-	return logChanges{
-		purges: sqldb.NewTable("log_id, from_offset, to_offset, erase_by"),
-		logs:   sqldb.NewTable("id, start_offset, start_position, due_at, due_position, not_before, unreadable_at, consumed boolean"),
-	}
-}
-
-func (c logChanges) write(tx *sqldb.Tx) {
-	tx.Queue(`INSERT INTO purges (log_id, from_offset, to_offset, erase_by) SELECT * FROM $1 AS v`, c.purges)
-	tx.Queue(`
-		UPDATE logs SET start_offset = v.start_offset, start_position = v.start_position, due_at = v.due_at,
-			due_position = v.due_position, not_before = v.not_before, unreadable_at = v.unreadable_at, consumed = v.consumed
-		FROM $1 AS v WHERE logs.id == v.id`, c.logs)
-}
-
-// logPolicies is a queued read of the policies that bear on some logs.
-type logPolicies struct {
-	names    map[meta.TopicID]string
-	policies policySet
-}
-
-func readLogPolicies(tx *sqldb.Tx, logs []meta.LogID) logPolicies {
-	const ofTheLogs = `t.id IN (SELECT topic_id FROM logs WHERE id IN $1)`
-	var (
-		p     = logPolicies{names: map[meta.TopicID]string{}, policies: policySet{}}
-		topic meta.TopicID
-		name  string
-	)
-	tx.Queue(`SELECT t.id, t.name FROM topics AS t WHERE `+ofTheLogs, sqldb.Ints(logs)).
-		Into(&topic, &name).Each(func() { p.names[topic] = name })
-	// One statement, so that all layers come from one snapshot.
-	p.policies.read(tx.Queue(`
-		SELECT p.topic_id, p.prefix, p.name, p.value FROM topics AS t CROSS JOIN policies AS p
-		WHERE `+ofTheLogs+` AND p.topic_id IN (0, t.id) AND p.prefix = substr(t.name, 1, length(p.prefix))`, sqldb.Ints(logs)))
-	return p
-}
-
-// limits resolves the policies for each topic that still exists.
-func (p logPolicies) limits() map[meta.TopicID]limits {
-	resolved := make(map[meta.TopicID]limits, len(p.names))
-	for topic, name := range p.names {
-		resolved[topic] = limitsOf(p.policies.layers(topic, name).Values())
-	}
-	return resolved
 }

@@ -39,14 +39,15 @@ func (s *Reports) DeadObjects(ctx context.Context, limit int) (DeadObjects, erro
 // ReadTotals queues a read of the running sums, for a transaction that compares them.
 func ReadTotals(tx *sqldb.Tx) *meta.Totals {
 	var sum, shard meta.Totals
-	tx.Queue(`SELECT objects, stored_bytes, live_bytes, dead_bytes, delayed FROM totals`).
-		Into(&shard.Objects, &shard.StoredBytes, &shard.LiveBytes, &shard.DeadBytes, &shard.Delayed).
+	tx.Queue(`SELECT objects, stored_bytes, live_bytes, dead_bytes, delayed, undo_bytes FROM totals`).
+		Into(&shard.Objects, &shard.StoredBytes, &shard.LiveBytes, &shard.DeadBytes, &shard.Delayed, &shard.UndoBytes).
 		Each(func() {
 			sum.Objects += shard.Objects
 			sum.StoredBytes += shard.StoredBytes
 			sum.LiveBytes += shard.LiveBytes
 			sum.DeadBytes += shard.DeadBytes
 			sum.Delayed += shard.Delayed
+			sum.UndoBytes += shard.UndoBytes
 		})
 	return &sum
 }

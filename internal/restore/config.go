@@ -42,6 +42,11 @@ type Rewrites interface {
 	Recover(ctx context.Context, objects []meta.RecoveredObject, logs []meta.RecoveredLog) error
 }
 
+// Undo is what a restore needs of [metastore.Undo].
+type Undo interface {
+	EndWaits(ctx context.Context) error
+}
+
 // Config describes a restore. The fields up to Store are required.
 type Config struct {
 	DB       *sqldb.DB
@@ -50,6 +55,7 @@ type Config struct {
 	Logs     Logs
 	Delayed  Delayed
 	Rewrites Rewrites
+	Undo     Undo
 	Store    objectstore.Store
 	// Opaque says that the extents are not Kafka's batches.
 	Opaque bool

@@ -42,3 +42,14 @@ func swappingObjects(ctx context.Context, db *sqldb.DB) (map[meta.ObjectID]bool,
 	})
 	return swapping, sqldb.Wrap(err, "look for unfinished swaps")
 }
+
+// countUndoable counts the topics that have something to bring back.
+func countUndoable(ctx context.Context, db *sqldb.DB) (topics int64, err error) {
+	err = db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
+		tx.Queue(`
+			SELECT count(*) FROM (
+				SELECT id FROM undo_topics WHERE ends_at > now_ms()
+				UNION SELECT l.topic_id FROM undo_trims AS u CROSS JOIN logs AS l WHERE u.ends_at > now_ms() AND l.id == u.log_id) AS waiting`).Into(&topics)
+	})
+	return topics, sqldb.Wrap(err, "look for what can be brought back")
+}

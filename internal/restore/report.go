@@ -15,6 +15,8 @@ type Report struct {
 	Compacted   []Compacted `json:"compacted"` // by topic and partition
 	Missing     Missing     `json:"missing"`
 	Unknown     Unknown     `json:"unknown"`
+	// Undoable counts the topics whose deletion or trims the backup could undo. The restore ends those waits.
+	Undoable int64 `json:"undoable_topics"`
 	// Other counts the findings that are no result of a backup's age, and that a
 	// restore does not repair.
 	Other map[adminapi.FindingKind]int64 `json:"other_findings"`

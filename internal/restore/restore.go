@@ -96,6 +96,9 @@ func NewPlan(ctx context.Context, config Config) (*Plan, error) {
 		config: config, takeover: takeover, restart: meta.Restart{Epoch: epoch}, losses: map[meta.LogID]*Loss{},
 		copies: map[meta.LogID][]mergedCopy{},
 	}
+	if p.Report.Undoable, err = countUndoable(ctx, config.DB); err != nil {
+		return nil, err
+	}
 	if err := p.findMissing(ctx, topics); err != nil {
 		return nil, err
 	}
@@ -182,6 +185,9 @@ func (p *Plan) Apply(ctx context.Context) error {
 	}
 	// The backup may have a retention that was made longer since.
 	if err := jobstore.New(p.config.DB).Pause(ctx, pauseReason, builtin.Deleting()...); err != nil {
+		return err
+	}
+	if err := p.config.Undo.EndWaits(ctx); err != nil {
 		return err
 	}
 	for _, loss := range p.Report.Missing.Partitions {

@@ -35,7 +35,7 @@ func onBothEngines(t *testing.T, test func(*rig)) {
 		r.must(err)
 		defer plane.Close()
 		r.plane = plane
-		r.Config = Config{DB: plane.DB, Cluster: plane.Cluster, Topics: plane.Topics, Logs: plane.Logs, Delayed: plane.Delayed, Rewrites: plane.Rewrites}
+		r.Config = Config{DB: plane.DB, Cluster: plane.Cluster, Topics: plane.Topics, Logs: plane.Logs, Delayed: plane.Delayed, Rewrites: plane.Rewrites, Undo: plane.Undo}
 		r.Store, err = dirstore.Open(t.TempDir())
 		r.must(err)
 		r.must(r.startAndStopBroker())

@@ -34,8 +34,9 @@ type tableMachine struct {
 	hidden map[int64]bool              // the offsets of control records, and of those that are not committed
 	open   map[string]*openTransaction // by id
 
-	backup   []byte
-	restored bool
+	backup       []byte
+	highestStart int64
+	restored     bool
 }
 
 type openTransaction struct {
@@ -50,6 +51,7 @@ func drawCompaction(t *rapid.T) []string {
 		"min.compaction.lag.ms=" + oneOf(t, "min lag", "0", "0", "3600000"),
 		"min.cleanable.dirty.ratio=" + oneOf(t, "ratio", "0", "0.5"),
 		"retention.erase.ms=" + oneOf(t, "erase", "1000", "86400000"),
+		"retention.undo.ms=" + oneOf(t, "undo", "0", "86400000"),
 	}
 }
 
@@ -103,12 +105,16 @@ func (m *tableMachine) Transact(t *rapid.T) {
 }
 
 func (m *tableMachine) end(id string, commit bool) {
+	m.endUnread(id, commit)
+	m.readNew(true)
+}
+
+func (m *tableMachine) endUnread(id string, commit bool) {
 	m.open[id].end(commit)
 	for _, offset := range m.open[id].offsets {
 		m.hidden[offset] = !commit
 	}
 	delete(m.open, id)
-	m.readNew(true)
 }
 
 // table is what a reader of committed records is to end with.
@@ -123,6 +129,27 @@ func (m *tableMachine) DeleteRecords(t *rapid.T) {
 	if !errors.Is(err, meta.ErrCompactOnly) {
 		m.r.ok(err)
 	}
+}
+
+func (m *tableMachine) UndoTrims(*rapid.T) {
+	if _, err := m.r.undoTrims(m.topic); !errors.Is(err, meta.ErrNothingToUndo) {
+		m.r.ok(err)
+	}
+}
+
+// DeleteAndUndo has the jobs run, and a transaction end, while the topic is deleted.
+func (m *tableMachine) DeleteAndUndo(t *rapid.T) {
+	if m.topic.Settings.UndoMs == 0 {
+		return
+	}
+	m.r.ok(m.r.plane.Topics.Delete(t.Context(), m.topic.ID))
+	if open, commit := m.open["x"], rapid.Bool().Draw(t, "commits"); open != nil {
+		m.endUnread("x", commit)
+	}
+	m.r.pass(delay, delay)
+	_, err := m.r.undoTopic(m.topic, "")
+	m.r.ok(err)
+	m.readNew(true)
 }
 
 func (m *tableMachine) Free(*rapid.T) {
@@ -153,7 +180,7 @@ func (m *tableMachine) Compact(t *rapid.T) {
 func (m *tableMachine) Interleave(t *rapid.T) {
 	m.wait(t)
 	meanwhile := func() {
-		oneOf(t, "meanwhile", m.Configure, m.Write, m.Transact, m.DeleteRecords, m.Free, m.Merge, m.Compact, m.mergeNow, m.Check, m.Check, m.Check)(t)
+		oneOf(t, "meanwhile", m.Configure, m.Write, m.Transact, m.DeleteRecords, m.UndoTrims, m.Free, m.Merge, m.Compact, m.mergeNow, m.Check, m.Check, m.Check)(t)
 	}
 	other := m.r.smallCompactor(oneOf(t, "keys", 2, 100))
 	for range oneOf(t, "steps", 1, 3, 8) {
@@ -201,7 +228,7 @@ func (m *tableMachine) Restore(t *rapid.T) {
 	if m.backup == nil {
 		t.Skip()
 	}
-	start := m.r.bounds(m.topic).Start
+	start := m.highestStart
 	m.r.restore(m.backup)
 	bounds := m.r.bounds(m.topic)
 	if bounds.Start > start {
@@ -230,6 +257,7 @@ func (m *tableMachine) Restore(t *rapid.T) {
 func (m *tableMachine) Check(*rapid.T) {
 	r := m.r
 	records, bounds := r.read(m.topic.Logs[0]), r.bounds(m.topic)
+	m.highestStart = max(m.highestStart, bounds.Start)
 	want(r, "the end", bounds.End, int64(len(m.log)))
 	for _, record := range records {
 		want(r, "a record", describe([]*kgo.Record{record}), describe(m.log[record.Offset:][:1]))
@@ -253,7 +281,7 @@ func (m *tableMachine) finish() {
 	}
 	r.set(m.topic, "cleanup.policy", "compact")
 	r.set(m.topic, "max.compaction.lag.ms", "7200000")
-	r.pass(3*day, day/3)
+	r.pass(4*day, day/3)
 	m.Check(nil)
 	records, table := r.read(m.topic.Logs[0]), m.table()
 	if n := len(records); n > 0 && (records[n-1].Value == nil || records[n-1].Attrs.IsControl()) {

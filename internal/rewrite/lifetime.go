@@ -31,14 +31,15 @@ func newLifetimes(now, delay int64, contents []meta.Placed, logs map[meta.LogID]
 
 func (l lifetimes) soon() int64 { return max(soonDelays*l.delay, minSoon) }
 
-// expiresAt is when an item's time is up.
+// expiresAt is when an item's time is up, and its wait for an undo.
 func (l lifetimes) expiresAt(item *meta.Placed) int64 {
-	return meta.Deadline(max(item.AppendTime, item.DueAt), l.logs[item.Log].Settings.RetentionMs)
+	s := &l.logs[item.Log].Settings
+	return meta.Deadline(meta.Deadline(max(item.AppendTime, item.DueAt), s.RetentionMs), s.UndoMs)
 }
 
-// goneBy reports whether retention is sure to be due to trim an item between now and t.
+// goneBy reports whether retention is sure to be due to trim and purge an item between now and t.
 func (l lifetimes) goneBy(item *meta.Placed, t int64) bool {
-	return max(l.expiresAt(item), l.logs[item.Log].NotBefore, l.now) < t
+	return !l.logs[item.Log].Undoable && max(l.expiresAt(item), l.logs[item.Log].NotBefore, l.now) < t
 }
 
 // expiresSoon reports whether an item is likely to go before a copy of it would pay off.
@@ -48,7 +49,7 @@ func (l lifetimes) expiresSoon(item *meta.Placed) bool {
 	switch {
 	case l.expiresAt(item)-l.now <= max(l.soon(), min(s.RetentionMs/50, maxSpan)):
 		return true
-	case item.DelayedID != 0:
+	case item.DelayedID != 0 || s.UndoMs > l.soon():
 		return false
 	case s.Consumed.Enable && l.now-item.AppendTime < l.delay: // its consumers get that long to read it
 		return true

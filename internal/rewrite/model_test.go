@@ -43,7 +43,7 @@ func checkModel(t *testing.T, model func(run *rapid.T, r *rig)) {
 
 func TestWhateverHappensAroundARewriteARecordReadsTheSameAndADeadOneGoes(t *testing.T) {
 	checkModel(t, func(run *rapid.T, r *rig) {
-		m := &machine{r: r, seen: map[place]string{}}
+		m := &machine{r: r, seen: map[place]string{}, checked: map[meta.LogID]undoable{}, trims: map[meta.LogID][]undoable{}}
 		for range 3 {
 			m.topics = append(m.topics, m.newTopic(run))
 		}
@@ -64,6 +64,16 @@ type machine struct {
 	names  int
 	values int // each record's is unique
 	seen   map[place]string
+
+	checked map[meta.LogID]undoable // as each log was at the last read
+	trims   map[meta.LogID][]undoable
+	deleted []*meta.Topic
+}
+
+// undoable says that a log can get its start back, if that is lost, until the rig's clock is so far ahead.
+type undoable struct {
+	start int64
+	until time.Duration
 }
 
 func oneOf[T any](t *rapid.T, label string, choices ...T) T {
@@ -75,6 +85,7 @@ func drawSettings(t *rapid.T) []string {
 		"retention.ms=" + oneOf(t, "retention", "-1", "-1", "600000", "86400000"),
 		"retention.bytes=" + oneOf(t, "bytes", "-1", "-1", "3000"),
 		"retention.erase.ms=" + oneOf(t, "erase", "1000", "3600000", "86400000"),
+		"retention.undo.ms=" + oneOf(t, "undo", "0", "3600000", "86400000"),
 		"message.timestamp.type=" + oneOf(t, "type", "CreateTime", "LogAppendTime"),
 	}
 }
@@ -85,9 +96,59 @@ func (m *machine) newTopic(t *rapid.T) *meta.Topic {
 }
 
 func (m *machine) ReplaceTopic(t *rapid.T) {
+	m.replace(t, m.newTopic(t))
+}
+
+func (m *machine) replace(t *rapid.T, with *meta.Topic) {
+	m.readAll()
 	i := oneOf(t, "topic", 0, 1, 2)
 	m.r.ok(m.r.plane.Topics.Delete(t.Context(), m.topics[i].ID))
-	m.topics[i] = m.newTopic(t)
+	m.deleted, m.topics[i] = append(m.deleted, m.topics[i]), with
+}
+
+// UndoTopic must succeed within the wait, and may leave nothing out.
+func (m *machine) UndoTopic(t *rapid.T) {
+	if len(m.deleted) == 0 {
+		return
+	}
+	topic := m.deleted[len(m.deleted)-1]
+	m.deleted = m.deleted[:len(m.deleted)-1]
+	done, err := m.r.undoTopic(topic, "")
+	if err != nil && m.checked[topic.Logs[0]].until < m.r.ahead {
+		m.r.wantNothingToUndo(done, err)
+		return
+	}
+	m.r.ok(err)
+	want(m.r, "its start", m.r.bounds(topic).Start, m.checked[topic.Logs[0]].start)
+	m.replace(t, topic)
+}
+
+// UndoTrims must bring back every trim that is within its wait, if the policy keeps all.
+func (m *machine) UndoTrims(t *rapid.T) {
+	m.readAll()
+	topic, keepsAll := oneOf(t, "topic", m.topics...), rapid.Bool().Draw(t, "keeps all")
+	if keepsAll {
+		m.r.set(topic, "retention.ms", "-1")
+		m.r.set(topic, "retention.bytes", "-1")
+	}
+	if _, err := m.r.undoTrims(topic); !errors.Is(err, meta.ErrNothingToUndo) && (keepsAll || !errors.Is(err, meta.ErrNotRetained)) {
+		m.r.ok(err)
+	}
+	for _, trim := range m.trims[topic.Logs[0]] {
+		if start := m.r.bounds(topic).Start; keepsAll && trim.until >= m.r.ahead && start > trim.start {
+			m.r.Fatalf("the start of %s is %d after an undo, and was %d within the wait", topic.Name, start, trim.start)
+		}
+	}
+}
+
+// noteStart relies on no later change of the policy ending a wait sooner.
+func (m *machine) noteStart(topic *meta.Topic) {
+	const margin = 10 * time.Minute // for the time that really passes
+	log, start := topic.Logs[0], m.r.bounds(topic).Start
+	if before := m.checked[log]; start > before.start {
+		m.trims[log] = append(m.trims[log], before)
+	}
+	m.checked[log] = undoable{start, m.r.ahead + time.Duration(topic.Settings.UndoMs)*time.Millisecond - margin}
 }
 
 func (m *machine) Configure(t *rapid.T) {
@@ -154,7 +215,7 @@ func (m *machine) Interleave(t *rapid.T) {
 	dies := rapid.Bool().Draw(t, "dies")
 	m.r.between(func() {
 		for range 2 {
-			oneOf(t, "meanwhile", m.ReplaceTopic, m.Configure, m.Write, m.DeleteRecords, m.Cancel, m.Deliver, m.Free, m.Merge)(t)
+			oneOf(t, "meanwhile", m.ReplaceTopic, m.Configure, m.Write, m.DeleteRecords, m.Cancel, m.Deliver, m.Free, m.Merge, m.UndoTopic, m.UndoTrims)(t)
 		}
 	})
 	other := m.r.newMerger(DefaultMemory)
@@ -175,6 +236,7 @@ func (m *machine) Check(*rapid.T) { m.readAll() }
 func (m *machine) readAll() map[string]bool {
 	readable := map[string]bool{}
 	for _, topic := range m.topics {
+		m.noteStart(topic)
 		for _, log := range topic.Logs {
 			records := m.r.read(log)
 			for i, record := range records {
@@ -200,7 +262,7 @@ func (m *machine) finish() {
 	for _, topic := range m.topics {
 		r.set(topic, "retention.ms", "-1")
 	}
-	r.pass(4*day, day/3)
+	r.pass(5*day, day/3)
 	r.pass(grace, grace)
 	readable, stored := m.readAll(), string(slices.Concat(slices.Collect(maps.Values(r.objects()))...))
 	for i := range m.values {

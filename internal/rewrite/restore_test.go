@@ -40,7 +40,7 @@ func (r *rig) restore(backup []byte) restore.Report {
 	r.open()
 	p := r.plane
 	plan, err := restore.NewPlan(r.Context(), restore.Config{
-		DB: p.DB, Cluster: p.Cluster, Topics: p.Topics, Logs: p.Logs, Delayed: p.Delayed, Rewrites: p.Rewrites, Store: r.store, HoldsLock: true,
+		DB: p.DB, Cluster: p.Cluster, Topics: p.Topics, Logs: p.Logs, Delayed: p.Delayed, Rewrites: p.Rewrites, Undo: p.Undo, Store: r.store, HoldsLock: true,
 	})
 	r.ok(err)
 	r.ok(plan.Apply(r.Context()))

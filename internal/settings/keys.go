@@ -42,6 +42,12 @@ var keys = []key{
 		assign:      func(v *Values, s string) { v.EraseMs = parseChecked(s) },
 	},
 	{
+		topic: UndoMsKey, cluster: UndoMsKey, defaultValue: "0", accepts: longs(0),
+		needsLevel2: func(string) bool { return true },
+		doc:         "Milliseconds for which trimmed records and a deleted topic can be brought back. A shorter time holds only once the old one has passed.",
+		assign:      func(v *Values, s string) { v.UndoMs = parseChecked(s) },
+	},
+	{
 		topic: "cleanup.policy", cluster: "log.cleanup.policy", defaultValue: "delete", accepts: cleanupPolicies(),
 		needsLevel2: compacts,
 		doc:         "delete applies the retention limits, compact keeps the last record of each key, and compact,delete does both.",

@@ -22,11 +22,15 @@ const (
 	DefaultEraseMs = 86_400_000
 )
 
+// UndoMsKey is the key of [Values.UndoMs].
+const UndoMsKey = "retention.undo.ms"
+
 // Values are the effective settings of one topic, or of the cluster.
 type Values struct {
 	RetentionMs     int64 // from append time, or NoLimit
 	RetentionBytes  int64 // per partition, or NoLimit
 	EraseMs         int64 // from when bytes become unreadable, or NoLimit
+	UndoMs          int64 // from a trim or the topic's deletion
 	MaxMessageBytes int   // per batch
 	LogAppendTime   bool
 	Consumed        Consumed

@@ -142,7 +142,13 @@ func (db *DB) Do(ctx context.Context, mode Mode, body func(tx *Tx) error) error 
 	if err := body(tx); err != nil {
 		return err
 	}
-	return tx.send(true)
+	if err := tx.send(true); err != nil {
+		return err
+	}
+	for _, f := range tx.afterCommit {
+		f()
+	}
+	return nil
 }
 
 // Once runs the statements that queue adds as one transaction, in one round trip.

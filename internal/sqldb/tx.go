@@ -14,7 +14,15 @@ type Tx struct {
 	queued  []*Statement
 	refused error // for the first statement that could not be translated
 	failed  bool  // whether the database returned an error; not set by an error of the body
+
+	afterCommit []func()
 }
+
+// Context is the one with which the transaction was begun.
+func (tx *Tx) Context() context.Context { return tx.ctx }
+
+// AfterCommit has f called if the commit is known to have succeeded.
+func (tx *Tx) AfterCommit(f func()) { tx.afterCommit = append(tx.afterCommit, f) }
 
 // Statement is a queued statement. Its results are there once it has been sent.
 type Statement struct {

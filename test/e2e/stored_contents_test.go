@@ -132,7 +132,7 @@ func adminContents(b *harness.Broker) []string {
 		Name  string
 		Pause *struct{ Since, Reason string }
 	}
-	lines := append(settingContents(b, "cluster"), accessContents(b)...)
+	lines := slices.Concat(settingContents(b, "cluster"), accessContents(b), undoContents(b))
 	for _, u := range harness.AnswerTo[struct{ Users []user }](b, "/v1/users").Users {
 		lines = append(lines, fmt.Sprintf("user %s is %s%s", u.Name, u.Role, map[bool]string{true: ", and external"}[u.External]))
 	}

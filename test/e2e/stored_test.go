@@ -75,6 +75,7 @@ func TestEachStoredDataSetIsReadWhole(t *testing.T) {
 				if set.Name() != "v1" {
 					wantRebalanceToGoOn(b)
 					wantOpenTransactionToCommit(b)
+					wantUndos(b)
 				}
 				runClientCommand(b, "delayed", "reschedule", "delayed", "--all", "--to=now")
 				waiting := waitingRecords(b, "delayed", "")

@@ -112,6 +112,7 @@ func fillDataSet(s *harness.Stack) {
 	fillConsumerGroup(b)
 	fillEndedTransactions(b, "unmerged")
 	fillOpenTransaction(b)
+	fillUndo(b)
 	fillAccess(b)
 	b.Stop()
 	keepTransactionsOpen(s)

@@ -36,7 +36,7 @@ func tortureTopics() map[string]map[string]*string {
 	on := new("true")
 	return map[string]map[string]*string{
 		keptTopic:   nil,
-		shortTopic:  {"retention.ms": new(fmt.Sprint(firstRetention.Milliseconds()))},
+		shortTopic:  {"retention.ms": new(fmt.Sprint(firstRetention.Milliseconds())), "retention.undo.ms": new("1000")},
 		queueTopic:  {"retention.consumed.enable": on},
 		uniqueTopic: {"dedupe.enable": on},
 		laterTopic:  {"delay.enable": on, "dedupe.enable": on},
@@ -52,6 +52,7 @@ type tortureClients struct {
 	admin        *kadm.Client
 	table        *tableClients
 	transactions *transactionClients
+	undo         *undoClients
 
 	stopWriting, stopReading context.CancelFunc
 	writers, readers         sync.WaitGroup
@@ -79,7 +80,7 @@ func (c *cluster) client(options ...kgo.Opt) *kgo.Client {
 
 func startTortureClients(brokers *cluster, seed uint64) *tortureClients {
 	c := &tortureClients{cluster: brokers, history: newHistory(), admin: kadm.NewClient(brokers.client())}
-	harness.Ebb("config", "set", "--cluster", "retention.erase.ms=2000", "--admin", c.nodes[0].admin).Succeeds(c.t)
+	harness.Ebb("config", "set", "--cluster", "retention.erase.ms=2000", "--admin", c.nodes[0].admin()).Succeeds(c.t)
 	for topic, configs := range tortureTopics() {
 		_, err := c.admin.CreateTopic(harness.Context(brokers.t), torturePartitions, -1, configs, topic)
 		harness.Must(brokers.t, err)
@@ -99,6 +100,7 @@ func startTortureClients(brokers *cluster, seed uint64) *tortureClients {
 	}
 	c.table = startTableClients(writing, reading, c, random(3))
 	c.transactions = startTransactionClients(writing, reading, c, seed)
+	c.undo = startUndoClients(writing, c, seed)
 	c.writers.Go(func() { c.changeRetention(writing, random(2)) })
 	c.writers.Go(func() { c.churnTopics(writing) })
 	c.readers.Go(func() { c.consume(reading, kgo.ConsumeTopics(keptTopic, shortTopic, uniqueTopic, laterTopic)) })
@@ -283,7 +285,7 @@ func (c *tortureClients) readAll() {
 }
 
 func (c *tortureClients) deleteTopics() {
-	harness.Ebb("config", "unset", "--cluster", "retention.erase.ms", "--admin", c.nodes[0].admin).Succeeds(c.t)
+	harness.Ebb("config", "unset", "--cluster", "retention.erase.ms", "--admin", c.nodes[0].admin()).Succeeds(c.t)
 	testenv.Eventually(c.t, "every topic to be deleted", func() bool {
 		topics, err := kadm.NewClient(c.client()).ListTopics(c.t.Context())
 		if err != nil || len(topics) == 0 {

@@ -32,10 +32,11 @@ type node struct {
 	database *testenv.PostgresProxy // nil on the embedded stack, as is store
 	store    *faultyStore
 
-	process *harness.Process
-	admin   string
-	address atomic.Pointer[string]
+	process       *harness.Process
+	address, http atomic.Pointer[string]
 }
+
+func (n *node) admin() string { return "http://" + *n.http.Load() }
 
 func (c *cluster) addNode() *node {
 	n := &node{cluster: c, name: fmt.Sprintf("broker-%d.invalid:9092", len(c.nodes))}
@@ -62,7 +63,7 @@ func (n *node) start() {
 		lines := n.process.Log()
 		i := slices.IndexFunc(lines, func(line harness.LogLine) bool { return line.Message == "broker ready" })
 		if i >= 0 {
-			n.admin = "http://" + lines[i].HTTP
+			n.http.Store(&lines[i].HTTP)
 			n.address.Store(&lines[i].Kafka)
 		}
 		return i >= 0

@@ -114,18 +114,19 @@ func (c *cluster) run(seed uint64) {
 	clients.readAll()
 	clients.table.check()
 	clients.transactions.check()
+	clients.undo.check()
 	violations := clients.history.violations()
 	for _, violation := range violations[:min(len(violations), 10)] {
 		c.t.Error(violation)
 	}
 	faults := slices.Concat(fired...)
-	c.t.Logf("%d violations in %s, and %s, with at least %d objects freed under %d faults: %s",
-		len(violations), clients.history.summary(), clients.transactions.ledger.summary(), c.freed.count(), len(faults), strings.Join(faults, ", "))
+	c.t.Logf("%d violations in %s, %s, and %s, with at least %d objects freed under %d faults: %s",
+		len(violations), clients.history.summary(), clients.undo.summary(), clients.transactions.ledger.summary(), c.freed.count(), len(faults), strings.Join(faults, ", "))
 	if len(violations) > 0 {
 		return
 	}
 
-	harness.Ebb("check", "--deep", "--admin", c.nodes[0].admin).Succeeds(c.t)
+	harness.Ebb("check", "--deep", "--admin", c.nodes[0].admin()).Succeeds(c.t)
 	clients.deleteTopics()
 	c.awaitNothingLeft()
 	for _, n := range c.nodes {
@@ -188,10 +189,13 @@ func (c *cluster) closeMarker() {
 
 func (c *cluster) awaitNothingLeft() {
 	c.endLeases()
+	_, err := c.tables.Exec(`UPDATE undo_topics SET ends_at = $1`, time.Now().UnixMilli())
+	harness.Must(c.t, err)
 	for _, table := range []string{
 		"topics", "policies", "logs", "extents", "delayed", "producers", "offsets", "dedupe_ids", "dropped_topics",
 		"purges", "releases", "rescans", "objects", "manifests", "compactions", "transaction_logs", "transaction_offsets", "aborted_ranges",
-		"(SELECT sum(objects) + sum(stored_bytes) + sum(live_bytes) + sum(dead_bytes) + sum(delayed) AS n FROM totals) AS t WHERE n <> 0",
+		"undo_topics", "undo_trims",
+		"(SELECT sum(objects) + sum(stored_bytes) + sum(live_bytes) + sum(dead_bytes) + sum(delayed) + sum(undo_bytes) AS n FROM totals) AS t WHERE n <> 0",
 	} {
 		testenv.Eventually(c.t, "no row to be left in "+table, func() bool {
 			var rows int

@@ -308,3 +308,75 @@ CREATE TABLE quotas (
     fetch_rate   bigint  NOT NULL,
     PRIMARY KEY (user_scope, user_name, client_scope, client_id)
 ) {{.Clustered}};
+
+-- Undo
+-- ====
+
+-- The log's first offset that an undo could bring back, or never. Rewrites and the purger take it for
+-- the log's start. It is set in each log of a deleted topic that can come back.
+ALTER TABLE logs ADD COLUMN undo_from bigint NOT NULL DEFAULT 9223372036854775807;
+
+-- The sums of the partitions in undo_topics, and of the bytes in that table and undo_trims.
+ALTER TABLE cluster ADD COLUMN undo_partitions integer NOT NULL DEFAULT 0;
+ALTER TABLE totals ADD COLUMN undo_bytes bigint NOT NULL DEFAULT 0;
+
+INSERT INTO counters VALUES ('undos', 0);
+
+-- The trims of a log whose wait ends at one time. That is rounded up, so a log has few rows.
+CREATE TABLE undo_trims (
+    ends_at     bigint  NOT NULL,
+    from_offset bigint  NOT NULL,
+    to_offset   bigint  NOT NULL,
+    bytes       bigint  NOT NULL,
+    erase_by    bigint  NOT NULL,
+    log_id      integer NOT NULL,
+    PRIMARY KEY (log_id, ends_at)
+) {{.Churn 70}} {{.Clustered}};
+
+CREATE INDEX undo_trims_by_end ON undo_trims (ends_at);
+
+-- A deleted topic that can come back. Its policy, logs, offsets and dedupe ids are where they were.
+CREATE TABLE undo_topics (
+    id                 integer   PRIMARY KEY,
+    uuid               {{.Blob}} NOT NULL UNIQUE,
+    name               text      NOT NULL,
+    partitions         integer   NOT NULL,
+    replication_factor integer   NOT NULL,
+    deleted_at         bigint    NOT NULL,
+    ends_at            bigint    NOT NULL,
+    bytes              bigint    NOT NULL,
+    erase_by           bigint    NOT NULL
+);
+
+CREATE INDEX undo_topics_by_end ON undo_topics (ends_at);
+
+CREATE INDEX undo_topics_by_name ON undo_topics (name);
+
+-- A policy whose retention.undo.ms was shortened. No wait that it decides ends before the old one would have.
+CREATE TABLE undo_holds (
+    topic_id integer NOT NULL,
+    prefix   text    NOT NULL,
+    ends_at  bigint  NOT NULL,
+    PRIMARY KEY (topic_id, prefix)
+) {{.Clustered}};
+
+-- Events
+-- ======
+
+-- A change that somebody asked for. The frequent kinds are numbered apart, so that they push out no other.
+CREATE TABLE events (
+    id          {{.Serial64}},
+    happened_at bigint  NOT NULL,
+    number      bigint  NOT NULL,
+    frequent    integer NOT NULL,
+    action      text    NOT NULL,
+    subject     text    NOT NULL,
+    name        text    NOT NULL,
+    old_value   text    NOT NULL,
+    new_value   text    NOT NULL,
+    user_name   text    NOT NULL,
+    remote      text    NOT NULL,
+    client      text    NOT NULL
+);
+
+CREATE INDEX events_by_number ON events (frequent, number);

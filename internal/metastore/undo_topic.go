@@ -1,0 +1,169 @@
+package metastore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+
+	"github.com/ebbstream/ebb/internal/events"
+	"github.com/ebbstream/ebb/internal/meta"
+	"github.com/ebbstream/ebb/internal/sqldb"
+)
+
+// Undo brings back deleted topics and trimmed records.
+//
+// While they wait, only clients see them as gone. A rewrite, a delivery and the end of a transaction treat
+// them as live, since those go by [logRow.storedFrom]. The purger gets them when the wait ends. That, a
+// trim, a swap and an undo exclude each other through the catalog lock, so an undo is whole or refused.
+type Undo struct{ *shared }
+
+// errDryRun rolls a transaction back.
+var errDryRun = errors.New("dry run")
+
+// change runs a transaction whose result a dry run wants to know too.
+func (s *Undo) change(ctx context.Context, dryRun bool, body func(*sqldb.Tx) error) error {
+	err := s.db.Do(ctx, sqldb.Write, func(tx *sqldb.Tx) error {
+		if err := body(tx); err != nil || !dryRun {
+			return err
+		}
+		return errDryRun
+	})
+	if errors.Is(err, errDryRun) {
+		return nil
+	}
+	return err
+}
+
+// countUndo tells [Logs.BoundsChecksums] that bounds have moved back.
+func countUndo(tx *sqldb.Tx) {
+	tx.Queue(`UPDATE counters SET value = value + 1 WHERE name = 'undos'`)
+}
+
+// waitingTopic is a row of undo_topics.
+type waitingTopic struct {
+	id                                meta.TopicID
+	name                              string
+	partitions                        int
+	deletedAt, endsAt, bytes, eraseBy int64
+}
+
+const waitingTopicColumns = `id, name, partitions, deleted_at, ends_at, bytes, erase_by`
+
+func (t *waitingTopic) scan(statement *sqldb.Statement) *sqldb.Statement {
+	return statement.Into(&t.id, &t.name, &t.partitions, &t.deletedAt, &t.endsAt, &t.bytes, &t.eraseBy)
+}
+
+// wait takes a locked topic that is being deleted, and keeps all that it has.
+func (t *waitingTopic) wait(tx *sqldb.Tx) {
+	tx.Queue(`
+		INSERT INTO undo_topics (id, uuid, name, partitions, replication_factor, deleted_at, ends_at, bytes, erase_by)
+		SELECT id, uuid, name, partitions, replication_factor, CAST($2 AS bigint), CAST($3 AS bigint), CAST($4 AS bigint), CAST($5 AS bigint)
+		FROM topics WHERE id = $1`, t.id, t.deletedAt, t.endsAt, t.bytes, t.eraseBy)
+	tx.Queue(`UPDATE cluster SET undo_partitions = undo_partitions + $1`, t.partitions)
+	tx.Queue(`UPDATE logs SET deleted = true, due_at = $2, undo_from = least(undo_from, start_offset) WHERE topic_id = $1`, t.id, never)
+}
+
+// Topic brings a deleted topic back, with its id and all that it had.
+func (s *Undo) Topic(ctx context.Context, u meta.TopicUndo) (done meta.Undone, err error) {
+	done.Topic = cmp.Or(u.As, u.Name)
+	if err := cmp.Or(meta.CheckTopicName(u.Name), meta.CheckTopicName(done.Topic)); err != nil {
+		return done, err
+	}
+	if done.Topic != u.Name && (done.Topic == meta.OffsetsTopic || done.Topic == meta.TransactionsTopic) {
+		return done, fmt.Errorf("%w: %w", meta.ErrInvalidTopicName, meta.InternalTopicError(done.Topic))
+	}
+	err = s.change(ctx, u.DryRun, func(tx *sqldb.Tx) error {
+		var t waitingTopic
+		tx.Lock(catalogLock)
+		found := t.scan(tx.Queue(`
+			SELECT `+waitingTopicColumns+` FROM undo_topics WHERE name = $1 AND (id = $2 OR $2 = 0) AND ends_at > now_ms()
+			ORDER BY deleted_at DESC, id DESC LIMIT 1`, u.Name, u.ID))
+		taken := tx.Queue(`SELECT 1 FROM topics WHERE name = $1`, done.Topic).Into(new(int))
+		switch err := tx.Send(); {
+		case err != nil:
+			return err
+		case found.Rows() == 0:
+			return explainNoWait(tx, u)
+		case taken.Rows() > 0:
+			return fmt.Errorf("%w: %s", meta.ErrTopicExists, done.Topic)
+		}
+		return t.undo(tx, &done)
+	})
+	return done, err
+}
+
+func explainNoWait(tx *sqldb.Tx, u meta.TopicUndo) error {
+	deleted := tx.Queue(`SELECT 1 FROM deleted_topics WHERE name = $1 LIMIT 1`, u.Name).Into(new(int))
+	switch err := tx.Send(); {
+	case err != nil:
+		return err
+	case deleted.Rows() == 0:
+		return fmt.Errorf("%w: no topic with the name %s has been deleted lately", meta.ErrNothingToUndo, u.Name)
+	case u.ID != 0:
+		return fmt.Errorf("%w: no deleted topic %s with the id %d is within its retention.undo.ms", meta.ErrNothingToUndo, u.Name, u.ID)
+	}
+	return fmt.Errorf("%w: the topic %s was deleted, and its retention.undo.ms has passed or was 0", meta.ErrNothingToUndo, u.Name)
+}
+
+func (t *waitingTopic) undo(tx *sqldb.Tx, done *meta.Undone) error {
+	catalogChanged(tx, t.partitions)
+	tx.Queue(`UPDATE cluster SET undo_partitions = undo_partitions - $1`, t.partitions)
+	tx.Queue(`
+		INSERT INTO topics (id, uuid, name, partitions, replication_factor)
+		SELECT id, uuid, CAST($2 AS text), partitions, replication_factor FROM undo_topics WHERE id = $1`, t.id, done.Topic)
+	tx.Queue(`DELETE FROM undo_topics WHERE id = $1`, t.id)
+	tx.Queue(`DELETE FROM deleted_topics WHERE id = (SELECT max(id) FROM deleted_topics WHERE name = $1 AND deleted_at = $2)`, t.name, t.deletedAt)
+	policies := readPolicies(tx, []meta.TopicID{t.id})
+	size := lockTopicLogs(tx, t.id)
+	tx.Queue(`
+		UPDATE logs SET deleted = false, not_before = 0, due_at = CASE WHEN start_offset < end_offset THEN now_ms() ELSE $2 END,
+			undo_from = CASE WHEN undo_from < start_offset THEN undo_from ELSE $2 END
+		WHERE topic_id = $1`, t.id, never)
+	if err := tx.Send(); err != nil {
+		return err
+	}
+
+	done.Partitions, done.Records, done.Bytes, done.Pinned = t.partitions, size.records, size.bytes, policies.inheritedOnlyAs(t.id, t.name, done.Topic)
+	own := maps.Clone(done.Pinned)
+	maps.Copy(own, policies[meta.Policy{Topic: t.id}])
+	writePolicy(tx, meta.Policy{Topic: t.id}, own)
+	events.Record(tx, events.Change{Action: events.TopicUndo, Subject: done.Topic, Key: "name", Old: t.name + " (deleted)", New: done.Topic})
+	countUndo(tx)
+	addTotals(tx, meta.Totals{UndoBytes: -t.bytes})
+	return nil
+}
+
+// inheritedOnlyAs returns the settings that a topic would lose with its name. Without them, the
+// policy of another prefix could delete its records at once.
+func (set policySet) inheritedOnlyAs(id meta.TopicID, name, newName string) map[string]string {
+	lost, renamed := map[string]string{}, set.layers(id, newName).DescribeTopic()
+	for i, entry := range set.layers(id, name).DescribeTopic() {
+		if entry.Value != renamed[i].Value {
+			lost[entry.Key] = entry.Value
+		}
+	}
+	return lost
+}
+
+// List returns up to limit deleted topics, and as many with trims. In each list, those that have least time left come first.
+func (s *Undo) List(ctx context.Context, limit int) (list []meta.Undoable, err error) {
+	err = s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
+		var u meta.Undoable
+		for _, statement := range []*sqldb.Statement{
+			tx.Queue(`
+				SELECT id, name, deleted_at, partitions, CAST((SELECT sum(end_offset - start_offset) FROM logs WHERE topic_id = t.id) AS bigint), bytes, ends_at
+				FROM undo_topics AS t WHERE ends_at > now_ms() ORDER BY ends_at LIMIT $1`, limit),
+			tx.Queue(`
+				SELECT t.id, t.name, 0, count(DISTINCT l.id), CAST(sum(u.to_offset - greatest(u.from_offset, l.undo_from)) AS bigint),
+				       CAST(sum(u.bytes) AS bigint), min(u.ends_at)
+				FROM undo_trims AS u CROSS JOIN logs AS l CROSS JOIN topics AS t
+				WHERE u.ends_at > now_ms() AND l.id == u.log_id AND t.id == l.topic_id AND u.to_offset > l.undo_from
+				GROUP BY t.id, t.name ORDER BY 7, 2 LIMIT $1`, limit),
+		} {
+			statement.Into(&u.ID, &u.Topic, &u.DeletedAt, &u.Partitions, &u.Records, &u.Bytes, &u.EndsAt).Each(func() { list = append(list, u) })
+		}
+	})
+	return list, sqldb.Wrap(err, "list what can be brought back")
+}
