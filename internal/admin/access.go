@@ -11,7 +11,7 @@ import (
 )
 
 // checkAccess is middleware that checks the admin token, or the Host header if there
-// is no token, and rejects cross-site requests from a browser.
+// is no token, and rejects cross-site requests from a browser. It serves the status page's assets itself.
 func (s *Server) checkAccess(next http.Handler) http.Handler {
 	origins := http.NewCrossOriginProtection()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -19,20 +19,37 @@ func (s *Server) checkAccess(next http.Handler) http.Handler {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("X-Frame-Options", "DENY")
 
+		asset, isAsset := pageAsset(r)
 		switch token := s.config.Token; {
 		case origins.Check(r) != nil || isCrossSiteAPICall(r):
 			writeError(w, statusErrorf(http.StatusForbidden, "a page of another site may not use the admin API"))
 		case token == "" && !s.isOwnHost(r.Host):
 			writeError(w, statusErrorf(http.StatusForbidden,
 				"%.200q is not a name of this broker: use its IP address or its advertised name, or start it with --admin-token", r.Host))
+		case isAsset:
+			if err := writePageFile(w, http.StatusOK, asset); err != nil {
+				writeError(w, err)
+			}
 		case token != "" && !sameSecret(presentedToken(r), token):
-			w.Header().Add("WWW-Authenticate", `Basic realm="Ebb: any user name, and the admin token as the password"`)
-			w.Header().Add("WWW-Authenticate", "Bearer")
-			writeError(w, statusErrorf(http.StatusUnauthorized, "the admin token is missing or wrong"))
+			askForToken(w, r)
 		default:
 			next.ServeHTTP(w, r)
 		}
 	})
+}
+
+// askForToken answers with 401. A browser gets the status page, which asks for the token in
+// a form. Neither it nor the page's own requests get a Basic challenge: the browser would
+// show its login box, which can't say that a token is wrong.
+func askForToken(w http.ResponseWriter, r *http.Request) {
+	opensPage := r.Method == http.MethodGet && r.URL.Path == "/" && strings.Contains(r.Header.Get("Accept"), "text/html")
+	if !opensPage && r.Header.Get("X-Requested-With") != pageRequester {
+		w.Header().Add("WWW-Authenticate", `Basic realm="Ebb: any user name, and the admin token as the password"`)
+	}
+	w.Header().Add("WWW-Authenticate", "Bearer")
+	if !opensPage || writePageFile(w, http.StatusUnauthorized, pageIndex) != nil {
+		writeError(w, statusErrorf(http.StatusUnauthorized, "the admin token is missing or wrong"))
+	}
 }
 
 // isCrossSiteAPICall covers GET, which [http.CrossOriginProtection] allows: some

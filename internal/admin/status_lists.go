@@ -35,7 +35,9 @@ func (b *backend) largestTopics(r *http.Request, _ adminapi.Empty) (adminapi.Ran
 	for i, size := range sizes {
 		rows[i] = adminapi.TopicStatus{Name: size.Name, Partitions: size.Partitions, Records: size.Records, Bytes: size.Bytes, Delayed: size.Delayed}
 		if t := topics[i]; t != nil {
-			rows[i].Retention = &adminapi.TopicRetention{Ms: t.Settings.RetentionMs, Bytes: t.Settings.RetentionBytes, Consumed: t.Settings.Consumed.Enable}
+			rows[i].Retention = &adminapi.TopicRetention{
+				Ms: t.Settings.RetentionMs, Bytes: t.Settings.RetentionBytes, Consumed: t.Settings.Consumed.Enable, Compacted: t.Settings.Compaction.Enable,
+			}
 		}
 	}
 	return adminapi.Ranking[adminapi.TopicStatus]{RankingPage: page, Rows: rows}, err

@@ -2,7 +2,10 @@ package admin
 
 import (
 	"embed"
+	"io/fs"
 	"net/http"
+	"path"
+	"strings"
 )
 
 //go:embed page
@@ -14,33 +17,43 @@ var pageFiles embed.FS
 const pagePolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// pageRoutes names each file's type, which would otherwise depend on the machine's MIME tables.
+const (
+	pageIndex = "page/index.html"
+	// pageRequester is the header X-Requested-With of the page's requests.
+	pageRequester = "ebb-status-page"
+)
+
+// pageRoutes are the page, and the route that only the page needs.
 func pageRoutes() []route {
-	const script = "text/javascript; charset=utf-8"
-	routes := []route{{"GET /{$}", servePageFile("page/index.html", "text/html; charset=utf-8")}}
-	for name, contentType := range map[string]string{
-		"page/icon.svg":    "image/svg+xml",
-		"page/style.css":   "text/css; charset=utf-8",
-		"page/main.js":     script,
-		"page/text.js":     script,
-		"page/lists.js":    script,
-		"page/timeline.js": script,
-	} {
-		routes = append(routes, route{"GET /" + name, servePageFile(name, contentType)})
+	index := func(_ *backend, w http.ResponseWriter, _ *http.Request) error {
+		return writePageFile(w, http.StatusOK, pageIndex)
 	}
-	return routes
+	return []route{{"GET /{$}", index}, groupRoute()}
 }
 
-func servePageFile(name, contentType string) func(*backend, http.ResponseWriter, *http.Request) error {
-	return func(_ *backend, w http.ResponseWriter, _ *http.Request) error {
-		content, err := pageFiles.ReadFile(name)
-		if err != nil {
-			return err
-		}
-		w.Header().Set("Content-Type", contentType)
-		w.Header().Set("Content-Security-Policy", pagePolicy)
-		w.Header().Set("Cross-Origin-Resource-Policy", "same-origin")
-		_, _ = w.Write(content) // the client has disconnected if this fails
-		return nil
+// pageAsset returns the name of the script, style sheet or icon that r asks for, if any. Those
+// need no token: they are the same for every cluster, and the form for the token needs them.
+func pageAsset(r *http.Request) (name string, ok bool) {
+	name = strings.TrimPrefix(r.URL.Path, "/")
+	file, err := fs.Stat(pageFiles, name)
+	return name, err == nil && !file.IsDir() && name != pageIndex && (r.Method == http.MethodGet || r.Method == http.MethodHead)
+}
+
+// writePageFile names each file's type, which would otherwise depend on the machine's MIME tables.
+func writePageFile(w http.ResponseWriter, status int, name string) error {
+	content, err := pageFiles.ReadFile(name)
+	if err != nil {
+		return err
 	}
+	w.Header().Set("Content-Type", map[string]string{
+		".html": "text/html; charset=utf-8",
+		".css":  "text/css; charset=utf-8",
+		".js":   "text/javascript; charset=utf-8",
+		".svg":  "image/svg+xml",
+	}[path.Ext(name)])
+	w.Header().Set("Content-Security-Policy", pagePolicy)
+	w.Header().Set("Cross-Origin-Resource-Policy", "same-origin")
+	w.WriteHeader(status)
+	_, _ = w.Write(content) // the client has disconnected if this fails
+	return nil
 }

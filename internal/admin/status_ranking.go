@@ -66,15 +66,31 @@ func (s *ranker[Row]) page(r *http.Request) (rows []Row, page adminapi.RankingPa
 	}
 
 	page = adminapi.RankingPage{Total: len(all.rows), Age: inSeconds(time.Since(all.began))}
-	filter := strings.ToLower(r.URL.Query().Get(adminapi.RankingParamFilter))
-	for _, row := range all.rows {
-		if name, _ := s.rank(row); filter == "" || strings.Contains(strings.ToLower(name), filter) {
-			if page.Matched++; page.Matched > offset && len(rows) < limit {
-				rows = append(rows, row)
-			}
+	matches := s.matching(all.rows, r.URL.Query().Get(adminapi.RankingParamFilter))
+	page.Matched = len(matches)
+	return pageOf(matches, offset, limit), page, nil
+}
+
+// matching returns the rows whose names contain filter, ignoring case. The one with exactly
+// that name is first, then those that differ from it only in case, then the rest.
+func (s *ranker[Row]) matching(rows []Row, filter string) []Row {
+	if filter == "" {
+		return rows
+	}
+	var exact, folded, rest []Row
+	lowerFilter := strings.ToLower(filter)
+	for _, row := range rows {
+		name, _ := s.rank(row)
+		switch lower := strings.ToLower(name); {
+		case name == filter:
+			exact = append(exact, row)
+		case lower == lowerFilter:
+			folded = append(folded, row)
+		case strings.Contains(lower, lowerFilter):
+			rest = append(rest, row)
 		}
 	}
-	return rows, page, nil
+	return slices.Concat(exact, folded, rest)
 }
 
 // latest takes a step if one is due, and returns the last complete scan, if any.

@@ -5,7 +5,7 @@ const MaxPageRows = 1000
 
 // The query parameters that select a page of a [Ranking].
 const (
-	RankingParamFilter = "filter" // a substring of the name, ignoring case
+	RankingParamFilter = "filter" // a substring of the name, ignoring case; an exact match comes first
 	RankingParamOffset = "offset"
 	RankingParamLimit  = "limit" // at most [MaxPageRows]
 )
@@ -38,9 +38,10 @@ type TopicStatus struct {
 
 // TopicRetention is what a topic keeps. A limit of -1 is none.
 type TopicRetention struct {
-	Ms       int64 `json:"ms"`
-	Bytes    int64 `json:"bytes"` // per partition
-	Consumed bool  `json:"consumed"`
+	Ms        int64 `json:"ms"`
+	Bytes     int64 `json:"bytes"` // per partition
+	Consumed  bool  `json:"consumed"`
+	Compacted bool  `json:"compacted,omitempty"`
 }
 
 // GroupStatus is a row of GET /v1/status/groups, which ranks groups by their lag.

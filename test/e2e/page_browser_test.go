@@ -3,9 +3,11 @@ package e2e
 import (
 	"bufio"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,6 +17,8 @@ import (
 	"github.com/ebbstream/ebb/test/harness"
 )
 
+var screenshots = flag.String("screenshots", "", "a directory in which the tests of the status page save what it looks like")
+
 // browser is a tab of headless Chromium. It is driven by the DevTools protocol
 // over two pipes, so it opens no port.
 type browser struct {
@@ -23,6 +27,7 @@ type browser struct {
 	answers  *os.File
 	reader   *bufio.Reader
 	sent     int
+	target   string
 	session  string
 	problems []string // uncaught exceptions, and what the content policy refused
 }
@@ -69,7 +74,7 @@ func openBrowser(t *testing.T) *browser {
 	var tab struct{ TargetID, SessionID string }
 	harness.Must(t, json.Unmarshal(b.call("Target.createTarget", devToolsArgs{"url": "about:blank"}), &tab))
 	harness.Must(t, json.Unmarshal(b.call("Target.attachToTarget", devToolsArgs{"targetId": tab.TargetID, "flatten": true}), &tab))
-	b.session = tab.SessionID
+	b.target, b.session = tab.TargetID, tab.SessionID
 	b.call("Runtime.enable", nil)
 	b.call("Log.enable", nil)
 	return b
@@ -159,4 +164,62 @@ func (b *browser) display(width int, scheme string) {
 	b.t.Helper()
 	b.call("Emulation.setDeviceMetricsOverride", devToolsArgs{"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false})
 	b.call("Emulation.setEmulatedMedia", devToolsArgs{"features": []devToolsArgs{{"name": "prefers-color-scheme", "value": scheme}}})
+}
+
+// click presses the first element that the selector finds.
+func (b *browser) click(selector string) {
+	b.t.Helper()
+	b.eval(`document.querySelector(%q).click()`, selector)
+}
+
+// typeInto replaces the text of a field.
+func (b *browser) typeInto(selector, text string) {
+	b.t.Helper()
+	b.eval(`(field => { field.focus(); field.select() })(document.querySelector(%q))`, selector)
+	b.call("Input.insertText", devToolsArgs{"text": text})
+}
+
+// await waits until a JavaScript expression is true.
+func (b *browser) await(expression string) {
+	b.t.Helper()
+	testenv.Eventually(b.t, expression, func() bool { return b.eval("%s", expression) == "true" })
+}
+
+// hide puts another tab in front, until show is called.
+func (b *browser) hide() (show func()) {
+	b.t.Helper()
+	var other struct{ TargetID string }
+	harness.Must(b.t, json.Unmarshal(b.call("Target.createTarget", devToolsArgs{"url": "about:blank"}), &other))
+	b.call("Target.activateTarget", devToolsArgs{"targetId": other.TargetID})
+	b.await("document.hidden")
+	return func() {
+		b.call("Target.closeTarget", devToolsArgs{"targetId": other.TargetID})
+		b.call("Target.activateTarget", devToolsArgs{"targetId": b.target})
+	}
+}
+
+// layoutFaults lists the text that is cut off, sticks out of the screen or is hidden for lack of room.
+const layoutFaults = `[...document.querySelectorAll("html, section, form, h1, h2, td, dt, dd, li, pre")]
+	.filter(e => e.textContent && !e.closest("[hidden]") && (e.scrollWidth > e.clientWidth + 1 || !e.checkVisibility()))
+	.map(e => e.tagName + " " + e.textContent.slice(0, 40)).join("; ")`
+
+// wantReadable checks the page at the widths of a phone, a tablet and a desktop. The name is for its screenshots.
+func (b *browser) wantReadable(name string) {
+	b.t.Helper()
+	for _, width := range []int{360, 770, 1200} {
+		b.display(width, "light")
+		harness.WantEqual(b.t, fmt.Sprintf("what can't be read on %s at %d px", name, width), b.eval(layoutFaults), "")
+		if *screenshots != "" {
+			b.saveScreenshot(filepath.Join(*screenshots, fmt.Sprintf("%s-%d.png", name, width)))
+		}
+	}
+	harness.WantEqual(b.t, "elements from names", b.eval(`document.querySelectorAll("main img, main script").length`), "0")
+	harness.WantEqual(b.t, "problems", strings.Join(b.problems, "\n"), "")
+}
+
+func (b *browser) saveScreenshot(path string) {
+	b.t.Helper()
+	var shot struct{ Data []byte }
+	harness.Must(b.t, json.Unmarshal(b.call("Page.captureScreenshot", devToolsArgs{"captureBeyondViewport": true}), &shot))
+	harness.Must(b.t, os.WriteFile(path, shot.Data, 0o600))
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -28,10 +29,16 @@ func TestStatusPageInABrowser(t *testing.T) {
 	t.Parallel()
 	tab := openBrowser(t)
 	for name, test := range map[string]func(*testing.T, *browser){
-		"shows the cluster and follows it":  pageShowsTheClusterAndFollowsIt,
-		"keeps hostile names as text":       pageKeepsHostileNamesAsText,
-		"works behind a token":              pageWorksBehindAToken,
-		"can't be driven from another page": anotherPageCannotDriveTheAPI,
+		"shows the cluster and follows it":    pageShowsTheClusterAndFollowsIt,
+		"keeps hostile names as text":         pageKeepsHostileNamesAsText,
+		"works behind a token":                pageWorksBehindAToken,
+		"asks for the token":                  pageAsksForTheToken,
+		"leads from no topics to a first one": pageLeadsToAFirstTopic,
+		"explains a topic":                    pageExplainsATopic,
+		"shows a group's members and lag":     pageShowsAGroup,
+		"shows events, undo and cost":         pageShowsEventsUndoAndCost,
+		"finds one of 10,000 topics":          pageFindsOneOfManyTopics,
+		"can't be driven from another page":   anotherPageCannotDriveTheAPI,
 	} {
 		t.Run(name, func(t *testing.T) {
 			tab.t = t
@@ -57,7 +64,7 @@ func pageShowsTheClusterAndFollowsIt(t *testing.T, tab *browser) {
 
 	tab.visit("http://" + b.HTTP)
 	tab.awaitText("#summary", "keeping up")
-	tab.awaitText("#storage", "in 3 objects")
+	tab.awaitText("#storage", "in 3 objects", "reads in flight", "--cleaner-grace")
 	tab.awaitText("#brokers", b.Kafka, "north")
 	tab.awaitText("#groups tbody", "billing\tempty\t2")
 	tab.awaitText("#topics tbody tr", "orders\t7 d\t1\t3\t")
@@ -77,10 +84,21 @@ func pageShowsTheClusterAndFollowsIt(t *testing.T, tab *browser) {
 
 	b.JobsCommand("pause", "cleaner").Succeeds(t)
 	tab.awaitText("#verdict", "on hold", "cleaner is paused")
+	tab.wantReadable("overview")
+
+	show := tab.hide()
 	b.Stop()
+	tab.await(`document.hidden && document.title == "⚠ The broker is unreachable · Ebb"`)
+	show()
 	tab.awaitText("#verdict", "unreachable", "figures below are from")
+	for _, section := range []string{"#jobs", "#storage", "#timeline", "#topics", "#groups", "#brokers"} {
+		tab.awaitText(section, "Out of date: last read on", "unreachable")
+	}
+	tab.awaitText("#jobs", "retention\tunknown")
+	tab.wantReadable("away")
 	s.Start("--http=" + b.HTTP)
 	tab.awaitText("#verdict", "on hold")
+	tab.await(`!document.querySelector(".stale, .notice")`)
 	harness.WantEqual(t, "problems", strings.Join(tab.problems, "\n"), "")
 }
 
@@ -88,19 +106,46 @@ func pageKeepsHostileNamesAsText(t *testing.T, tab *browser) {
 	b := harness.EmbeddedStack(t).Start()
 	long := strings.Repeat("W", 249)
 	b.Write(long, "value")
-	for _, group := range []string{hostileMarkup, "a\u202eb\x1b[2J\n", long} {
+	groups := []string{hostileMarkup, "a\u202eb\x1b[2J\n", long, "..", " ", "a/b?c=%zz&topic=d#e+f", "مجموعة 1"}
+	for _, group := range groups {
 		commitAt(b, group, long, 0)
 	}
 	b.JobsCommand("pause", "sweeper", "--reason", hostileMarkup+long[:100]).Succeeds(t)
 
 	tab.visit("http://" + b.HTTP)
-	tab.awaitText("#groups", hostileMarkup, `a\u202eb\u001b[2J\u000a`)
+	tab.awaitText("#groups", hostileMarkup, `a\u202eb\u001b[2J\u000a`, `" "`)
 	tab.awaitText("#jobs", hostileMarkup)
 	tab.awaitText("#topics", long)
 	harness.WantEqual(t, "elements from names", tab.eval(`document.querySelectorAll("main img, main script").length`), "0")
 	for _, width := range []int{1200, 360} {
 		tab.display(width, "light")
 		harness.WantEqual(t, "what sticks out of the screen", tab.eval(`document.documentElement.scrollWidth - document.documentElement.clientWidth`), "0")
+	}
+	harness.WantEqual(t, "problems", strings.Join(tab.problems, "\n"), "")
+
+	tab.wantReadable("hostile")
+
+	for i := range groups {
+		link := fmt.Sprintf("#groups tbody tr:nth-child(%d) a", i+1)
+		name := tab.eval(`document.querySelector(%q).innerText`, link)
+		tab.click(link)
+		tab.awaitText("#subject", name, "Empty")
+		tab.awaitText("#offsets", long)
+		if name == hostileMarkup {
+			tab.wantReadable("hostile-group")
+		}
+		tab.click(".back a")
+		tab.awaitText("#groups", name)
+	}
+	tab.click("#topics a")
+	tab.awaitText("main", long, "kept until", "retention.ms")
+	tab.wantReadable("hostile-topic")
+	for address, want := range map[string]string{
+		"#topic=..": "No topic can have this name", "#topic=" + url.QueryEscape(hostileMarkup): hostileMarkup,
+		"#topic=absent": "no such topic", "#group=%zz": "no such group", "#group=%00": "without NUL",
+	} {
+		tab.visit("http://" + b.HTTP + "/" + address)
+		tab.awaitText("#subject", want)
 	}
 	harness.WantEqual(t, "problems", strings.Join(tab.problems, "\n"), "")
 
@@ -125,8 +170,8 @@ func anotherPageCannotDriveTheAPI(t *testing.T, tab *browser) {
 	pause := origin + "/v1/jobs/cleaner/pause"
 
 	// The first differs from the broker by its port alone, and the second is another site.
-	for _, url := range []string{other.URL, strings.Replace(other.URL, "127.0.0.1", "localhost", 1)} {
-		tab.visit(url)
+	for _, address := range []string{other.URL, strings.Replace(other.URL, "127.0.0.1", "localhost", 1)} {
+		tab.visit(address)
 		tab.awaitText("p", "another page")
 		harness.WantEqual(t, "a blind post", tab.eval(`fetch(%q, {method: "POST", mode: "no-cors"}).then(r => r.type)`, pause), "opaque")
 		tab.eval(`new Promise(sent => { document.querySelector("iframe").onload = sent; Object.assign(document.forms[0], {action: %q}).submit() })`, pause)

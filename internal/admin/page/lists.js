@@ -1,80 +1,59 @@
 // The lists of topics and groups. The broker filters and pages them.
 
-import { absent, cell, count, duration, element, fill, nameCell, size } from "./text.js";
+import { fetchJSON } from "./api.js";
+import { onTyped, Pager } from "./pager.js";
+import { refresher } from "./refresh.js";
+import { absent, cell, count, duration, element, exactDuration, fillTable, link, size } from "./text.js";
 
 const pageRows = 10;
-const typingPause = 150; // ms
 const notableAge = 10; // s
 
-// list wires up a section's filter and paging, and returns its refresh function, which never throws.
-export function list(section, fetchJSON, cells) {
+// list wires up a section's filter and paging, and returns its refresh function.
+export function list(section, cells, onPage) {
   const filter = section.querySelector("input");
-  const [place, previous, next] = section.querySelector("nav").children;
-  let offset = 0;
-  let latest = 0; // of the requests, whose answers may overtake each other
-  let typing;
-
-  async function refresh() {
-    const request = ++latest;
-    const query = new URLSearchParams({ filter: filter.value.trim(), offset, limit: pageRows });
-    const page = await fetchJSON(`v1/status/${section.id}?${query}`).catch(() => null);
-    if (request !== latest) return;
-    section.classList.toggle("stale", !page);
-    if (!page) return;
-    if (offset > 0 && offset >= page.matched && !page.counting) { // the list has shrunk
-      return turnTo(Math.floor((page.matched - 1) / pageRows) * pageRows);
-    }
-    fill(section.querySelector("tbody"), ...page.rows.map((row) => element("tr", {}, ...cells(row))));
-    fill(place, describe(page));
-    previous.disabled = offset === 0;
-    next.disabled = offset + pageRows >= page.matched;
-    previous.hidden = next.hidden = previous.disabled && next.disabled;
-  }
+  const pager = new Pager(section, pageRows, () => refresh());
+  const load = () => fetchJSON(`v1/status/${section.id}`, { filter: filter.value.trim(), offset: pager.offset, limit: pageRows });
+  const refresh = refresher([section], load, (page) => {
+    if (!page.counting && pager.turnBack(page.matched)) return;
+    fillTable(section, page.rows.map(cells));
+    pager.show(page.matched, describe(page));
+    onPage?.(page);
+  });
 
   function describe(page) {
     if (page.counting) return "Counting…";
-    if (page.total === 0) return `No ${section.id} yet`;
+    if (page.total === 0) return `No ${section.id} yet${section.id === "groups" ? ". One appears when a consumer with a group.id joins." : ""}`;
     if (page.matched === 0) return `No match among ${count(page.total)}`;
     const age = page.age_seconds < notableAge ? "" : `, as of ${duration(Math.round(page.age_seconds))} ago`;
-    return `${count(offset + 1)}–${count(offset + page.rows.length)} of ${count(page.matched)}${age}`;
+    return pager.range(page.matched) + age;
   }
 
-  function turnTo(row) {
-    offset = Math.max(row, 0);
-    return refresh();
-  }
-
-  previous.addEventListener("click", () => turnTo(offset - pageRows));
-  next.addEventListener("click", () => turnTo(offset + pageRows));
-  filter.addEventListener("input", () => {
-    clearTimeout(typing);
-    typing = setTimeout(turnTo, typingPause, 0);
-  });
+  onTyped(filter, () => pager.turnTo(0));
   return refresh;
 }
 
-function retentionLimits(retention) {
+export function retentionLimits(retention) {
   if (!retention) return absent;
   const limits = [];
+  if (retention.compacted) limits.push("each key's last value");
   if (retention.consumed) limits.push("unread");
-  if (retention.ms >= 0) limits.push(duration(retention.ms / 1000));
+  if (retention.ms >= 0) limits.push(exactDuration(retention.ms));
   if (retention.bytes >= 0) limits.push(`${size(retention.bytes)} a partition`);
   return limits.join(", ") || "everything";
 }
 
 export function topicCells(topic) {
-  const name = nameCell(topic.name);
+  const name = cell("", link("topic", topic.name));
   if (topic.delayed_records > 0) name.append(" ", element("small", {}, `+${count(topic.delayed_records)} delayed`));
-  const limits = retentionLimits(topic.retention);
   return [
     name,
-    element("td", { className: "soft optional", title: limits }, limits),
-    cell("number soft optional", count(topic.partitions)),
+    cell("soft", retentionLimits(topic.retention)),
+    cell("number soft", count(topic.partitions)),
     cell("number soft", count(topic.records)),
     cell("number", size(topic.bytes)),
   ];
 }
 
 export function groupCells(group) {
-  return [nameCell(group.name), cell("soft", group.has_members ? "active" : "empty"), cell("number", count(group.lag))];
+  return [cell("", link("group", group.name)), cell("soft", group.has_members ? "active" : "empty"), cell("number", count(group.lag))];
 }

@@ -1,134 +1,112 @@
-// Polls the broker for its status, and shows it. The page changes nothing.
+// Shows the view that the address names under the broker's verdict, or asks for the token. The page changes nothing.
 
-import { groupCells, list, topicCells } from "./lists.js";
-import { absent, cell, count, duration, element, fill, moment, nameCell, plural, size, tinted, visible } from "./text.js";
-import { showTimeline } from "./timeline.js";
+import { describeFailure, fetchJSON, hasToken, keepToken, setToken, tokenWasAccepted } from "./api.js";
+import { groupView } from "./group.js";
+import { overview } from "./overview.js";
+import { repeat } from "./refresh.js";
+import { fill, moment, shownName, visible } from "./text.js";
+import { topicView } from "./topic.js";
 
-const refreshGap = 2000; // ms
-const requestTimeout = 8000; // ms; longer than the broker's timeout for its control plane
-
-const levels = { ok: "ok", paused: "warning", saturated: "warning", lagging: "warning", failing: "trouble", stalled: "trouble" };
-const narrow = matchMedia("(max-width: 640px)"); // where the style sheet drops the optional columns
 const find = (selector) => document.querySelector(selector);
 
-// APIError is an error response of the broker, as opposed to a network failure.
-class APIError extends Error {}
+// A view has a root element and refreshers, and may have a name, showStatus and showFailure.
+let view;
+let viewPolling, statusPolling; // AbortControllers
+let home; // the overview, which keeps its filters and pages while another view shows
+let verdict, lastHeard;
 
-// fetchJSON keeps a proxy's path, and drops a password from the page's address, which fetch would refuse.
-async function fetchJSON(path) {
-  const response = await fetch(new URL(path, location.origin + location.pathname), { signal: AbortSignal.timeout(requestTimeout) });
-  const body = await response.json();
-  if (!response.ok) throw new APIError(body.error);
-  return body;
+// The title starts with what needs attention, as a tab shows only its first words.
+function showTitle() {
+  const name = view?.name === undefined ? [] : [shownName(view.name)];
+  const parts = verdict.level === "ok" ? [...name, verdict.summary] : [(verdict.level ? "⚠ " : "") + verdict.summary, ...name];
+  document.title = [...parts, "Ebb"].join(" · ");
 }
 
-function showVerdict({ level, summary, detail = "No job has a backlog." }) {
+function showVerdict({ level = "", summary, detail = "No job has a backlog." }) {
+  verdict = { level, summary: visible(summary) };
   find("#verdict").className = level;
-  fill(find("#summary"), summary);
+  fill(find("#summary"), verdict.summary);
   fill(find("#detail"), visible(detail));
-  document.title = `${summary} · Ebb`;
+  showTitle();
 }
 
-function saturation(job, place) {
-  if (job.cycles === 0) return absent;
-  const share = `${Math.round((100 * job.saturated_cycles) / job.cycles)}%`;
-  const bar = tinted(element("i", { className: "bar" }), place);
-  bar.style.setProperty("--share", share);
-  const title = `${count(job.saturated_cycles)} of ${plural(job.cycles, "cycle")} left work behind`;
-  return element("div", { className: "share", title }, bar, element("span", {}, share));
+function closeView() {
+  viewPolling?.abort();
+  view = undefined;
+  find("main").replaceChildren();
 }
 
-// A figure below a second would only flicker.
-function nextRun({ next_run_seconds: seconds }) {
-  if (seconds === undefined) return absent;
-  return seconds <= 1 ? "≤ 1 s" : duration(Math.ceil(seconds));
+function openView() {
+  closeView();
+  const address = new URLSearchParams(location.hash.slice(1));
+  if (address.has("topic")) view = topicView(address.get("topic"));
+  else if (address.has("group")) view = groupView(address.get("group"));
+  else view = home ??= overview();
+  find("main").append(view.root);
+  viewPolling = new AbortController();
+  for (const refresh of view.refreshers) repeat(refresh, viewPolling.signal);
+  showTitle();
 }
 
-function jobNote(job) {
-  if (job.pause) return `Since ${moment(job.pause.since)}${job.pause.reason && ": "}${job.pause.reason}`;
-  const parts = [job.holder && `Runs on ${job.holder}`, job.backoff_seconds && `Backs off for ${duration(job.backoff_seconds)}`, job.error];
-  return parts.filter(Boolean).join(" · ");
+// askForToken also drops all that the page has shown of the cluster.
+function askForToken() {
+  const changed = lastHeard || tokenWasAccepted();
+  const wrong = hasToken();
+  statusPolling.abort();
+  closeView();
+  home = lastHeard = undefined;
+  setToken("");
+  fill(find("#self"));
+  if (changed) showVerdict({ level: "warning", summary: "The admin token has changed", detail: "The broker is running, but no longer lets this tab in. Enter its new token." });
+  else if (wrong) showVerdict({ level: "trouble", summary: "That token is wrong", detail: "The broker has another admin token. Check that you copied all of it." });
+  else showVerdict({ summary: "Sign in", detail: "This broker needs its admin token." });
+  find("#sign-in").hidden = false;
+  find("#token").ariaInvalid = String(wrong && !changed);
+  find("#token").select();
+  find("#token").focus();
 }
 
-function jobRows(job, place) {
-  const rows = [element("tr", {},
-    nameCell(job.name, tinted(element("i", { className: "swatch" }), place)),
-    cell(`state ${levels[job.state] ?? ""}`, job.state),
-    cell("soft", saturation(job, place)),
-    cell("number", job.lag_seconds === undefined ? absent : duration(+job.lag_seconds.toFixed(1))),
-    cell("number soft optional", job.cycles === 0 ? absent : count(job.items)),
-    cell("number soft optional", nextRun(job)))];
-  const note = jobNote(job);
-  if (note) {
-    const full = element("td", { className: "note", colSpan: narrow.matches ? 4 : 6 }, visible(note));
-    rows.push(element("tr", {}, full));
+async function refreshStatus(signal) {
+  const { status, error } = await fetchJSON("v1/status").then((status) => ({ status }), (error) => ({ error }));
+  if (signal.aborted) return;
+  if (error?.status === 401) return askForToken();
+  if (error) {
+    const detail = `Trying again.${lastHeard ? ` The figures below are from ${moment(lastHeard)}.` : ""}`;
+    showVerdict({ level: "trouble", summary: describeFailure(error), detail });
+    view?.showFailure?.(describeFailure(error));
+    return;
   }
-  return rows;
-}
-
-function showStorage(storage) {
-  fill(find("#stored"), size(storage.bytes));
-  fill(find("#objects"), `in ${plural(storage.objects, "object")}`);
-  for (const part of ["live", "pinned", "dead"]) {
-    const bytes = storage[`${part}_bytes`];
-    fill(find(`#${part}`), size(bytes));
-    find(`.split .${part}`).style.flexGrow = bytes;
-  }
-}
-
-function showMerging({ format, merging }) {
-  const waiting = format.waiting.length > 0 && "needs ebb upgrade";
-  const overdue = merging.erasure_overdue_seconds > 0 && `overdue by ${duration(merging.erasure_overdue_seconds)}`;
-  fill(find("#merge-lag"), waiting || duration(merging.lag_seconds));
-  const left = Math.max(Date.parse(merging.next_erasure_deadline) - Date.now(), 0) / 1000;
-  fill(find("#erasure"), waiting || overdue || (merging.next_erasure_deadline ? `in ${duration(left)}` : "none"));
-}
-
-function brokerItem(broker, self) {
-  const notes = [broker.address, broker.zone, broker.id === self && "this one"].filter(Boolean).join(" · ");
-  return element("li", {}, element("b", {}, broker.id), " ", element("bdi", { className: "soft" }, visible(notes)));
-}
-
-function showStatus(status) {
+  lastHeard = Date.now();
+  keepToken();
+  find("#sign-in").hidden = true;
+  find("#token").value = "";
   showVerdict(status.verdict);
   fill(find("#self"), `broker ${status.broker}`);
-  fill(find("#jobs tbody"), ...status.jobs.flatMap(jobRows));
-  fill(find("#forced"), status.forced_shutdown ? `the last forced shutdown was on ${moment(status.forced_shutdown)}` : "");
-  for (const section of ["#storage", "#brokers"]) find(section).classList.toggle("stale", !status.storage);
-  if (status.storage) {
-    showStorage(status.storage);
-    showMerging(status);
-    fill(find("#brokers ul"), ...(status.brokers ?? []).map((broker) => brokerItem(broker, status.broker)));
-  }
+  if (!view) openView();
+  view.showStatus?.(status);
 }
 
-let lastHeard;
-
-async function refreshStatus() {
-  let status, timeline;
-  try {
-    [status, timeline] = await Promise.all([fetchJSON("v1/status"), fetchJSON("v1/status/cycles")]);
-  } catch (error) {
-    const summary = error instanceof APIError ? `The broker says: ${error.message}` : "The broker is unreachable";
-    showVerdict({ level: "trouble", summary, detail: `Trying again.${lastHeard ? ` The figures below are from ${moment(lastHeard)}.` : ""}` });
-  }
-  find("main").classList.toggle("stale", !status);
-  if (status) {
-    lastHeard = Date.now();
-    showStatus(status);
-    showTimeline(find("#timeline"), timeline, status.jobs);
-  }
+// The status is polled in a background tab too, so that its title is true.
+function pollStatus() {
+  statusPolling?.abort();
+  const { signal } = (statusPolling = new AbortController());
+  repeat(() => refreshStatus(signal), signal, { whileHidden: true });
 }
 
-// repeat never overlaps a refresh with the next, and sends no request while the page is hidden.
-async function repeat(refresh) {
-  for (;;) {
-    await refresh();
-    await new Promise((resolve) => setTimeout(resolve, refreshGap));
-    if (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
-  }
-}
+find("#sign-in").addEventListener("submit", (event) => {
+  event.preventDefault();
+  setToken(find("#token").value.trim());
+  pollStatus();
+});
 
-repeat(refreshStatus);
-repeat(list(find("#topics"), fetchJSON, topicCells));
-repeat(list(find("#groups"), fetchJSON, groupCells));
+addEventListener("hashchange", () => {
+  if (!view) return;
+  openView();
+  scrollTo(0, 0);
+  pollStatus();
+});
+
+// A tab that the browser freezes learns nothing, so its title must claim nothing.
+document.addEventListener("freeze", () => (document.title = "Ebb"));
+
+pollStatus();
