@@ -6,7 +6,6 @@ import (
 	"net/http/httptest"
 	"reflect"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -28,6 +27,7 @@ func routeBodies() map[string]bodies {
 		"GET /v1/status/cycles":                    bodiesOf((*backend).recentCycles),
 		"GET /v1/status/topics":                    bodiesOf((*backend).largestTopics),
 		"GET /v1/status/groups":                    bodiesOf((*backend).slowestGroups),
+		"GET /v1/status/group":                     bodiesOf((*backend).describeGroup),
 		"GET /v1/jobs":                             bodiesOf((*backend).listJobs),
 		"POST /v1/jobs/{name}/run":                 bodiesOf((*backend).runJob),
 		"POST /v1/jobs/{name}/pause":               bodiesOf((*backend).pauseJob),
@@ -68,9 +68,6 @@ func routeBodies() map[string]bodies {
 func TestRoutesAreAsReleased(t *testing.T) {
 	lines := released.Fields("an error has ", reflect.TypeFor[adminapi.Error]())
 	for _, route := range routes() {
-		if strings.HasPrefix(route.pattern, "GET /page/") {
-			continue // only the status page loads these
-		}
 		lines = append(lines, route.pattern)
 		if types, ok := routeBodies()[route.pattern]; ok {
 			lines = slices.Concat(lines, released.Fields(route.pattern+" takes ", types.in), released.Fields(route.pattern+" gives ", types.out))

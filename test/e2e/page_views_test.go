@@ -13,11 +13,13 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kversion"
 
+	"github.com/ebbstream/ebb/internal/sqldb"
 	"github.com/ebbstream/ebb/test/harness"
 )
 
@@ -82,7 +84,7 @@ func pageExplainsATopic(t *testing.T, tab *browser) {
 	b.CreateTopicWith("shop.orders", 600, "retention.ms=90000000", "retention.consumed.enable=true")
 	b.CreateTopicWith("prices", 1, "cleanup.policy=compact")
 	commitAt(b, "billing", "shop.orders", 0)
-	producer := b.ManualPartitionClient(kgo.TransactionalID(hostileMarkup))
+	producer := b.ManualPartitionClient(kgo.TransactionalID(hostileMarkup), kgo.TransactionTimeout(10*time.Minute))
 	harness.Must(t, producer.BeginTransaction())
 	harness.Must(t, producer.ProduceSync(harness.Context(t), &kgo.Record{Topic: "shop.orders"}, &kgo.Record{Topic: "prices", Key: []byte("k")}).FirstErr())
 
@@ -91,16 +93,16 @@ func pageExplainsATopic(t *testing.T, tab *browser) {
 	tab.click(`a[href="#topic=shop.orders"]`)
 	tab.awaitText("#subject", "shop.orders", "600")
 	tab.awaitText("#settings", "retention.ms\t90000000 (1 d 1 h)\ttopic", "retention.bytes\t1073741824 (1 GiB)\tprefix shop.", "cleanup.policy\tdelete\tdefault")
-	tab.awaitText("#partitions", "0–19 of 600", "kept until group billing reads on from offset 0, or until", "(in 1 d 1 h)", "open transaction of "+hostileMarkup)
+	tab.awaitText("#partitions", "0–9 of 600", "kept until group billing reads on from offset 0, or until", "(in 1 d 1 h)", "open transaction of "+hostileMarkup)
 	tab.click("#dead-bytes button")
 	tab.awaitText("#dead-bytes", "No dead bytes of this topic are in the store")
 	tab.wantReadable("topic")
 	tab.click("#partitions button:last-child")
-	tab.awaitText("#partitions", "20–39 of 600")
+	tab.awaitText("#partitions", "10–19 of 600")
 	tab.typeInto("#partitions input", "599")
 	tab.awaitText("#partitions", "599–599 of 600")
 	tab.typeInto("#partitions input", "600")
-	tab.awaitText("#partitions", "580–599 of 600")
+	tab.awaitText("#partitions", "590–599 of 600")
 
 	tab.visit("http://" + b.HTTP + "/#topic=prices")
 	tab.awaitText("#partitions", "kept for ever", "Compacted to offset 0")
@@ -129,7 +131,7 @@ func pageShowsAGroup(t *testing.T, tab *browser) {
 		tab.wantReadable("group-" + protocol)
 	}
 	tab.click("#offsets a")
-	tab.awaitText("#partitions", "0–19 of 25")
+	tab.awaitText("#partitions", "0–9 of 25")
 }
 
 // The events and the two figures come from a proxy, which also puts the page under a path.
@@ -209,14 +211,11 @@ func pageFindsOneOfManyTopics(t *testing.T, tab *browser) {
 		names[i] = fmt.Sprint("t", i)
 		offsets.AddOffset(names[i], 0, 0, -1)
 	}
-	admin := b.Admin()
-	for some := range slices.Chunk(names, 1000) {
-		created, err := admin.CreateTopics(harness.Context(t), 1, -1, nil, some...)
-		harness.Must(t, err)
-		harness.Must(t, created.Error())
-	}
+	db := b.Stack.OpenRawDB() // CreateTopics takes a transaction for each
+	db.Exec(`INSERT INTO topics (uuid, name, partitions, replication_factor) SELECT randomblob(16), n.item, 1, 1 FROM $1 AS n`, sqldb.Texts(names))
+	db.Exec(`INSERT INTO logs (topic_id, partition_index, created_at) SELECT id, 0, now_ms() FROM topics`)
 	b.Write("t1234", "larger than t1")
-	harness.Must(t, admin.CommitAllOffsets(harness.Context(t), "mirror", offsets))
+	harness.Must(t, b.Admin().CommitAllOffsets(harness.Context(t), "mirror", offsets))
 
 	tab.visit("http://" + b.HTTP)
 	tab.awaitText("#topics", "1–10 of 10,000")

@@ -84,7 +84,8 @@ function brokerItem(broker, self) {
 function showFirstSteps(section, address) {
   fill(section.querySelector(".address"), visible(address));
   const brokers = `--brokers ${visible(address)}`;
-  fill(section.querySelector("pre"), `echo hello | ebb produce greetings ${brokers}\nebb consume greetings --group readers ${brokers}`);
+  const line = (command) => element("div", {}, command, " ", element("span", {}, brokers)); // which wraps as a whole
+  fill(section.querySelector("pre"), line("echo hello | ebb produce greetings"), line("ebb consume greetings --group readers"));
 }
 
 export function overview() {

@@ -8,7 +8,7 @@ import { onTyped, Pager } from "./pager.js";
 import { refresher } from "./refresh.js";
 import { cell, count, element, exact, fill, fillFacts, fillTable, fromTemplate, moment, settingValue, shownName, size, visible } from "./text.js";
 
-const pageRows = 20;
+const pageRows = 10;
 const maxPartitions = 100000;
 const measureTimeout = 50000; // ms; longer than the broker's timeout for a request
 
