@@ -153,7 +153,7 @@ func (b *Broker) start(ctx context.Context) error {
 		Writer: b.writer, Reader: b.reader, Cluster: b.member, Groups: b.groups, Transactions: b.transactions,
 		ClusterID: string(controlPlane.Cluster.ID()), Writable: b.stores.fence.Writable, Catalog: b.stores.catalog,
 		Access: access, Tokens: b.config.tokenVerifier(), MaxConnectionsPerIP: b.config.MaxConnectionsPerIP,
-		Logger: b.config.Logger, Registerer: b.metrics,
+		Traffic: b.stores.usage.Traffic, Logger: b.config.Logger, Registerer: b.metrics,
 	})
 	if b.metrics.err != nil {
 		b.drainClients(ctx) // there are no clients yet, but this stops the parts that would serve them
@@ -170,7 +170,7 @@ func (b *Broker) start(ctx context.Context) error {
 			Access: auth.NewStore(controlPlane.DB), Reports: reports.New(controlPlane.DB), Index: audit.NewIndex(controlPlane.DB, controlPlane.Cluster.ID()),
 		},
 		Catalog: b.stores.catalog, Access: access, Objects: b.stores.objects, Reader: b.reader,
-		Jobs: b.supervisor, Writable: b.stores.fence.Writable, Upgrade: b.stores.fence.Upgrade, Self: b.member.Self,
+		Jobs: b.supervisor, Writable: b.stores.fence.Writable, Upgrade: b.stores.fence.Upgrade, Self: b.member.Self, Cost: b.cost,
 	})
 	b.phase.Store(running)
 	b.jobs.Start() // last, as a job may use any of the above

@@ -142,6 +142,14 @@ type Config struct {
 	// MergeMemory bounds the memory for merging, and is at least 16 MiB. Default: 256 MiB.
 	MergeMemory int64
 
+	// MetricsMaxTopics and MetricsMaxGroups are how many topics and groups have series of their own
+	// in each metric, up to 100,000. The rest are summed, and 0 names none. Default, if nil: 500.
+	MetricsMaxTopics, MetricsMaxGroups *int32
+	// PriceStorage is the price of a GiB for a month, and PricePut and PriceGet are those of 1,000
+	// requests, for the estimate of the cost. Defaults, if nil: 0.023, 0.005 and 0.0004, which
+	// are the US dollars of S3 Standard in us-east-1.
+	PriceStorage, PricePut, PriceGet *float64
+
 	// Logger receives the broker's log. Default: slog.Default().
 	Logger *slog.Logger
 	// Registerer, if set, has the broker's metrics until Shutdown. Brokers that share
@@ -164,10 +172,15 @@ func (c Config) withDefaults() Config {
 	if c.JobHook == nil {
 		c.JobHook = scheduler.HookFunc(nil)
 	}
-	if _, ok := c.location().ObjectDir(); ok && c.Store == nil {
+	if c.storesInDirectory() {
 		c.FlushInterval = cmp.Or(c.FlushInterval, 5*time.Millisecond)
 	}
 	return c
+}
+
+func (c Config) storesInDirectory() bool {
+	_, ok := c.location().ObjectDir()
+	return ok && c.Store == nil
 }
 
 func (c Config) location() storage.Location {

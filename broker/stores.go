@@ -14,6 +14,7 @@ import (
 	"github.com/ebbstream/ebb/internal/metastore"
 	"github.com/ebbstream/ebb/internal/reports"
 	"github.com/ebbstream/ebb/internal/storemetrics"
+	"github.com/ebbstream/ebb/internal/usage"
 	"github.com/ebbstream/ebb/objectstore"
 	"github.com/ebbstream/ebb/objectstore/s3store"
 )
@@ -24,6 +25,7 @@ type stores struct {
 	objects      objectstore.Store
 	fence        *fence.Fence
 	catalog      *catalog.Catalog
+	usage        *usage.Monitor
 
 	owned         []io.Closer   // in the order in which they were opened
 	markerTimeout time.Duration // how long close may spend on the cluster marker
@@ -65,7 +67,8 @@ func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Reg
 		return err
 	}
 	bucket, isBucket := s.objects.(*s3store.Store)
-	if s.objects, err = storemetrics.Measure(s.objects, metrics); err != nil {
+	requests := &usage.CountingStore{Store: s.objects}
+	if s.objects, err = storemetrics.Measure(requests, metrics); err != nil {
 		return err
 	}
 	s.fence, err = fence.Start(ctx, fence.Config{
@@ -84,7 +87,7 @@ func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Reg
 		return err
 	}
 	s.owned = append(s.owned, totals)
-	return nil
+	return s.monitorUsage(ctx, config, requests, metrics)
 }
 
 func (s *stores) closeFence() {

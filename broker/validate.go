@@ -59,6 +59,11 @@ func (c Config) check() error {
 		{"SweeperBatchSize", notNegative(c.SweeperBatchSize, 5000)},
 		{"MergeDelay", meta.CheckMergeDelay(c.MergeDelay)},
 		{"MergeMemory", checkMergeMemory(c.MergeMemory)},
+		{"MetricsMaxTopics", checkNamedSeries(c.MetricsMaxTopics)},
+		{"MetricsMaxGroups", checkNamedSeries(c.MetricsMaxGroups)},
+		{"PriceStorage", checkPrice(c.PriceStorage)},
+		{"PricePut", checkPrice(c.PricePut)},
+		{"PriceGet", checkPrice(c.PriceGet)},
 	} {
 		if field.Err != nil {
 			return &field

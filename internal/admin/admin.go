@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/auth"
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/meta"
@@ -55,6 +56,8 @@ type Backend struct {
 	Writable func() error
 	// Upgrade is [fence.Fence.Upgrade].
 	Upgrade func(ctx context.Context, dryRun bool) (from int, err error)
+	// Cost is [usage.Monitor.Cost].
+	Cost func(storedBytes int64) adminapi.Cost
 	// Self is this broker, whose id can change.
 	Self func() meta.Broker
 }

@@ -16,6 +16,7 @@ type Status struct {
 	Format     *Format      `json:"format,omitempty"`
 	Merging    *Merging     `json:"merging,omitempty"`
 	Compaction *Compaction  `json:"compaction,omitempty"`
+	Cost       *Cost        `json:"cost,omitempty"`
 }
 
 // Compaction tells how the whole cluster keeps up with its compacted topics.

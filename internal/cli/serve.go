@@ -67,6 +67,12 @@ type serveCmd struct {
 	MergeDelay             duration       `group:"Jobs" config:"MergeDelay" default:"5m" help:"Age at which small extents (runs of one partition's records in one object) are first merged or compacted."`
 	MergeMemory            size           `group:"Jobs" config:"MergeMemory" default:"256MiB" help:"Memory for merging and compacting together; at least 16MiB."`
 
+	MetricsMaxTopics index `group:"Metrics and cost" config:"MetricsMaxTopics" default:"500" help:"How many topics have series of their own in /metrics, which needs no token. The rest are summed; 0 names none."`
+	MetricsMaxGroups index `group:"Metrics and cost" config:"MetricsMaxGroups" default:"500" help:"The same for consumer groups."`
+	PriceStorage     price `group:"Metrics and cost" config:"PriceStorage" default:"0.023" help:"Price of a GiB for a month, for the estimate in 'ebb status'. The defaults are S3 Standard's, in US dollars."`
+	PricePut         price `group:"Metrics and cost" config:"PricePut" default:"0.005" help:"Price of 1000 PUT requests."`
+	PriceGet         price `group:"Metrics and cost" config:"PriceGet" default:"0.0004" help:"Price of 1000 GET requests."`
+
 	LogFormat string `group:"Logging" enum:"text,json" default:"text" help:"Format of the log on standard error: ${enum}."`
 	LogLevel  string `group:"Logging" enum:"debug,info,warn,error" default:"info" help:"Least level logged: ${enum}."`
 
@@ -147,6 +153,11 @@ func (s *serveCmd) config() broker.Config {
 		MergeDelay:             time.Duration(s.MergeDelay),
 		MergeMemory:            int64(s.MergeMemory),
 		OffsetsExpiry:          time.Duration(s.OffsetsExpiry),
+		MetricsMaxTopics:       new(int32(s.MetricsMaxTopics)),
+		MetricsMaxGroups:       new(int32(s.MetricsMaxGroups)),
+		PriceStorage:           new(float64(s.PriceStorage)),
+		PricePut:               new(float64(s.PricePut)),
+		PriceGet:               new(float64(s.PriceGet)),
 	}
 	if s.FlushInterval != nil {
 		config.FlushInterval = s.FlushInterval.explicit()

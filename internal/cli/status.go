@@ -91,7 +91,7 @@ func (r statusReport) print(con *console) error {
 		return err
 	}
 	var rows [][]string
-	for _, table := range [][][]string{jobRows(r.Jobs), storageRows(r.Storage), r.mergingRows(), r.topicRows(), r.groupRows(), r.brokerRows()} {
+	for _, table := range [][][]string{jobRows(r.Jobs), storageRows(r.Storage), r.mergingRows(), r.topicRows(), r.groupRows(), r.costRows(), r.brokerRows()} {
 		if len(table) > 1 {
 			rows = slices.Concat(rows, [][]string{nil}, table)
 		}

@@ -86,6 +86,7 @@ func (s *Server) fetchFull(ctx context.Context, client session, req *kmsg.FetchR
 			result = reader.Result{Err: err}
 		}
 		*slots[i], resp.records[slots[i]] = s.fetchedPartition(req, slots[i].Partition, result), result.Records
+		s.cfg.Traffic.Fetched(topics[i], result.Records.Size())
 	}
 	if req.SessionEpoch == newSessionEpoch {
 		resp.SessionID = s.openFetchSession(client, req, resp.FetchResponse, found)

@@ -197,6 +197,7 @@ func (s *Server) answerChanges(f *fetchSession, req *kmsg.FetchRequest, resp *fe
 		}
 		if len(result.Records) > 0 {
 			f.moveToEnd(p)
+			s.cfg.Traffic.Fetched(p.topic.name, result.Records.Size())
 		}
 		if p.topic != last {
 			last = p.topic

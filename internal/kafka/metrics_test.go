@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/ebbstream/ebb/internal/jobmetrics/metricstest"
+	"github.com/ebbstream/ebb/internal/usage"
 )
 
 func TestMetricsTellStoredFromRefusedAndFailed(t *testing.T) {
@@ -63,4 +64,19 @@ func TestAnInvalidRecordIsLoggedOnceWithItsCauseAtAnyAcks(t *testing.T) {
 		}
 		equal(t, "lines", len(b.logs.Find(slog.LevelInfo, "INVALID_RECORD", "no batch", "topic=orders partition=0")), 1)
 	}
+}
+
+func TestATopicsBytesAreCountedByItsNameInEachKindOfFetch(t *testing.T) {
+	registry, traffic := prometheus.NewRegistry(), usage.NewTraffic(10)
+	registry.MustRegister(traffic)
+	b := start(t, func(cfg *setup) { cfg.Traffic = traffic })
+	topic, c, batch := b.topic("t", 1), b.dial(), records(3)
+	session := c.openSession(topic, 1)
+	wantCode(t, c.produce(produceRequest(13, topic, batch)).ErrorCode, nil) // this version has only the topic's id
+	wantCode(t, c.produce(produceRequest(9, topic, nil)).ErrorCode, kerr.InvalidRecord)
+	c.resume(session, 1)
+	c.fetch(fetchRequest(12, topic, 0))
+	c.fetch(fetchRequest(13, topic, 0))
+	metricstest.Expect(t, registry, `ebb_topic_produce_bytes_total{topic="t"}`, float64(len(batch)))
+	metricstest.Expect(t, registry, `ebb_topic_fetch_bytes_total{topic="t"}`, float64(3*len(batch)))
 }

@@ -164,6 +164,7 @@ func (p *pendingProduce) finish(ctx context.Context) reply {
 				continue
 			}
 			records, bytes = records+slot.records, bytes+slot.bytes
+			p.server.cfg.Traffic.Produced(slot.topic, slot.bytes)
 			slot.out.BaseOffset, slot.out.LogStartOffset = outcome.Offset, outcome.LogStart
 			if slot.logAppendTime {
 				slot.out.LogAppendTime = outcome.AppendTime

@@ -29,6 +29,7 @@ import (
 	"github.com/ebbstream/ebb/internal/quota"
 	"github.com/ebbstream/ebb/internal/reader"
 	"github.com/ebbstream/ebb/internal/transactions"
+	"github.com/ebbstream/ebb/internal/usage"
 	"github.com/ebbstream/ebb/internal/writer"
 )
 
@@ -62,6 +63,8 @@ type Config struct {
 	// StallTimeout closes a connection that stops in the middle of sending a
 	// request or of reading a response: 30 s.
 	StallTimeout time.Duration
+	// Traffic counts the bytes of each topic: one that nobody reads.
+	Traffic *usage.Traffic
 	// Logger receives the server's log: slog.Default().
 	Logger *slog.Logger
 	// Registerer receives the server's metrics. If it is nil, they are not registered.
@@ -109,6 +112,7 @@ func New(cfg Config) *Server {
 	cfg.IdleTimeout = cmp.Or(cfg.IdleTimeout, 10*time.Minute)
 	cfg.StallTimeout = cmp.Or(cfg.StallTimeout, 30*time.Second)
 	cfg.LoginTimeout = cmp.Or(cfg.LoginTimeout, 10*time.Second)
+	cfg.Traffic = cmp.Or(cfg.Traffic, usage.NewTraffic(0))
 	if cfg.Writable == nil {
 		cfg.Writable = func() error { return nil }
 	}
