@@ -1,4 +1,4 @@
-.PHONY: build dist run quick test compat bench torture soak fuzz lint record dataset tools
+.PHONY: build dist run quick test compat dashboard bench torture soak fuzz lint record dataset tools
 
 build:
 	CGO_ENABLED=0 go build -o bin/ebb ./cmd/ebb
@@ -29,6 +29,11 @@ test: tools
 # Compares the built binary with Apache Kafka, and runs other clients and their tests against it.
 compat:
 	scripts/compat.sh
+
+# Runs each query of the Grafana dashboard on a real Prometheus.
+dashboard:
+	@scripts/tools.sh postgres s3 prometheus
+	CI=true EBB_PROMETHEUS=true go test ./test/e2e -count=1 -v -run TestPrometheusAnswersEachPanel
 
 # Measures what docs/performance.md reports: medians of three, at SCALE times the work.
 BENCH ?= Aim

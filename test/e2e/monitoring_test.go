@@ -79,6 +79,20 @@ func TestAlertRulesPassTheirTests(t *testing.T) {
 	}
 }
 
+func TestTheDashboardTakesTheMaxOfWhatEachBrokerRepeats(t *testing.T) {
+	repeated := submatches("(?m)^\\| `(ebb_\\w+).*\\*\\*the cluster's\\*\\* \\|$", monitoringFile(t, "README.md"))
+	if len(repeated) == 0 {
+		t.Fatal("the manual marks no metric as the cluster's")
+	}
+	for _, query := range dashboardQueries(t) {
+		for _, metric := range repeated {
+			if len(submatches(`max( by \(\w+\) )?\(`+metric[0]+`\{`, query.expr)) != strings.Count(query.expr, metric[0]+"{") {
+				t.Errorf("the panel %q counts %s once for each broker", query.panel, metric[0])
+			}
+		}
+	}
+}
+
 // The broker has served nothing, so this also shows that each metric is there from the start.
 func TestMonitoringNamesOnlyWhatIsExported(t *testing.T) {
 	t.Parallel()
