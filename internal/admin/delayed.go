@@ -145,7 +145,7 @@ func (b *backend) showDelayed(r *http.Request, _ adminapi.Empty) (adminapi.Delay
 // decode copies a record out of its batch.
 func (s delayedSelection) decode(row meta.DelayedRecord, stored reader.DelayedBatch) adminapi.DelayedRecord {
 	record := adminapi.DelayedRecord{Headers: []adminapi.DelayedHeader{}, DelayedEntry: adminapi.DelayedEntry{
-		ID: row.ID, Partition: int32(slices.Index(s.topic.Logs, row.Log)), DueAt: row.DueAt, ProducedAt: row.ProducedAt,
+		ID: row.ID, Partition: int32(slices.Index(s.topic.Logs, row.Log)), DueAt: row.DueAt, ProducedAt: row.ProducedAt, Bytes: row.Extent.Size,
 	}}
 	if stored.Damage != nil {
 		record.Damage = stored.Damage.Error()

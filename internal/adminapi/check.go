@@ -1,5 +1,7 @@
 package adminapi
 
+import "time"
+
 // CheckRequest is the body of POST /v1/check.
 type CheckRequest struct {
 	Deep          bool `json:"deep,omitempty"`
@@ -29,6 +31,9 @@ type Finding struct {
 	DelayedID int64        `json:"delayed_id,omitempty"`
 	Queued    bool         `json:"queued,omitempty"` // for deletion, by this check
 	Detail    string       `json:"detail"`
+	// An unknown object has its size, and the time at which the store says that it was written.
+	Bytes     int64     `json:"bytes,omitempty"`
+	WrittenAt time.Time `json:"written_at,omitzero"`
 }
 
 // OffsetRange is a range with both ends included.

@@ -11,6 +11,7 @@ type DelayedEntry struct {
 	DueAt      int64  `json:"due_at"`
 	ProducedAt int64  `json:"produced_at"`
 	Key        []byte `json:"key"`
+	Bytes      int32  `json:"bytes"` // as stored
 	// Damage says why the record, and so its key, can't be read.
 	Damage string `json:"damage,omitempty"`
 }

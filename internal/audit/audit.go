@@ -18,9 +18,9 @@ import (
 )
 
 const (
-	// minUnknownAge is how old an unknown object must be before it is deleted. It is far
+	// MinUnknownAge is how old an unknown object must be before it is deleted. It is far
 	// beyond the time that an upload takes, and the error of the store's clock.
-	minUnknownAge = 24 * time.Hour
+	MinUnknownAge = 24 * time.Hour
 
 	getTimeout = time.Minute
 	smallGets  = 16 // at once
@@ -93,7 +93,7 @@ func (c *checker) run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		c.deleteBefore = now.Add(-minUnknownAge)
+		c.deleteBefore = now.Add(-MinUnknownAge)
 	}
 	objects, err := c.checkTotals(ctx)
 	if err != nil {

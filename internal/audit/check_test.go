@@ -183,7 +183,7 @@ func TestOnlyOldUnknownObjectsOfThisClusterAreQueuedAndOnlyWhenAsked(t *testing.
 			r.ok(r.store.Put(t.Context(), key, []byte("x")))
 		}
 		aged := listingStore{r.store, func(info *objectstore.Info) bool {
-			info.Modified = info.Modified.Add(time.Hour - minUnknownAge)
+			info.Modified = info.Modified.Add(time.Hour - MinUnknownAge)
 			if info.Key != young {
 				info.Modified = info.Modified.Add(-2 * time.Hour)
 			}

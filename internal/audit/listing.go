@@ -157,11 +157,12 @@ func (c *checker) reportUnknown(ctx context.Context, unknown []unmatchedObject) 
 		case c.hasDangling:
 			detail += "; kept, since dangling records may need it"
 		case !old(s):
-			detail += "; kept, since it is younger than " + units.FormatDuration(minUnknownAge)
+			detail += "; kept, since it is younger than " + units.FormatDuration(MinUnknownAge)
 		default:
 			detail += "; kept, since the number that ends its key is in use or not yet given out"
 		}
-		if err := c.report(adminapi.Finding{Kind: Unknown, Object: s.Key, Queued: queued[s.name], Detail: detail}); err != nil {
+		finding := adminapi.Finding{Kind: Unknown, Object: s.Key, Queued: queued[s.name], Detail: detail, Bytes: s.Size, WrittenAt: s.Modified.UTC()}
+		if err := c.report(finding); err != nil {
 			return err
 		}
 	}

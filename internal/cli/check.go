@@ -24,6 +24,7 @@ type checkCmd struct {
 	// A variable that was left set must not make an audit delete.
 	DeleteUnknown bool `env:"-" help:"Have the cleaner delete this cluster's unknown objects that are over a day old."`
 
+	deletionFlags
 	jsonFlag
 	adminFlags
 }
@@ -34,17 +35,28 @@ func (cmd *checkCmd) Run(ctx context.Context, con *console) error {
 	if err != nil {
 		return err
 	}
+	if cmd.DeleteUnknown && !cmd.DryRun && cmd.asks(con) {
+		if err := askAboutUnknown(ctx, c); err != nil {
+			return err
+		}
+	}
 	var (
+		unknown  unknownObjects
 		shown    = map[adminapi.FindingKind]int{}
 		stage    string
 		reported time.Time
 	)
-	for event, err := range c.check(ctx, adminapi.CheckRequest{Deep: cmd.Deep, DeleteUnknown: cmd.DeleteUnknown}) {
+	for event, err := range c.check(ctx, adminapi.CheckRequest{Deep: cmd.Deep, DeleteUnknown: cmd.DeleteUnknown && !cmd.DryRun}) {
+		unknown.count(event.Finding)
 		switch p := event.Progress; {
 		case err != nil:
 		case event.Error != "":
 			err = fmt.Errorf("the check did not finish: %s", event.Error)
 		case event.Summary != nil:
+			if cmd.DeleteUnknown && cmd.DryRun {
+				con.notef("%s", unknown.describe())
+				noteDryRun(con)
+			}
 			return cmd.printSummary(con, event)
 		case p != nil && (p.Stage != stage || time.Since(reported) >= checkProgressInterval):
 			stage, reported = p.Stage, time.Now()
@@ -60,7 +72,7 @@ func (cmd *checkCmd) Run(ctx context.Context, con *console) error {
 			return err
 		}
 	}
-	return fmt.Errorf("the check did not finish: the broker at %s closed the connection", c.base)
+	return c.cutOffError()
 }
 
 func describeCheckProgress(p adminapi.CheckProgress) string {

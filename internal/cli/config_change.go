@@ -6,13 +6,11 @@ import (
 	"unicode/utf8"
 
 	"github.com/ebbstream/ebb/internal/adminapi"
-	"github.com/ebbstream/ebb/internal/units"
 )
 
 // configChange is what set and unset have in common.
 type configChange struct {
-	DryRun bool `help:"Change nothing, and tell what the change would delete from each topic."`
-
+	deletionFlags
 	configScope
 }
 
@@ -24,6 +22,7 @@ type configSetCmd struct {
 
 // Run sets the values.
 func (cmd *configSetCmd) Run(ctx context.Context, con *console, parent *configCmd) error {
+	var typed []pair
 	values := make(map[string]string)
 	for _, text := range cmd.Settings {
 		setting, err := parsePair(text)
@@ -35,9 +34,9 @@ func (cmd *configSetCmd) Run(ctx context.Context, con *console, parent *configCm
 		case !utf8.ValidString(text): // JSON would silently replace the invalid bytes
 			return usagef("%q is not UTF-8", text)
 		}
-		values[setting.key] = plainValue(setting)
+		typed, values[setting.key] = append(typed, setting), plainValue(setting)
 	}
-	return cmd.send(ctx, con, parent, adminapi.SettingsChange{Set: values})
+	return cmd.send(ctx, con, parent, adminapi.SettingsChange{Set: values}, describeMissingUnit(typed))
 }
 
 type configUnsetCmd struct {
@@ -48,10 +47,10 @@ type configUnsetCmd struct {
 
 // Run removes the values.
 func (cmd *configUnsetCmd) Run(ctx context.Context, con *console, parent *configCmd) error {
-	return cmd.send(ctx, con, parent, adminapi.SettingsChange{Unset: cmd.Keys})
+	return cmd.send(ctx, con, parent, adminapi.SettingsChange{Unset: cmd.Keys}, nil)
 }
 
-func (cmd *configChange) send(ctx context.Context, con *console, parent *configCmd, change adminapi.SettingsChange) error {
+func (cmd *configChange) send(ctx context.Context, con *console, parent *configCmd, change adminapi.SettingsChange, hints []string) error {
 	path, err := cmd.path()
 	if err != nil {
 		return err
@@ -60,31 +59,22 @@ func (cmd *configChange) send(ctx context.Context, con *console, parent *configC
 	if err != nil {
 		return err
 	}
-	change.DryRun = cmd.DryRun
+	if cmd.previews(con) {
+		preview, err := cmd.preview(ctx, c, path, change, hints)
+		switch {
+		case err != nil:
+			return cmd.withAdvice(err)
+		case cmd.DryRun:
+			return preview.print(con, parent.JSON)
+		case preview.loses():
+			if err := ask(ctx, con, preview.question()...); err != nil {
+				return err
+			}
+		}
+	}
 	changed, err := callAdmin[adminapi.ChangedSettings](ctx, c, http.MethodPatch, path, change)
-	switch {
-	case err != nil:
+	if err != nil {
 		return cmd.withAdvice(err)
-	case !cmd.DryRun:
-		return parent.show(con, changed.Settings)
-	case parent.JSON:
-		return writeJSON(con.out, changed.Losses)
 	}
-	return showLosses(con, changed.Losses)
-}
-
-func showLosses(con *console, losses []adminapi.TopicLoss) error {
-	if len(losses) == 0 {
-		return con.printf("This would change no topic's retention. Nothing was changed.")
-	}
-	var records, bytes int64
-	rows := [][]string{{"TOPIC", "RECORDS", "SIZE"}}
-	for _, loss := range losses {
-		records, bytes = records+loss.Records, bytes+loss.Bytes
-		rows = append(rows, []string{loss.Topic, formatInt(loss.Records), units.FormatSize(loss.Bytes)})
-	}
-	if err := con.table(rows); err != nil {
-		return err
-	}
-	return con.printf("This would delete %s (%s) now. Nothing was changed.", plural(records, "record"), units.FormatSize(bytes))
+	return parent.show(con, changed.Settings)
 }

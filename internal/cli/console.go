@@ -21,8 +21,11 @@ type console struct {
 	in                io.Reader
 	out, err          io.Writer
 	inIsTTY, outIsTTY bool
-	program           string // how the user ran this binary, ready to be typed again
-	release           string // the version that the linker set, if any
+	// interactive says that all three streams are a terminal. A program that runs ebb and reads its
+	// output often leaves it the other two, and must not be stopped by a question.
+	interactive bool
+	program     string // how the user ran this binary, ready to be typed again
+	release     string // the version that the linker set, if any
 }
 
 func newConsole(release string) *console {
@@ -30,7 +33,8 @@ func newConsole(release string) *console {
 	return &console{
 		in: os.Stdin, out: os.Stdout, err: os.Stderr,
 		inIsTTY: terminal(os.Stdin), outIsTTY: terminal(os.Stdout),
-		program: shellQuote(os.Args[0]), release: release,
+		interactive: terminal(os.Stdin) && terminal(os.Stdout) && terminal(os.Stderr),
+		program:     shellQuote(os.Args[0]), release: release,
 	}
 }
 

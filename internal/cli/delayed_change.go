@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"time"
@@ -25,11 +26,32 @@ type delayedOutcome struct {
 	DueAt   int64 `json:"due_at,omitempty"`
 }
 
-type delayedCancelCmd struct{ delayedTarget }
+type delayedCancelCmd struct {
+	delayedTarget
+	deletionFlags
+}
 
 // Run cancels the records.
 func (cmd *delayedCancelCmd) Run(ctx context.Context, con *console, parent *delayedCmd) error {
-	outcome, err := changeDelayed(ctx, con, parent, &cmd.delayedTarget, "cancel", adminapi.Empty{})
+	request, err := cmd.request(con, parent, "cancel")
+	if err != nil {
+		return err
+	}
+	if cmd.previews(con) {
+		lost, err := request.measure(ctx, cmd.ID != nil)
+		lines := []string{"This would cancel " + lost.describe("delayed record") + " of topic " + cmd.Topic + ". " + cannotUndo}
+		switch {
+		case err != nil:
+			return err
+		case cmd.DryRun:
+			return printDryRun(con, parent.JSON, lines, lost)
+		case lost.Records > 0:
+			if err := ask(ctx, con, lines...); err != nil {
+				return err
+			}
+		}
+	}
+	outcome, err := changeDelayed(ctx, request, adminapi.Empty{})
 	switch {
 	case err != nil:
 		return err
@@ -53,7 +75,11 @@ func (cmd *delayedRescheduleCmd) Run(ctx context.Context, con *console, parent *
 	if max(cmd.To.after, time.Until(cmd.To.at)) > meta.MaxDelay {
 		return usagef("--to: the time is more than a year (366 days) away; for example --to=30d")
 	}
-	outcome, err := changeDelayed(ctx, con, parent, &cmd.delayedTarget, "reschedule", to)
+	request, err := cmd.request(con, parent, "reschedule")
+	if err != nil {
+		return err
+	}
+	outcome, err := changeDelayed(ctx, request, to)
 	switch {
 	case err != nil:
 		return err
@@ -63,27 +89,65 @@ func (cmd *delayedRescheduleCmd) Run(ctx context.Context, con *console, parent *
 	return con.printf("Rescheduled %s to %s.%s", cmd.subject(outcome), formatDueTime(outcome.DueAt), outcome.missedNote())
 }
 
-// changeDelayed repeats a request, which changes one page, until none is left.
-func changeDelayed[In any](
-	ctx context.Context, con *console, parent *delayedCmd, target *delayedTarget, verb string, body In,
-) (total delayedOutcome, err error) {
-	path, err := delayedPath(target.Topic, target.ID)
-	if err != nil {
+// delayedRequest is a target whose times are fixed, so that a question and the change pick the same records.
+type delayedRequest struct {
+	client     *adminClient
+	path, verb string
+	query      adminapi.DelayedQuery
+}
+
+func (t *delayedTarget) request(con *console, parent *delayedCmd, verb string) (r delayedRequest, err error) {
+	r.verb = verb
+	if r.path, err = delayedPath(t.Topic, t.ID); err != nil {
+		return r, err
+	}
+	if r.query, err = t.selection(verb); err != nil {
+		return r, err
+	}
+	r.client, err = parent.adminClient(con)
+	return r, err
+}
+
+// measure counts the records that the request picks. For a whole topic or partition the first page has
+// their number, and stands for the sizes of the rest.
+func (r delayedRequest) measure(ctx context.Context, single bool) (total loss, err error) {
+	count := func(entry adminapi.DelayedEntry) {
+		total.add(loss{Records: 1, Bytes: cmp.Or(int64(entry.Bytes), unknownSize)}) // release 1 gives no size
+	}
+	if single {
+		record, err := callAdmin[adminapi.DelayedRecord](ctx, r.client, http.MethodGet, r.path, adminapi.Empty{})
+		count(record.DelayedEntry)
 		return total, err
 	}
-	query, err := target.selection(verb)
-	if err != nil {
-		return total, err
-	}
-	c, err := parent.adminClient(con)
-	if err != nil {
-		return total, err
-	}
+	query := r.query
+	query.All, query.Limit = false, adminapi.MaxDelayedPage
 	for more := true; more; more = query.After != "" {
-		page, err := callAdmin[adminapi.DelayedChange](ctx, c, http.MethodPost, path+"/"+verb+"?"+query.Encode(), body)
+		page, err := callAdmin[adminapi.DelayedPage](ctx, r.client, http.MethodGet, r.path+"?"+query.Encode(), adminapi.Empty{})
+		if err != nil {
+			return total, err
+		}
+		for _, entry := range page.Records {
+			count(entry)
+		}
+		if query.After = page.Next; page.Next != "" && total.Records > 0 && query.Key == "" && query.From == 0 && query.Until == 0 {
+			if total.Bytes != unknownSize {
+				total.Bytes, total.BytesAccuracy = total.Bytes/total.Records*page.Pending, about
+			}
+			total.Records = page.Pending
+			break
+		}
+	}
+	return total, nil
+}
+
+// changeDelayed repeats a request, which changes one page, until none is left.
+func changeDelayed[In any](ctx context.Context, r delayedRequest, body In) (total delayedOutcome, err error) {
+	query := r.query
+	for more := true; more; more = query.After != "" {
+		page, err := callAdmin[adminapi.DelayedChange](ctx, r.client, http.MethodPost, r.path+"/"+r.verb+"?"+query.Encode(), body)
 		if err != nil {
 			if total.Changed > 0 {
-				con.notef("This stopped after changing at least %s. Run it again for the rest.", plural(total.Changed, "record"))
+				r.client.con.notef("This stopped after changing at least %s. Run it again for the rest.", plural(total.Changed, "record"))
 			}
 			return total, err
 		}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,33 +32,22 @@ func (c *client) groupError(group string, code error) error {
 	return code
 }
 
-type groupDeleteCmd struct {
-	Groups   []string `arg:"" name:"group" help:"Groups to delete."`
-	IfExists bool     `help:"Succeed if a group does not exist."`
-}
-
-// Run deletes each group that it can.
-func (cmd *groupDeleteCmd) Run(ctx context.Context, con *console, parent *groupCmd) error {
-	confirm := func(group, result, detail string) error {
-		if parent.JSON {
-			return writeJSON(con.out, map[string]string{"name": group, "result": result})
+// checkIdle refuses a group with members, and a missing one.
+func (c *client) checkIdle(ctx context.Context, name string) error {
+	described, err := c.admin.DescribeGroups(ctx, name)
+	group := described[name]
+	err = cmp.Or(err, group.Err)
+	if isMissing(group.State, err) {
+		others, err := c.describeConsumerGroups(ctx, name)
+		if len(others[name].Members) > 0 {
+			return kerr.NonEmptyGroup
 		}
-		return con.printf("Group %q %s%s.", group, result, detail)
+		if err != nil || len(others) > 0 {
+			return err
+		}
 	}
-	return parent.do(ctx, con, func(ctx context.Context, c *client) error {
-		var failed error
-		for _, group := range cmd.Groups {
-			_, err := c.admin.DeleteGroup(ctx, group)
-			switch {
-			case err == nil:
-				err = confirm(group, "deleted", "")
-			case cmd.IfExists && errors.Is(err, kerr.GroupIDNotFound):
-				err = confirm(group, "absent", " already")
-			default:
-				err = wrapOperation("delete group", group, c.groupError(group, err))
-			}
-			failed = errors.Join(failed, err)
-		}
-		return failed
-	})
+	if len(group.Members) > 0 {
+		return kerr.NonEmptyGroup
+	}
+	return err
 }

@@ -1,9 +1,9 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -16,7 +16,8 @@ type groupResetCmd struct {
 	To        position `selects:"" required:"" example:"start" placeholder:"POSITION" help:"Where it is to go on in each partition: start, end, an offset, -N for N before the end, an age (2h) or a time (2026-01-31T08:00:00Z)."`
 	Topic     []string `short:"t" selects:"" placeholder:"TOPIC" help:"Topics to move it in (default: all in which it has an offset)."`
 	Partition []index  `short:"p" selects:"" example:"0,1" placeholder:"N" help:"Partitions to move it in (default: all)."`
-	DryRun    bool     `help:"Show the new offsets, and change nothing."`
+
+	deletionFlags
 }
 
 type movedOffset struct {
@@ -29,30 +30,92 @@ type movedOffset struct {
 
 // Run moves all of the offsets in one commit. That creates a group that does not exist.
 func (cmd *groupResetCmd) Run(ctx context.Context, con *console, parent *groupCmd) error {
-	return parent.do(ctx, con, func(ctx context.Context, c *client) error {
-		moves, err := cmd.plan(ctx, c)
-		if err == nil && !cmd.DryRun {
-			err = cmd.commit(ctx, c, moves)
+	explain := func(c *client, err error) error {
+		return wrapOperation("reset group", cmd.Group, c.groupError(cmd.Group, err))
+	}
+	return parent.doDeletion(ctx, con, cmd.deletionFlags, func(ctx context.Context, c *client) (p plan, err error) {
+		moves, err := cmd.findMoves(ctx, c)
+		if err == nil && cmd.previews(con) {
+			p.question, err = cmd.preview(ctx, c, moves)
 		}
 		if err != nil {
-			return wrapOperation("reset group", cmd.Group, c.groupError(cmd.Group, err))
+			return p, explain(c, err)
 		}
-		if cmd.DryRun {
-			defer con.notef("This was a dry run: nothing has changed.")
+		p.dryRun = func() error {
+			err := printMoves(con, moves, parent.JSON)
+			for _, line := range p.question {
+				con.notef("%s", line)
+			}
+			noteDryRun(con)
+			return err
 		}
-		if parent.JSON {
-			return writeJSON(con.out, moves)
+		p.apply = func(ctx context.Context) error {
+			if err := cmd.commit(ctx, c, moves); err != nil {
+				return explain(c, err)
+			}
+			return printMoves(con, moves, parent.JSON)
 		}
-		rows := [][]string{{"TOPIC", "PARTITION", "OLD", "NEW", "LAG"}}
-		for _, m := range moves {
-			rows = append(rows, []string{m.Topic, formatInt(m.Partition), formatOffset(m.Old), formatInt(m.New), formatInt(m.Lag)})
-		}
-		return con.table(rows)
+		return p, nil
 	})
 }
 
-func (cmd *groupResetCmd) plan(ctx context.Context, c *client) ([]movedOffset, error) {
-	if err := cmd.checkIdle(ctx, c); err != nil {
+func printMoves(con *console, moves []movedOffset, asJSON bool) error {
+	if asJSON {
+		return writeJSON(con.out, moves)
+	}
+	rows := [][]string{{"TOPIC", "PARTITION", "OLD", "NEW", "LAG"}}
+	for _, m := range moves {
+		rows = append(rows, []string{m.Topic, formatInt(m.Partition), formatOffset(m.Old), formatInt(m.New), formatInt(m.Lag)})
+	}
+	return con.table(rows)
+}
+
+// preview returns no lines if no committed offset would be replaced, and no record deleted.
+func (cmd *groupResetCmd) preview(ctx context.Context, c *client, moves []movedOffset) (lines []string, err error) {
+	var (
+		skipped, repeated loss
+		replaced          int
+		byTopic           = map[string][]movedOffset{}
+	)
+	for _, m := range moves {
+		byTopic[m.Topic] = append(byTopic[m.Topic], m)
+	}
+	for _, topic := range slices.Sorted(maps.Keys(byTopic)) {
+		t, err := c.readContents(ctx, topic, nil)
+		if err != nil {
+			return nil, err
+		}
+		targets := offsets{}
+		for _, m := range byTopic[topic] {
+			if targets[m.Partition] = m.New; m.Old != nil && *m.Old != m.New {
+				replaced++
+				skipped.add(t.between(m.Partition, *m.Old, m.New))
+				repeated.add(t.between(m.Partition, m.New, *m.Old))
+			}
+		}
+		_, text, err := c.releasedBy(ctx, t, nil, func(committed map[string]offsets) {
+			if committed[cmd.Group] == nil {
+				committed[cmd.Group] = offsets{}
+			}
+			maps.Copy(committed[cmd.Group], targets)
+		})
+		if err != nil {
+			return nil, err
+		}
+		lines = append(lines, text...)
+	}
+	if replaced == 0 {
+		return lines, nil
+	}
+	first := fmt.Sprintf("This would replace %s of group %q, which would skip %s and read %s again. The old offsets are printed, and not kept.",
+		plural(replaced, "offset"), cmd.Group, skipped, repeated)
+	return append([]string{first}, lines...), nil
+}
+
+func (cmd *groupResetCmd) findMoves(ctx context.Context, c *client) ([]movedOffset, error) {
+	if err := c.checkIdle(ctx, cmd.Group); errors.Is(err, kerr.GroupIDNotFound) && len(cmd.Topic) > 0 {
+		c.con.notef("Group %q is new.", cmd.Group)
+	} else if err != nil {
 		return nil, err
 	}
 	committed, err := c.admin.FetchOffsets(ctx, cmd.Group)
@@ -87,30 +150,6 @@ func (cmd *groupResetCmd) plan(ctx context.Context, c *client) ([]movedOffset, e
 		}
 	}
 	return moves, nil
-}
-
-// checkIdle refuses a group with members, and a missing one unless topics are named.
-func (cmd *groupResetCmd) checkIdle(ctx context.Context, c *client) error {
-	described, err := c.admin.DescribeGroups(ctx, cmd.Group)
-	group := described[cmd.Group]
-	err = cmp.Or(err, group.Err)
-	if isMissing(group.State, err) {
-		others, err := c.describeConsumerGroups(ctx, cmd.Group)
-		if len(others[cmd.Group].Members) > 0 {
-			return kerr.NonEmptyGroup
-		}
-		if err != nil || len(others) > 0 {
-			return err
-		}
-	}
-	switch {
-	case len(group.Members) > 0:
-		return kerr.NonEmptyGroup
-	case errors.Is(err, kerr.GroupIDNotFound) && len(cmd.Topic) > 0:
-		c.con.notef("Group %q is new.", cmd.Group)
-		return nil
-	}
-	return err
 }
 
 func (cmd *groupResetCmd) commit(ctx context.Context, c *client, moves []movedOffset) error {

@@ -71,12 +71,29 @@ func TestUnderTheDryRunVariableEachCommandReadsOrIsDryOrIsRefused(t *testing.T) 
 	}
 }
 
+func TestEachCommandThatDeletesHasADryRunAndNoVariableSaysYes(t *testing.T) {
+	parser, err := newParser(new(commands), "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, leaf := range parser.Model.Leaves(false) {
+		dry := slices.ContainsFunc(leaf.Flags, func(f *kong.Flag) bool { return f.Name == "dry-run" })
+		if !dry && slices.Contains([]string{"delete", "trim", "alter", "reset", "unset", "cancel", "abort", "check", "restore"}, leaf.Name) {
+			t.Errorf("%s has no --dry-run", leaf.Path())
+		}
+		if slices.ContainsFunc(leaf.Flags, func(f *kong.Flag) bool { return f.Name == "yes" && len(f.Envs) > 0 }) {
+			t.Errorf("--yes of %s has a variable", leaf.Path())
+		}
+	}
+}
+
 func TestAMistakeThatWouldWidenAChangeIsRefused(t *testing.T) {
 	for line, cause := range map[string]string{
 		"EBB_DRY_RUN=true consume t -g g":              "no dry run",
 		"EBB_DRY_RUN=true EBB_GROUP=g consume t":       "no dry run",
-		"EBB_DRY_RUN=1 check --delete-unknown":         "no dry run",
-		"EBB_DRY_RUN=on topic delete t":                "no dry run",
+		"EBB_DRY_RUN=1 jobs run cleaner":               "no dry run",
+		"EBB_DRY_RUN=on topic delete t":                "EBB_DRY_RUN",
+		"EBB_DRY_RUN=on topic create t":                "no dry run",
 		"EBB_DRY_RUN=on group reset g --to end":        "EBB_DRY_RUN",
 		"EBB_DRYRUN=true group reset g --to end":       "misspelled",
 		"ebb_dry_run=true topic delete t":              "misspelled",

@@ -1,20 +1,18 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/ebbstream/ebb/internal/meta"
 )
 
 const (
@@ -32,6 +30,9 @@ type produceCmd struct {
 	Topic string   `arg:"" help:"Topic to write to. It is created if need be."`
 	Files []string `arg:"" optional:"" name:"file" help:"Files to read, in order (default: standard input, also written -)."`
 
+	Input       string `enum:"lines,json" default:"lines" help:"lines makes a record of each line; json takes what 'ebb consume --json' prints."`
+	Repartition bool   `help:"With --input json, place each record by its key, and not in the partition that it names."`
+
 	Key          *string   `short:"k" xor:"key" placeholder:"KEY" help:"Key of every record."`
 	KeySeparator separator `xor:"key" example:"'\\t'" placeholder:"TEXT" help:"Split each line into key and value where this first occurs. \\t is a tab. Empty lines are then skipped."`
 	Null         *string   `placeholder:"TEXT" help:"Write a value that is exactly this text as null. On a compacted topic that is a tombstone, which deletes its key."`
@@ -43,29 +44,49 @@ type produceCmd struct {
 	clientFlags
 }
 
+// targetTopic is what the command has to know of its topic.
+type targetTopic struct {
+	partitions int
+	created    bool // by this command
+	batchBytes int
+	needsKeys  bool
+	settings   map[string]setting // nil if the user may not see them
+}
+
 // Run writes a record for each line, and stops at the first that fails.
 func (p *produceCmd) Run(ctx context.Context, con *console) error {
 	if len(p.Files) == 0 {
 		p.Files = []string{standardInput}
 	}
-	if err := checkFiles(p.Files); err != nil {
+	err := cmp.Or(p.checkInputFlags(), checkFiles(p.Files))
+	if err != nil {
 		return err
 	}
-	var batchBytes int
-	err := p.do(ctx, con, func(ctx context.Context, c *client) (err error) {
-		batchBytes, err = p.prepareTopic(ctx, c)
+	var extremes dumpExtremes
+	if p.Input == jsonInput {
+		if extremes, err = scanDumps(ctx, p.Files); err != nil {
+			return fmt.Errorf("%w\nNothing was written", err)
+		}
+	}
+	var target targetTopic
+	err = p.do(ctx, con, func(ctx context.Context, c *client) (err error) {
+		target, err = p.prepareTopic(ctx, c)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	c, err := p.connect(ctx, con, p.options(batchBytes)...)
+	c, err := p.connect(ctx, con, p.options(target.batchBytes)...)
 	if err != nil {
 		return err
 	}
 	defer c.close()
 
-	written, err := newProducer(p, c, batchBytes).run(ctx)
+	producer := newProducer(p, c, target)
+	if err := producer.admitExtremes(ctx, extremes); err != nil {
+		return fmt.Errorf("%w\nNothing was written", c.withAdvice(err))
+	}
+	written, err := producer.run(ctx)
 	con.notef("Wrote %s to %s.", plural(written, "record"), p.Topic)
 	return c.withAdvice(err)
 }
@@ -95,35 +116,45 @@ func checkFiles(names []string) error {
 	return nil
 }
 
-// prepareTopic creates the topic if need be, and returns its limit on a batch.
-func (p *produceCmd) prepareTopic(ctx context.Context, c *client) (batchBytes int, err error) {
-	partitions, err := c.countPartitions(ctx, p.Topic, true)
+// prepareTopic creates the topic if need be.
+func (p *produceCmd) prepareTopic(ctx context.Context, c *client) (t targetTopic, err error) {
+	if p.Input == jsonInput {
+		_, err := c.countPartitions(ctx, p.Topic, false)
+		t.created = errors.Is(err, kerr.UnknownTopicOrPartition) // any other error comes again
+	}
+	t.partitions, err = c.countPartitions(ctx, p.Topic, true)
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
-		return 0, fmt.Errorf("topic %q does not exist, and this cluster does not create topics on first use\nTo create it: %s",
+		return t, fmt.Errorf("topic %q does not exist, and this cluster does not create topics on first use\nTo create it: %s",
 			p.Topic, c.suggest("topic", "create", p.Topic))
 	}
 	if err == nil && p.Partition != nil {
-		err = checkPartition(p.Topic, *p.Partition, partitions)
+		err = checkPartition(p.Topic, *p.Partition, t.partitions)
 	}
 	if err != nil {
-		return 0, err
+		return t, err
 	}
-	settings, err := c.topicSettings(ctx, p.Topic)
+	t.settings, err = c.topicSettings(ctx, p.Topic)
 	if isAuthorizationError(err) { // writing does not need that right
-		return defaultBatchBytes, nil
+		t.batchBytes = defaultBatchBytes
+		return t, nil
 	}
 	if err != nil {
-		return 0, err
+		return t, err
 	}
-	internal := slices.ContainsFunc(meta.InternalTopics(), func(t *meta.Topic) bool { return t.Name == p.Topic }) // a key would not help
-	if strings.Contains(settings["cleanup.policy"].Value, "compact") && !internal && p.Key == nil && p.KeySeparator == "" {
-		return 0, usagef("topic %q is compacted, so each record needs a key: add --key or --key-separator", p.Topic)
+	t.needsKeys = strings.Contains(t.settings["cleanup.policy"].Value, "compact") && !isInternal(p.Topic) // there a key would not help
+	if t.needsKeys && p.Input != jsonInput && p.Key == nil && p.KeySeparator == "" {
+		return t, usagef("topic %q is compacted, so each record needs a key: add --key or --key-separator", p.Topic)
 	}
-	limit, err := strconv.Atoi(settings["max.message.bytes"].Value)
+	limit, err := strconv.Atoi(t.settings["max.message.bytes"].Value)
 	if err != nil {
-		return 0, fmt.Errorf("read max.message.bytes of topic %q: %w", p.Topic, err)
+		return t, fmt.Errorf("read max.message.bytes of topic %q: %w", p.Topic, err)
 	}
-	return min(limit, maxBatchBytes), nil
+	t.batchBytes = min(limit, maxBatchBytes)
+	return t, nil
+}
+
+func (p *produceCmd) deliveryTimeout() time.Duration {
+	return max(time.Duration(p.Timeout), 2*time.Second)
 }
 
 func (p *produceCmd) options(batchBytes int) []kgo.Opt {
@@ -131,7 +162,7 @@ func (p *produceCmd) options(batchBytes int) []kgo.Opt {
 		"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
 		"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
 	}
-	timeout := max(time.Duration(p.Timeout), 2*time.Second)
+	timeout := p.deliveryTimeout()
 	options := []kgo.Opt{
 		kgo.DefaultProduceTopic(p.Topic),
 		kgo.ProducerBatchCompression(codecs[p.Compression]),
@@ -139,15 +170,17 @@ func (p *produceCmd) options(batchBytes int) []kgo.Opt {
 		// A commit can take a quarter of a second, so speed needs much in flight.
 		kgo.MaxBufferedBytes(maxBatchBytes),
 		kgo.MaxBufferedRecords(250_000),
-		// The client checks the first only between requests, which last at most the
-		// sum of the other two.
-		kgo.RecordDeliveryTimeout(timeout),
+		// The client checks the delivery timeout only between requests, which last at most
+		// the sum of these two.
 		kgo.ProduceRequestTimeout(min(timeout/2, time.Minute)),
 		kgo.RequestTimeoutOverhead(min(timeout/2, time.Minute)),
 		// Otherwise a record in flight to a dead broker is retried for ever.
 		kgo.AllowIdempotentProduceCancellation(),
 	}
-	if p.Partition != nil {
+	if p.Input != jsonInput { // see failWhenStalled
+		options = append(options, kgo.RecordDeliveryTimeout(timeout))
+	}
+	if p.Partition != nil || p.Input == jsonInput {
 		options = append(options, kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	}
 	return options

@@ -9,6 +9,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"sync"
+	"sync/atomic"
 	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -21,21 +23,26 @@ import (
 type producer struct {
 	flags     *produceCmd
 	client    *client
+	target    targetTopic
 	template  kgo.Record // what every record has in common
 	lineBytes int        // the longest line that fits in a batch
 	lines     int64      // sent so far, from all files
 	warned    bool       // of a line that is not UTF-8
 
+	byKey kgo.TopicPartitioner // for the records of a dump
+	noted []string             // the settings whose effect on a dump has been told
+
 	stopReading context.CancelFunc
+	sending     context.Context // outlasts the context of the reading
+	written     atomic.Int64
 
 	// The client's callbacks, which run one at a time, own these until the flush.
-	written  int64
 	failure  error // of the earliest line that failed
 	failedAt int64 // that line's position among all lines
 }
 
-func newProducer(flags *produceCmd, c *client, batchBytes int) *producer {
-	p := &producer{flags: flags, client: c}
+func newProducer(flags *produceCmd, c *client, target targetTopic) *producer {
+	p := &producer{flags: flags, client: c, target: target, byKey: kgo.StickyKeyPartitioner(nil).ForTopic(flags.Topic)}
 	overhead := batchFramingBytes
 	if flags.Key != nil {
 		p.template.Key = []byte(*flags.Key)
@@ -48,13 +55,20 @@ func newProducer(flags *produceCmd, c *client, batchBytes int) *producer {
 		p.template.Headers = append(p.template.Headers, kgo.RecordHeader{Key: header.key, Value: []byte(header.value)})
 		overhead += headerFramingBytes + len(header.key) + len(header.value)
 	}
-	p.lineBytes = max(batchBytes-overhead, 0)
+	p.lineBytes = max(target.batchBytes-overhead, 0)
 	return p
 }
 
 // run returns how many records the cluster acknowledged. When ctx ends it stops
 // reading, but still sends what it has read.
 func (p *producer) run(ctx context.Context) (written int64, err error) {
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	sending, fail := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer fail(nil)
+	if p.sending = sending; p.flags.Input == jsonInput {
+		watcher.Go(func() { p.failWhenStalled(sending, fail) })
+	}
 	ctx, p.stopReading = context.WithCancel(ctx)
 	defer p.stopReading()
 	for _, name := range p.flags.Files {
@@ -64,32 +78,35 @@ func (p *producer) run(ctx context.Context) (written int64, err error) {
 	}
 	// The delivery timeout bounds this wait.
 	flushErr := p.client.kafka.Flush(context.WithoutCancel(ctx))
-	return p.written, cmp.Or(p.failure, err, flushErr)
+	if err != nil && p.failure == nil && p.flags.Input == jsonInput && p.lines > 0 {
+		err = fmt.Errorf("%w\nThe records before that are written, and none from there on", err)
+	}
+	return p.written.Load(), cmp.Or(p.failure, err, flushErr)
 }
 
 func (p *producer) sendFile(ctx context.Context, name string) error {
+	send := p.sendLines
+	if p.flags.Input == jsonInput {
+		send = p.sendDump
+	}
 	if name == standardInput {
 		if p.client.con.inIsTTY {
 			p.client.con.notef("Type a record on each line. End with Ctrl-D.")
 		}
-		return p.sendLines(ctx, "standard input", p.client.con.in)
+		return send(ctx, "standard input", p.client.con.in)
 	}
 	file, err := os.Open(name)
 	if err != nil {
 		return err
 	}
-	return errors.Join(p.sendLines(ctx, name, file), file.Close())
+	return errors.Join(send(ctx, name, file), file.Close())
 }
 
 func (p *producer) sendLines(ctx context.Context, source string, in io.Reader) error {
 	lines, err := newLineReader(interruptible(ctx, in), p.lineBytes, p.flags.Raw)
 	if err != nil {
-		if failed, ok := errors.AsType[*fs.PathError](err); ok {
-			err = failed.Err // its message begins with "read" and the path too
-		}
-		return fmt.Errorf("read %s: %w", source, err)
+		return readError(source, err)
 	}
-	sending := context.WithoutCancel(ctx)
 	for number := 1; ctx.Err() == nil; number++ {
 		record, err := p.nextRecord(lines)
 		if errors.Is(err, io.EOF) {
@@ -102,24 +119,38 @@ func (p *producer) sendLines(ctx context.Context, source string, in io.Reader) e
 			continue
 		}
 		p.warnUnlessUTF8(record, source, number)
-		p.lines++
-		ordinal := p.lines
-		p.client.kafka.Produce(sending, record, func(_ *kgo.Record, err error) {
-			if err == nil {
-				p.written++
-			} else if p.failure == nil || ordinal < p.failedAt {
-				// The Kafka client drops the broker's message. In a produce response, this
-				// code has one cause: --read-only.
-				if errors.Is(err, kerr.PolicyViolation) {
-					err = errors.New("the broker is read-only")
-				}
-				p.failure = fmt.Errorf("%s, line %d: not acknowledged: %w", source, number, p.client.topicError(p.flags.Topic, err, ""))
-				p.failedAt = ordinal
-				p.stopReading()
-			}
-		})
+		p.send(placedRecord{record, source, number})
 	}
 	return ctx.Err()
+}
+
+func readError(source string, err error) error {
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		err = failed.Err // its message begins with "read" and the path too
+	}
+	return fmt.Errorf("read %s: %w", source, err)
+}
+
+func (p *producer) send(r placedRecord) {
+	p.lines++
+	ordinal := p.lines
+	p.client.kafka.Produce(p.sending, r.Record, func(_ *kgo.Record, err error) {
+		if err == nil {
+			p.written.Add(1)
+		} else if p.failure == nil || ordinal < p.failedAt {
+			// The Kafka client drops the broker's message. In a produce response, this
+			// code has one cause: --read-only.
+			if errors.Is(err, kerr.PolicyViolation) {
+				err = errors.New("the broker is read-only")
+			}
+			if errors.Is(err, context.Canceled) {
+				err = cmp.Or(context.Cause(p.sending), err)
+			}
+			p.failure = r.wrap(fmt.Errorf("not acknowledged: %w", p.client.topicError(p.flags.Topic, err, "")))
+			p.failedAt = ordinal
+			p.stopReading()
+		}
+	})
 }
 
 // warnUnlessUTF8 only warns, since a record may hold any bytes.
@@ -136,7 +167,7 @@ func (p *producer) warnUnlessUTF8(record *kgo.Record, source string, line int) {
 func (p *producer) nextRecord(lines *lineReader) (*kgo.Record, error) {
 	line, err := lines.next()
 	if errors.Is(err, errLineTooLong) {
-		return nil, p.tooLong()
+		return nil, p.tooLong("line")
 	}
 	if err != nil {
 		return nil, err
@@ -159,11 +190,11 @@ func (p *producer) nextRecord(lines *lineReader) (*kgo.Record, error) {
 	return &record, nil
 }
 
-func (p *producer) tooLong() error {
-	err := fmt.Errorf("the line is longer than the %s (%d bytes) that fit in a record of topic %q",
-		units.FormatSize(int64(p.lineBytes)), p.lineBytes, p.flags.Topic)
+func (p *producer) tooLong(what string) error {
+	err := fmt.Errorf("the %s is longer than the %s (%d bytes) that fit in a record of topic %q",
+		what, units.FormatSize(int64(p.lineBytes)), p.lineBytes, p.flags.Topic)
 	if p.lineBytes > maxBatchBytes/2 {
-		return fmt.Errorf("%w\nSplit the line: this command writes no record over %s", err, units.FormatSize(maxBatchBytes))
+		return fmt.Errorf("%w\nSplit the %s: this command writes no record over %s", err, what, units.FormatSize(maxBatchBytes))
 	}
 	larger := min(max(8*p.lineBytes, 1<<20), maxBatchBytes)
 	return fmt.Errorf("%w\nTo allow more: %s", err,

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strings"
 
@@ -61,16 +62,24 @@ func (parent *quotaCmd) print(con *console, quotas []adminapi.Quota) error {
 	return con.table(rows)
 }
 
-func (parent *quotaCmd) set(ctx context.Context, con *console, entity entityFlags, produce, fetch *byteRate) error {
-	if entity == (entityFlags{}) {
-		return usagef("say whom the quota is for, with --user, --default-user, --client-id or --default-client-id")
+func (f entityFlags) entity() (adminapi.QuotaEntity, error) {
+	if f == (entityFlags{}) {
+		return adminapi.QuotaEntity{}, usagef("say whom the quota is for, with --user, --default-user, --client-id or --default-client-id")
 	}
-	entity.User = userOf(entity.User)
+	f.User = userOf(f.User)
+	return adminapi.QuotaEntity(f), nil
+}
+
+func (parent *quotaCmd) set(ctx context.Context, con *console, flags entityFlags, produce, fetch *byteRate) error {
+	entity, err := flags.entity()
+	if err != nil {
+		return err
+	}
 	c, err := parent.adminClient(con)
 	if err != nil {
 		return err
 	}
-	change := adminapi.Quota{QuotaEntity: adminapi.QuotaEntity(entity), Produce: (*int64)(produce), Fetch: (*int64)(fetch)}
+	change := adminapi.Quota{QuotaEntity: entity, Produce: (*int64)(produce), Fetch: (*int64)(fetch)}
 	result, err := callAdmin[adminapi.Quota](ctx, c, http.MethodPost, "/v1/quotas", change)
 	switch {
 	case err != nil:
@@ -122,9 +131,36 @@ func (cmd *quotaSetCmd) Run(ctx context.Context, con *console, parent *quotaCmd)
 	return parent.set(ctx, con, cmd.entityFlags, cmd.Produce, cmd.Fetch)
 }
 
-type quotaDeleteCmd struct{ entityFlags }
+type quotaDeleteCmd struct {
+	entityFlags
+	DryRun bool `help:"Change nothing, and show the quota."`
+}
 
 // Run removes both rates.
 func (cmd *quotaDeleteCmd) Run(ctx context.Context, con *console, parent *quotaCmd) error {
-	return parent.set(ctx, con, cmd.entityFlags, new(byteRate), new(byteRate))
+	if !cmd.DryRun {
+		return parent.set(ctx, con, cmd.entityFlags, new(byteRate), new(byteRate))
+	}
+	entity, err := cmd.entity()
+	if err != nil {
+		return err
+	}
+	c, err := parent.adminClient(con)
+	if err != nil {
+		return err
+	}
+	list, err := callAdmin[adminapi.QuotaList](ctx, c, http.MethodGet, "/v1/quotas", adminapi.Empty{})
+	if err != nil {
+		return err
+	}
+	for _, q := range list.Quotas {
+		if q.QuotaEntity == entity {
+			con.notef("This is a dry run. This quota would be deleted:")
+			if parent.JSON {
+				return writeJSON(con.out, q)
+			}
+			return parent.print(con, []adminapi.Quota{q})
+		}
+	}
+	return errors.New("there is no such quota")
 }

@@ -19,6 +19,7 @@ type restoreCmd struct {
 	DryRun bool `help:"Only report what is missing and what is unknown."`
 	// A variable that was left set must not discard records.
 	DiscardIntact bool `env:"-" help:"Move starts past intact records even if the database is not behind the store, so that the cleaner is not what deleted the missing ones."`
+	yesFlag
 	jsonFlag
 
 	DataDir      string `group:"Storage" default:"./ebb-data" help:"Home of the embedded stores."`
@@ -95,6 +96,12 @@ func (cmd *restoreCmd) restore(ctx context.Context, con *console, kind metastore
 	case intact > 0 && !plan.Report.Behind && !cmd.DiscardIntact:
 		return fmt.Errorf("nothing was changed: the database is not behind the store, so the missing objects may have been lost and not cleaned\n"+
 			"Put them back if you can, or give up %s before them with --discard-intact", plural(intact, "intact record"))
+	case intact > 0 && cmd.asks(con):
+		if err := ask(ctx, con, "This would give up "+plural(intact, "intact record")+", to move the starts past missing ones. "+cannotUndo); err != nil {
+			return err
+		}
+		cmd.Yes = true
+		return cmd.restore(ctx, con, kind, config) // a broker may have started since the plan was made
 	}
 	if err := plan.Apply(ctx); err != nil {
 		con.notef("The restore did not finish. It is safe to run again; keep the report, as the next one leaves out what this run gave up.")

@@ -16,6 +16,9 @@ import (
 type setting struct {
 	Value  string `json:"value"`
 	Source string `json:"source"` // topic, inherited or default
+
+	// inherited is what applies without the topic's own value. Its key may be the cluster's, in another unit.
+	inherited pair
 }
 
 func (c *client) topicSettings(ctx context.Context, topic string) (map[string]setting, error) {
@@ -29,7 +32,14 @@ func (c *client) topicSettings(ctx context.Context, topic string) (map[string]se
 	}
 	settings := map[string]setting{}
 	for _, config := range described.Configs {
-		settings[config.Key] = setting{config.MaybeValue(), sourceName(config.Source)}
+		s := setting{Value: config.MaybeValue(), Source: sourceName(config.Source)}
+		for _, origin := range config.Synonyms {
+			if origin.Source != kmsg.ConfigSourceDynamicTopicConfig && origin.Value != nil {
+				s.inherited = pair{key: origin.Key, value: *origin.Value}
+				break
+			}
+		}
+		settings[config.Key] = s
 	}
 	return settings, nil
 }

@@ -3,9 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
-	"strings"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
@@ -30,6 +28,13 @@ func (t *topicCmd) confirm(con *console, topic, result, detail string) error {
 		return writeJSON(con.out, map[string]string{"name": topic, "result": result})
 	}
 	return con.printf("Topic %s %s%s.", topic, result, detail)
+}
+
+// topicPreview is the result of a dry run.
+type topicPreview struct {
+	Name   string `json:"name"`
+	Result string `json:"result"` // would_delete, would_alter or absent
+	loss
 }
 
 type topicCreateCmd struct {
@@ -64,102 +69,5 @@ func (cmd *topicCreateCmd) Run(ctx context.Context, con *console, parent *topicC
 			return parent.confirm(con, cmd.Topic, "created", "")
 		}
 		return parent.confirm(con, cmd.Topic, "created", " with "+plural(created.NumPartitions, "partition"))
-	})
-}
-
-type topicAlterCmd struct {
-	Topic      string   `arg:"" help:"Topic to change."`
-	Partitions count    `example:"16" placeholder:"N" help:"New number of partitions. It can only grow."`
-	Set        []pair   `sep:"none" example:"retention.ms=7d" placeholder:"KEY=VALUE" help:"A setting, such as retention.ms=7d or retention.bytes=1GiB. Repeat it for more."`
-	Unset      []string `placeholder:"KEY" help:"Settings to inherit again."`
-}
-
-// Run checks the new partition count before it changes a setting, so that a
-// refusal of either leaves the topic as it was.
-func (cmd *topicAlterCmd) Run(ctx context.Context, con *console, parent *topicCmd) error {
-	if cmd.Partitions == 0 && len(cmd.Set)+len(cmd.Unset) == 0 {
-		return usagef("nothing to change: give --set, --unset or --partitions; for example --set retention.ms=7d")
-	}
-	if err := checkKeysDiffer(cmd.Set, cmd.Unset); err != nil {
-		return err
-	}
-	return parent.do(ctx, con, func(ctx context.Context, c *client) error {
-		partitions, err := c.countPartitions(ctx, cmd.Topic, false)
-		if err != nil {
-			return err
-		}
-		grows := cmd.Partitions > 0 && int(cmd.Partitions) != partitions
-		if grows {
-			err = cmd.grow(ctx, c, c.admin.ValidateUpdatePartitions)
-		}
-		if err == nil {
-			err = cmd.configure(ctx, c)
-		}
-		if err == nil && grows {
-			err = cmd.grow(ctx, c, c.admin.UpdatePartitions)
-		}
-		if err != nil {
-			return wrapOperation("alter topic", cmd.Topic, err)
-		}
-		return parent.confirm(con, cmd.Topic, "altered", "")
-	})
-}
-
-func (cmd *topicAlterCmd) grow(ctx context.Context, c *client, update func(context.Context, int, ...string) (kadm.CreatePartitionsResponses, error)) error {
-	responses, err := update(ctx, int(cmd.Partitions), cmd.Topic)
-	if err != nil {
-		return err
-	}
-	response, err := responses.On(cmd.Topic, nil)
-	if err != nil {
-		return err
-	}
-	return c.topicError(cmd.Topic, response.Err, response.ErrMessage)
-}
-
-func (cmd *topicAlterCmd) configure(ctx context.Context, c *client) error {
-	var changes []kadm.AlterConfig
-	for _, setting := range cmd.Set {
-		changes = append(changes, kadm.AlterConfig{Op: kadm.SetConfig, Name: setting.key, Value: new(plainValue(setting))})
-	}
-	for _, key := range cmd.Unset {
-		changes = append(changes, kadm.AlterConfig{Op: kadm.DeleteConfig, Name: strings.TrimSpace(key)})
-	}
-	if len(changes) == 0 {
-		return nil
-	}
-	responses, err := c.admin.AlterTopicConfigs(ctx, changes, cmd.Topic)
-	if err != nil {
-		return err
-	}
-	response, err := responses.On(cmd.Topic, nil)
-	if err != nil {
-		return err
-	}
-	return c.topicError(cmd.Topic, response.Err, response.ErrMessage)
-}
-
-type topicDeleteCmd struct {
-	Topics   []string `arg:"" name:"topic" help:"Topics to delete."`
-	IfExists bool     `help:"Succeed if a topic does not exist."`
-}
-
-// Run deletes each topic that it can.
-func (cmd *topicDeleteCmd) Run(ctx context.Context, con *console, parent *topicCmd) error {
-	return parent.do(ctx, con, func(ctx context.Context, c *client) error {
-		var failed error
-		for _, topic := range cmd.Topics {
-			deleted, err := c.admin.DeleteTopic(ctx, topic)
-			switch {
-			case err == nil:
-				err = parent.confirm(con, topic, "deleted", "")
-			case cmd.IfExists && errors.Is(err, kerr.UnknownTopicOrPartition):
-				err = parent.confirm(con, topic, "absent", " already")
-			default:
-				err = wrapOperation("delete topic", topic, c.topicError(topic, err, deleted.ErrMessage))
-			}
-			failed = errors.Join(failed, err)
-		}
-		return failed
 	})
 }

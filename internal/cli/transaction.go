@@ -10,7 +10,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/units"
@@ -168,41 +167,5 @@ func (cmd *transactionDescribeCmd) Run(ctx context.Context, con *console, parent
 			rows = append(rows, []string{p.Topic, formatInt(p.Partition)})
 		}
 		return con.table(rows)
-	})
-}
-
-type transactionAbortCmd struct {
-	ID string `arg:"" help:"Transactional id."`
-}
-
-type abortedTransaction struct {
-	ID     string `json:"id"`
-	Result string `json:"result"` // aborted, or not_open
-}
-
-// Run starts a producer with the id, as Kafka's tools do. It leaves an idle producer alone.
-func (cmd *transactionAbortCmd) Run(ctx context.Context, con *console, parent *transactionCmd) error {
-	return parent.do(ctx, con, func(ctx context.Context, c *client) error {
-		t, err := c.findTransaction(ctx, cmd.ID)
-		if err != nil {
-			return err
-		}
-		result, text := "not_open", "%q has no open transaction."
-		if t.isOpen() {
-			result, text = "aborted", "The producer of %q is fenced, and what it had open is aborted."
-			request := kmsg.NewPtrInitProducerIDRequest()
-			request.TransactionalID, request.TransactionTimeoutMillis = &cmd.ID, 1 // within any limit; the next producer brings its own
-			response, err := request.RequestWith(ctx, c.kafka)
-			if err == nil {
-				err = kerr.ErrorForCode(response.ErrorCode)
-			}
-			if err != nil {
-				return wrapOperation("abort transaction", cmd.ID, err)
-			}
-		}
-		if parent.JSON {
-			return writeJSON(con.out, abortedTransaction{cmd.ID, result})
-		}
-		return con.printf(text, cmd.ID)
 	})
 }

@@ -149,7 +149,8 @@ func (cmd *userSetCmd) findPassword(ctx context.Context, con *console) (string, 
 }
 
 type userDeleteCmd struct {
-	Name string `arg:"" help:"User to delete."`
+	Name   string `arg:"" help:"User to delete."`
+	DryRun bool   `help:"Change nothing, and show the user."`
 }
 
 // Run deletes the user.
@@ -162,6 +163,9 @@ func (cmd *userDeleteCmd) Run(ctx context.Context, con *console, parent *userCmd
 	if err != nil {
 		return err
 	}
+	if cmd.DryRun {
+		return cmd.preview(ctx, c, parent.JSON)
+	}
 	_, err = callAdmin[adminapi.Empty](ctx, c, http.MethodDelete, path, adminapi.Empty{})
 	switch apiErr, ok := errors.AsType[*adminapi.Error](err); {
 	case ok && apiErr.Status == http.StatusNotFound:
@@ -172,4 +176,18 @@ func (cmd *userDeleteCmd) Run(ctx context.Context, con *console, parent *userCmd
 		return writeJSON(con.out, map[string]string{"name": cmd.Name, "result": "deleted"})
 	}
 	return con.printf("User %s deleted.", cmd.Name)
+}
+
+func (cmd *userDeleteCmd) preview(ctx context.Context, c *adminClient, asJSON bool) error {
+	list, err := callAdmin[adminapi.UserList](ctx, c, http.MethodGet, "/v1/users", adminapi.Empty{})
+	if err != nil {
+		return err
+	}
+	for _, user := range list.Users {
+		if user.Name == cmd.Name {
+			line := fmt.Sprintf("This would delete user %s, who has the role %s.", user.Name, describeRole(user))
+			return printDryRun(c.con, asJSON, []string{line}, map[string]string{"name": cmd.Name, "result": "would_delete"})
+		}
+	}
+	return fmt.Errorf("user %q does not exist\nTo see the users: %s user list", cmd.Name, c.con.program)
 }

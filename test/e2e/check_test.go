@@ -88,8 +88,9 @@ func TestCheckHasAnOldUnknownObjectDeletedOnlyOnItsFlag(t *testing.T) {
 
 	stdout, _ := auditCommand(b, "check").WithEnv("EBB_DELETE_UNKNOWN=true").Run(t, 1)
 	harness.WantText(t, stdout, "unknown: object "+key, "1 key that this cluster did not make, such as backup.tar")
-	stdout, _ = auditCommand(b, "check", "--delete-unknown").Run(t, 1)
-	harness.WantText(t, stdout, "Queued 1 unknown object")
+	auditCommand(b, "check", "--delete-unknown", "--dry-run").Fails(t, 1, "up to 1 unknown object (1 B)", "dry run")
+	auditCommand(b, "check", "--delete-unknown").OnTerminal(t).Asks("up to 1 unknown object (1 B)").Type("n\n").Ends(1, "nothing was changed")
+	auditCommand(b, "check", "--delete-unknown").OnTerminal(t).Asks().Type("y\n").Ends(1, "Queued 1 unknown object")
 	testenv.Eventually(t, "the unknown object to go", func() bool { return slices.Equal(s.DataKeys(), []string{"backup.tar"}) })
 	auditCommand(b, "check").Succeeds(t)
 	b.Stop()

@@ -172,6 +172,7 @@ func TestALostObjectFailsConsumeAndCostsIntactRecordsOnlyWithConsent(t *testing.
 	b.Signal(syscall.SIGTERM)
 	b.WantExit(0)
 
+	restoreCommand(s, "--discard-intact").OnTerminal(t).Asks("give up 1 intact record").Type("n\n").Ends(1, "nothing was changed")
 	harness.WantEqual(t, "lost", restoreReport(s, "--discard-intact").Missing.Lost, restore.Lost{Records: 1, Intact: 1})
 	harness.WantEqual(t, "records", s.Start().Ebb("consume", "orders").Succeeds(t), "two\n")
 }

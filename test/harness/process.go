@@ -20,6 +20,7 @@ type Command struct {
 	Dir     string    // a new, empty one if empty
 	Stdin   io.Reader // none if nil
 	Stdout  io.Writer // the process's buffer if nil
+	Stderr  io.Writer // likewise
 }
 
 // Ebb is the binary under test, with arguments.
@@ -56,7 +57,7 @@ func (c Command) Start(t testing.TB) *Process {
 	// By default the race detector sleeps for a second at each exit.
 	p.Cmd.Env = slices.Concat(inherited, []string{"GORACE=atexit_sleep_ms=0"}, c.env)
 	p.Cmd.Dir = cmp.Or(c.Dir, t.TempDir())
-	p.Cmd.Stdin, p.Cmd.Stdout, p.Cmd.Stderr = c.Stdin, cmp.Or[io.Writer](c.Stdout, &p.Stdout), &p.Stderr
+	p.Cmd.Stdin, p.Cmd.Stdout, p.Cmd.Stderr = c.Stdin, cmp.Or[io.Writer](c.Stdout, &p.Stdout), cmp.Or[io.Writer](c.Stderr, &p.Stderr)
 	p.Cmd.SysProcAttr = DieWithTests()
 	p.Cmd.WaitDelay = WaitTimeout
 	Must(t, p.Cmd.Start())

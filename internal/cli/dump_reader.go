@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// maxDumpRecordBytes has room for the largest record with each byte escaped, as in \u0000.
+const maxDumpRecordBytes = 6 * maxBatchBytes
+
+var (
+	errDumpCutOff = errors.New("the input ends in the middle of its JSON, so it may have been cut off")
+	errDumpNUL    = errors.New("the text has a NUL byte, like a binary file or UTF-16 without a byte order mark: save it as UTF-8")
+)
+
+// dumpReader reads what `ebb consume --json` prints. It also takes the forms in which jq and
+// PowerShell write that again: objects over several lines, and an array of them.
+type dumpReader struct {
+	in    *bufio.Reader
+	limit int // bytes of JSON in a record
+
+	line    int // of the next byte
+	start   int // the line on which the last record, or the failure, begins
+	left    int // of the limit
+	inArray bool
+}
+
+func newDumpReader(r io.Reader, limit int) (*dumpReader, error) {
+	text, err := newLineReader(r, limit, false)
+	if err != nil {
+		return nil, err
+	}
+	return &dumpReader{in: text.in, limit: limit, line: 1}, nil
+}
+
+// next returns the next record, or io.EOF.
+func (d *dumpReader) next() (*kgo.Record, error) {
+	if err := d.seekObject(); err != nil {
+		return nil, err
+	}
+	d.left = d.limit
+	var object json.RawMessage
+	err := json.NewDecoder(d).Decode(&object)
+	if _, invalid := errors.AsType[*json.SyntaxError](err); invalid {
+		if strings.Contains(err.Error(), `'\x00'`) {
+			return nil, errDumpNUL
+		}
+		return nil, fmt.Errorf("the record that begins here is not valid JSON: %w", err)
+	}
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return nil, errDumpCutOff
+	}
+	if err != nil {
+		return nil, err
+	}
+	return parseDumpRecord(object)
+}
+
+// seekObject skips what may stand between records.
+func (d *dumpReader) seekObject() error {
+	for {
+		d.start = d.line
+		r, _, err := d.in.ReadRune()
+		switch {
+		case errors.Is(err, io.EOF) && d.inArray:
+			return errDumpCutOff
+		case err != nil:
+			return err
+		case r == '{':
+			return d.in.UnreadRune()
+		case r == '\n':
+			d.line++
+		case r == ' ', r == '\t', r == '\r', r == ',' && d.inArray:
+		case r == '\uFEFF': // of a file that was appended to another
+		case r == '[' && !d.inArray, r == ']' && d.inArray:
+			d.inArray = !d.inArray
+		case r == 0:
+			return errDumpNUL
+		default:
+			return fmt.Errorf("%q can't begin a record, which is a JSON object such as {\"key\":\"k\",\"value\":\"v\"}", r)
+		}
+	}
+}
+
+// Read feeds a JSON decoder. It stops at each closing brace, so that the decoder takes nothing past its object.
+func (d *dumpReader) Read(p []byte) (int, error) {
+	if d.left == 0 {
+		return 0, errLineTooLong
+	}
+	if _, err := d.in.Peek(1); err != nil {
+		return 0, err
+	}
+	ahead, _ := d.in.Peek(min(d.in.Buffered(), len(p), d.left)) // which can't fail
+	if end := bytes.IndexByte(ahead, '}'); end >= 0 {
+		ahead = ahead[:end+1]
+	}
+	d.line += bytes.Count(ahead, []byte("\n"))
+	d.left -= len(ahead)
+	return d.in.Discard(copy(p, ahead))
+}

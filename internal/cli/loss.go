@@ -1,0 +1,150 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/ebbstream/ebb/internal/units"
+)
+
+const (
+	undoKey     = "retention.undo.ms"
+	cannotUndo  = "This can't be undone."
+	unknownUndo = "This can be undone only where " + undoKey + " is above 0."
+)
+
+// accuracy says how a figure relates to the true one. A sum has the highest of its parts.
+type accuracy int
+
+const (
+	exact accuracy = iota
+	about
+	atMost
+)
+
+func (a accuracy) prefix() string { return [...]string{"", "about ", "up to "}[a] }
+
+// MarshalText names the accuracy in JSON.
+func (a accuracy) MarshalText() ([]byte, error) {
+	return []byte([...]string{"exact", "about", "at_most"}[a]), nil
+}
+
+// loss is an amount of records that would go.
+type loss struct {
+	Records         int64    `json:"records"`
+	RecordsAccuracy accuracy `json:"records_accuracy"`
+	Bytes           int64    `json:"bytes"` // or unknownSize
+	BytesAccuracy   accuracy `json:"bytes_accuracy"`
+}
+
+func (l *loss) add(other loss) {
+	l.Records += other.Records
+	l.RecordsAccuracy, l.BytesAccuracy = max(l.RecordsAccuracy, other.RecordsAccuracy), max(l.BytesAccuracy, other.BytesAccuracy)
+	if l.Bytes == unknownSize || other.Bytes == unknownSize {
+		l.Bytes = unknownSize
+	} else {
+		l.Bytes += other.Bytes
+	}
+}
+
+// blur lowers the accuracy of both figures.
+func (l *loss) blur(to accuracy) { l.add(loss{RecordsAccuracy: to, BytesAccuracy: to}) }
+
+func (l loss) describe(noun string) string {
+	size := l.BytesAccuracy.prefix() + units.FormatSize(l.Bytes)
+	if l.Bytes == unknownSize {
+		size = "size unknown"
+	}
+	return fmt.Sprintf("%s%s (%s)", l.RecordsAccuracy.prefix(), plural(l.Records, noun), size)
+}
+
+func (l loss) String() string { return l.describe("record") }
+
+// contents is what the Kafka port tells of some partitions of a topic.
+type contents struct {
+	topic        string
+	starts, ends offsets
+	sizes        map[int32]int64    // each may be unknownSize
+	settings     map[string]setting // nil if the user may not see them
+}
+
+// readContents reads the chosen partitions, or all if none is chosen.
+func (c *client) readContents(ctx context.Context, topic string, chosen []index) (contents, error) {
+	starts, ends, err := c.bounds(ctx, topic, chosen)
+	if err != nil {
+		return contents{}, err
+	}
+	return c.contentsWithin(ctx, topic, starts, ends)
+}
+
+func (c *client) contentsWithin(ctx context.Context, topic string, starts, ends offsets) (contents, error) {
+	t := contents{topic: topic, starts: starts, ends: ends, sizes: map[int32]int64{}}
+	var partitions kadm.TopicsSet
+	partitions.Add(topic, ends.partitions()...)
+	sizeOf, err := c.partitionSizes(ctx, partitions)
+	if err != nil {
+		return t, err
+	}
+	for partition := range ends {
+		t.sizes[partition] = sizeOf(topicPartition{topic, partition})
+	}
+	if t.settings, err = c.topicSettings(ctx, topic); isAuthorizationError(err) {
+		return t, nil
+	}
+	return t, err
+}
+
+// between measures the records of a partition from one offset to before another. Kafka's API has
+// only the size of a whole partition, so a part gets its share.
+func (t contents) between(partition int32, from, to int64) loss {
+	start, end := t.starts[partition], t.ends[partition]
+	l := loss{Records: min(to, end) - max(from, start), Bytes: t.sizes[partition]}
+	if l.Records <= 0 {
+		return loss{}
+	}
+	if l.Records < end-start && l.Bytes != unknownSize {
+		l.Bytes, l.BytesAccuracy = int64(float64(l.Bytes)*float64(l.Records)/float64(end-start)), about
+	}
+	if strings.Contains(t.settings["cleanup.policy"].Value, "compact") { // some offsets are empty
+		l.RecordsAccuracy = atMost
+	}
+	return l
+}
+
+// total is [contents.between] for all partitions.
+func (t contents) total(from, to offsets) (sum loss) {
+	for partition := range t.ends {
+		sum.add(t.between(partition, from[partition], to[partition]))
+	}
+	return sum
+}
+
+// describeUndo says whether `ebb undo` can bring back a "topic" or a "trim".
+func (t contents) describeUndo(c *client, kind string) string {
+	if t.settings == nil {
+		return unknownUndo
+	}
+	return describeUndo(c.con, t.settings[undoKey].Value, kind, t.topic)
+}
+
+// describeUndo takes the value of retention.undo.ms, which is empty if the broker has no such setting.
+func describeUndo(con *console, value, kind, topic string) string {
+	ms, err := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
+	if err != nil || ms <= 0 {
+		return cannotUndo
+	}
+	return fmt.Sprintf("This can be undone for %s, with `%s undo %s %s`.", formatMillis(ms), con.program, kind, topic)
+}
+
+func formatMillis(ms int64) string { return units.FormatDuration(fromMillis(ms)) }
+
+// fromMillis gives the longest duration for a number that would overflow.
+func fromMillis(ms int64) time.Duration {
+	return time.Duration(min(ms, math.MaxInt64/int64(time.Millisecond))) * time.Millisecond
+}
