@@ -46,8 +46,8 @@ func (d *dumpReader) next() (*kgo.Record, error) {
 		return nil, err
 	}
 	d.left = d.limit
-	var object json.RawMessage
-	err := json.NewDecoder(d).Decode(&object)
+	var fields dumpFields
+	err := decodeFields(d, &fields)
 	if _, invalid := errors.AsType[*json.SyntaxError](err); invalid {
 		if strings.Contains(err.Error(), `'\x00'`) {
 			return nil, errDumpNUL
@@ -60,7 +60,7 @@ func (d *dumpReader) next() (*kgo.Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parseDumpRecord(object)
+	return fields.record()
 }
 
 // seekObject skips what may stand between records.

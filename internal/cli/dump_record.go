@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"regexp"
 	"strconv"
@@ -48,22 +49,17 @@ type keyAndValue struct {
 	ValueBase64 field `json:"value_base64"`
 }
 
-// parseDumpRecord is the inverse of [newJSONRecord], and refuses whatever would make a record differ from
+// dumpFields are those of a [jsonRecord].
+type dumpFields struct {
+	keyAndValue
+	Topic, Offset                 field // of the original, and not used
+	Partition, Timestamp, Headers field
+}
+
+// record is the inverse of [newJSONRecord], and refuses whatever would make a record differ from
 // the one that was meant. Its partition may be noPartition, and its timestamp zero.
-func parseDumpRecord(object []byte) (*kgo.Record, error) {
-	if !utf8.Valid(object) {
-		return nil, errors.New("the text is not UTF-8: save it as that, or pipe it through iconv -f WINDOWS-1252 -t UTF-8")
-	}
-	var fields struct {
-		keyAndValue
-		Topic, Offset                 field // of the original, and not used
-		Partition, Timestamp, Headers field
-	}
-	err := decodeFields(object, &fields)
-	if err != nil {
-		return nil, err
-	}
-	record := &kgo.Record{Partition: noPartition}
+func (fields *dumpFields) record() (record *kgo.Record, err error) {
+	record = &kgo.Record{Partition: noPartition}
 	if record.Key, record.Value, err = fields.decode(); err != nil {
 		return nil, err
 	}
@@ -86,8 +82,8 @@ func parseDumpRecord(object []byte) (*kgo.Record, error) {
 }
 
 // decodeFields refuses an unknown field, as a misspelled one would be lost.
-func decodeFields[T any](object []byte, into *T) error {
-	decoder := json.NewDecoder(bytes.NewReader(object))
+func decodeFields[T any](in io.Reader, into *T) error {
+	decoder := json.NewDecoder(in)
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(into)
 	if err == nil {
@@ -133,6 +129,12 @@ func textOrBase64(name string, text, encoded field) ([]byte, error) {
 }
 
 func (f field) text(name string) (s string, err error) {
+	if !utf8.Valid(f) { // the decoder would replace the bytes
+		return "", fmt.Errorf("%q is not UTF-8: save the text as that, or pipe it through iconv -f WINDOWS-1252 -t UTF-8", name)
+	}
+	if f[0] == '"' && bytes.IndexByte(f, '\\') < 0 {
+		return string(f[1 : len(f)-1]), nil
+	}
 	if json.Unmarshal(f, &s) != nil {
 		return "", fmt.Errorf("%q is %.40s, and must be a string or null\nIn jq, tojson makes a string of it", name, []byte(f))
 	}
@@ -172,7 +174,7 @@ func parseDumpHeader(object []byte) (header kgo.RecordHeader, err error) {
 		return header, fmt.Errorf("%.40s is not an object such as {\"key\":\"k\",\"value\":\"v\"}\nIn PowerShell, give ConvertTo-Json -Depth 5", object)
 	}
 	var fields keyAndValue
-	if err := decodeFields(object, &fields); err != nil {
+	if err := decodeFields(bytes.NewReader(object), &fields); err != nil {
 		return header, err
 	}
 	key, value, err := fields.decode()
