@@ -48,13 +48,13 @@ func TestADumpLoadsAgainWhole(t *testing.T) {
 		records = append(records, r)
 	}
 	harness.Must(t, b.ManualPartitionClient().ProduceSync(harness.Context(t), records...).FirstErr())
-	var dump string
+	var dump strings.Builder
 	for partition := range 3 { // so a new topic has to grow after its first record
-		dump += cli(b, fmt.Sprint("consume original --json -p ", partition)).Succeeds(t)
+		dump.WriteString(cli(b, fmt.Sprint("consume original --json -p ", partition)).Succeeds(t))
 	}
 
-	cli(b, "produce piped --input json").WithInput(dump).Fails(t, 0, "Wrote 64 records")
-	cli(b, "produce filed --input json "+dumpFile(t, dump)).Succeeds(t)
+	cli(b, "produce piped --input json").WithInput(dump.String()).Fails(t, 0, "Wrote 64 records")
+	cli(b, "produce filed --input json "+dumpFile(t, dump.String())).Succeeds(t)
 	for _, topic := range []string{"piped", "filed"} {
 		harness.WantEqual(t, topic, asDumped(b.Read(topic, 64)), asDumped(records))
 	}
@@ -63,13 +63,13 @@ func TestADumpLoadsAgainWhole(t *testing.T) {
 func TestADumpGoesToFewerPartitionsOnlyWhenToldHow(t *testing.T) {
 	t.Parallel()
 	b := harness.EmbeddedStack(t).Start()
-	var dump string
+	var dump strings.Builder
 	for i := range 20 {
-		dump += fmt.Sprintf(`{"partition":%d,"key":"k%[1]d","value":"%d"}`+"\n", i%5, i)
+		fmt.Fprintf(&dump, `{"partition":%d,"key":"k%[1]d","value":"%d"}`+"\n", i%5, i)
 	}
 	b.CreateTopic("narrow", 2)
 	b.CreateTopic("native", 2)
-	load := "produce narrow --input json " + dumpFile(t, dump)
+	load := "produce narrow --input json " + dumpFile(t, dump.String())
 	cli(b, load).Fails(t, 1, "line 5", "partition 4", "--repartition", "--partitions 5", "Nothing was written")
 	cli(b, load+" --repartition").Succeeds(t)
 	var native []*kgo.Record
