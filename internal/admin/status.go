@@ -84,7 +84,7 @@ func (b *backend) readCluster(ctx context.Context, into *adminapi.Status) error 
 		Objects: t.Objects, Bytes: t.StoredBytes, Delayed: t.Delayed,
 		Live: t.LiveBytes, Pinned: t.StoredBytes - t.LiveBytes - t.DeadBytes, Dead: t.DeadBytes,
 	}
-	into.Cost = new(b.Cost(t.StoredBytes))
+	into.Cost, into.UndoBytes = new(b.Cost(t.StoredBytes)), t.UndoBytes
 	return nil
 }
 

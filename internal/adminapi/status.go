@@ -17,6 +17,8 @@ type Status struct {
 	Merging    *Merging     `json:"merging,omitempty"`
 	Compaction *Compaction  `json:"compaction,omitempty"`
 	Cost       *Cost        `json:"cost,omitempty"`
+	// UndoBytes is about how many of the live bytes are deleted, and can be brought back.
+	UndoBytes int64 `json:"undo_bytes,omitempty"`
 }
 
 // Compaction tells how the whole cluster keeps up with its compacted topics.

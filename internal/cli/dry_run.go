@@ -15,7 +15,7 @@ const dryRunVariable = envPrefix + "_DRY_RUN"
 func (c *commands) onlyReads(command *kong.Node) bool {
 	switch command.Path() {
 	case "topic list", "topic describe", "group list", "group describe", "transaction list", "transaction describe", "config get", "config prefixes",
-		"delayed list", "delayed show", "user list", "acl list", "quota list", "jobs list", "status", "explain", "version":
+		"delayed list", "delayed show", "user list", "acl list", "quota list", "undo list", "events", "jobs list", "status", "explain", "version":
 		return true
 	case "consume":
 		return c.Consume.Group == "" // a member commits, and takes partitions from the others

@@ -5,6 +5,8 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"os"
+	"os/user"
 	"slices"
 	"strconv"
 	"time"
@@ -74,4 +76,14 @@ func (cmd *eventsCmd) fetch(ctx context.Context, con *console) ([]adminapi.Event
 		}
 		query.Set("before", formatInt(list[len(list)-1].ID))
 	}
+}
+
+// localActor is who runs a command that opens the stores itself.
+func localActor(command string) events.Actor {
+	who := events.Actor{Client: command}
+	if account, err := user.Current(); err == nil {
+		who.User = account.Username
+	}
+	who.Remote, _ = os.Hostname() // empty if it is unknown
+	return who
 }

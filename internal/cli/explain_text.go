@@ -20,6 +20,9 @@ func (t explainedTopic) print(con *console) error {
 	if t.Storage != nil {
 		rows = slices.Concat(rows, [][]string{nil}, deadByteRows(*t.Storage))
 	}
+	if until := t.Erasure.UndoUntil; until.After(t.Erasure.Now) {
+		rows = append(rows, []string{fmt.Sprintf("What was deleted stays for an undo, the last of it until %s: see `%s undo list`.", until.Format(time.RFC3339), con.program)})
+	}
 	if text := describeErasure(t.Erasure, con.program); text != "" {
 		rows = append(rows, []string{text})
 	}

@@ -10,11 +10,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	"github.com/ebbstream/ebb/internal/settings"
 	"github.com/ebbstream/ebb/internal/units"
 )
 
 const (
-	undoKey     = "retention.undo.ms"
+	undoKey     = settings.UndoMsKey
 	cannotUndo  = "This can't be undone."
 	unknownUndo = "This can be undone only where " + undoKey + " is above 0."
 )

@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"time"
 
 	"github.com/ebbstream/ebb/internal/adminapi"
 	"github.com/ebbstream/ebb/internal/builtin"
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/metastore"
 	"github.com/ebbstream/ebb/internal/restore"
 	"github.com/ebbstream/ebb/internal/storage"
@@ -59,10 +61,11 @@ func (cmd *restoreCmd) Run(ctx context.Context, con *console) error {
 	}
 	defer plane.Close()
 
+	ctx = events.WithActor(ctx, localActor("ebb restore"), slog.New(slog.DiscardHandler))
 	reported := time.Now()
 	return cmd.restore(ctx, con, plane.Cluster.Kind(), restore.Config{
 		DB: plane.DB, Cluster: plane.Cluster, Topics: plane.Topics, Logs: plane.Logs, Delayed: plane.Delayed,
-		Rewrites: plane.Rewrites, Store: objects, Opaque: plane.Cluster.Kind() == metastore.Library, HoldsLock: at.Embedded(),
+		Rewrites: plane.Rewrites, Undo: plane.Undo, Store: objects, Opaque: plane.Cluster.Kind() == metastore.Library, HoldsLock: at.Embedded(),
 		Progress: func(p adminapi.CheckProgress) {
 			if time.Since(reported) >= checkProgressInterval {
 				reported = time.Now()

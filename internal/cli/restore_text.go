@@ -46,6 +46,11 @@ func printRestoreReport(con *console, r restore.Report) error {
 			return err
 		}
 	}
+	if r.Undoable > 0 {
+		if err := con.printf("\nUndo: what was deleted or trimmed in %s can't be brought back after the restore.", plural(r.Undoable, "topic")); err != nil {
+			return err
+		}
+	}
 	if err := printMissing(con, r.Missing); err != nil {
 		return err
 	}

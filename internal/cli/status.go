@@ -91,7 +91,7 @@ func (r statusReport) print(con *console) error {
 		return err
 	}
 	var rows [][]string
-	for _, table := range [][][]string{jobRows(r.Jobs), storageRows(r.Storage), r.mergingRows(), r.topicRows(), r.groupRows(), r.costRows(), r.brokerRows()} {
+	for _, table := range [][][]string{jobRows(r.Jobs), r.storageRows(con.program), r.mergingRows(), r.topicRows(), r.groupRows(), r.costRows(), r.brokerRows()} {
 		if len(table) > 1 {
 			rows = slices.Concat(rows, [][]string{nil}, table)
 		}
@@ -99,14 +99,19 @@ func (r statusReport) print(con *console) error {
 	return con.table(rows)
 }
 
-func storageRows(s *adminapi.StoredBytes) [][]string {
+func (r statusReport) storageRows(program string) [][]string {
+	s := r.Storage
 	if s == nil {
 		return nil
 	}
-	return [][]string{
+	rows := [][]string{
 		{"OBJECTS", "STORED", "LIVE", "PINNED", "AWAITING DELETION"},
 		{formatInt(s.Objects), units.FormatSize(s.Bytes), units.FormatSize(s.Live), units.FormatSize(s.Pinned), units.FormatSize(s.Dead)},
 	}
+	if r.UndoBytes > 0 {
+		rows = append(rows, []string{fmt.Sprintf("Of the live bytes, %s are deleted and can be brought back: see `%s undo list`.", units.FormatSize(r.UndoBytes), program)})
+	}
+	return rows
 }
 
 func (r statusReport) mergingRows() [][]string {

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/ebbstream/ebb/internal/auth"
+	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/membudget"
 	"github.com/ebbstream/ebb/internal/writer"
 )
@@ -118,6 +119,9 @@ func handle[Request kmsg.Request, Response kmsg.Response](
 				var cancel context.CancelFunc
 				ctx, cancel = context.WithTimeout(ctx, requestTimeout)
 				defer cancel()
+			}
+			if client.needs.changes {
+				ctx = events.WithActor(ctx, events.Actor{User: client.user.Name, Remote: client.remote, Client: client.clientID}, s.cfg.Logger)
 			}
 			response := request.ResponseKind()
 			if err := handler(s, ctx, client, request.(Request), response.(Response)); err != nil {

@@ -17,6 +17,7 @@ func TestADeletedTopicComesBackUnderAnotherNameByteForByte(t *testing.T) {
 		b := s.Start("--merge-delay=1ms")
 		run := func(line string) string { return cli(b, line).Succeeds(t) }
 		produce := func(topic, flags, lines string) { cli(b, "produce "+topic+" "+flags).WithInput(lines).Succeeds(t) }
+		run("jobs pause merger")
 		run("topic create orders --partitions 2 --set retention.undo.ms=1h --set dedupe.enable=true --set delay.enable=true")
 		for i := range 6 {
 			produce("orders", fmt.Sprintf("--partition %d --header x-dedupe-id=%d", i%2, i), fmt.Sprintf("record\xff %d\n", i))
@@ -24,18 +25,19 @@ func TestADeletedTopicComesBackUnderAnotherNameByteForByte(t *testing.T) {
 		produce("orders", "--header x-delay=3600000", "later\n")
 		harness.CommitOffset(b, "billing", "orders", kadm.Offset{At: 2, LeaderEpoch: -1})
 		state := func(topic string) string {
-			var text string
+			var text strings.Builder
 			for _, line := range []string{"consume %s --json --partition 0", "consume %s --json --partition 1", "config get --topic %s", "topic describe %s --json"} {
-				text += run(fmt.Sprintf(line, topic))
+				text.WriteString(run(fmt.Sprintf(line, topic)))
 			}
-			return strings.ReplaceAll(text+run("group describe billing --json"), topic, "TOPIC")
+			return strings.ReplaceAll(text.String()+run("group describe billing --json"), topic, "TOPIC")
 		}
-		b.AwaitMetric(`ebb_merger_bytes_total{operation="written"}`, 1)
 		before := withoutSizes(state("orders"))
 
 		b.DeleteTopic("orders")
 		b.CreateTopic("orders", 1)
 		b.Write("orders", "new")
+		run("jobs resume merger")
+		b.AwaitMetric(mergedBytes, 1)
 		harness.WantText(t, withOneSpace(run("undo list")), "topic orders 1 2 6 ")
 		harness.WantText(t, run("status"), "can be brought back")
 		cli(b, "undo topic orders").Fails(t, 1, "already exists", "--as NAME")
@@ -44,7 +46,7 @@ func TestADeletedTopicComesBackUnderAnotherNameByteForByte(t *testing.T) {
 
 		produce("old", "--header x-dedupe-id=3", "a duplicate\n")
 		harness.WantEqual(t, "the old topic", withoutSizes(state("old")), before)
-		harness.WantText(t, run("delayed list old"), "later")
+		harness.WantText(t, run("delayed show old 1"), "later")
 		harness.WantEqual(t, "the new one", run("consume orders"), "new\n")
 		cli(b, "undo topic orders").Fails(t, 1, "nothing to undo", "undo list")
 		run("check --deep")
@@ -74,7 +76,8 @@ func TestAMistypedRetentionIsUndoneAndAfterTheWaitNothingIs(t *testing.T) {
 		run("config set --topic orders retention.ms=7d")
 		harness.WantText(t, run("undo trim orders"), "Brought back 2 records")
 		harness.WantEqual(t, "records", run("consume orders"), "a\nb\n")
-		b.DeleteTopic("orders")
+		run("config set --topic orders retention.undo.ms=2h")
+		cli(b, "topic delete orders").OnTerminal(t).Asks("can be undone for 2h", "undo topic orders").Type("y\n").Ends(0)
 		run("undo topic orders")
 
 		kept := len(s.DataKeys())
