@@ -47,7 +47,8 @@ type ControlPlane struct {
 		Topic(ctx context.Context, topic meta.Topic) (meta.TopicErasure, error)
 	}
 	Undo interface {
-		List(ctx context.Context, limit int) ([]meta.Undoable, error)
+		List(ctx context.Context, name string, limit int) ([]meta.Undoable, error)
+		Holds(ctx context.Context, limit int) ([]meta.UndoHold, error)
 		Topic(ctx context.Context, u meta.TopicUndo) (meta.Undone, error)
 		Trims(ctx context.Context, topic meta.TopicID, dryRun bool) (meta.Undone, error)
 	}

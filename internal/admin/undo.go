@@ -17,8 +17,19 @@ func undoRoutes() []route {
 }
 
 func (b *backend) listUndoable(r *http.Request, _ adminapi.Empty) (adminapi.UndoList, error) {
-	found, err := b.ControlPlane.Undo.List(r.Context(), adminapi.MaxUndoables)
-	list := adminapi.UndoList{Topics: []adminapi.Undoable{}, Trims: []adminapi.Undoable{}}
+	list := adminapi.UndoList{Topics: []adminapi.Undoable{}, Trims: []adminapi.Undoable{}, Holds: []adminapi.UndoHold{}}
+	name := r.URL.Query().Get(adminapi.UndoParamTopic)
+	if err := meta.CheckTopicName(name); name != "" && err != nil {
+		return list, err
+	}
+	holds, err := b.ControlPlane.Undo.Holds(r.Context(), adminapi.MaxUndoables)
+	if err != nil {
+		return list, err
+	}
+	for _, h := range holds {
+		list.Holds = append(list.Holds, adminapi.UndoHold{Topic: h.Topic, Prefix: h.Prefix, Until: explainedTime(h.EndsAt)})
+	}
+	found, err := b.ControlPlane.Undo.List(r.Context(), name, adminapi.MaxUndoables)
 	for _, u := range found {
 		into := &list.Topics
 		if u.DeletedAt == 0 {

@@ -9,6 +9,17 @@ const MaxUndoables = 10_000
 type UndoList struct {
 	Topics []Undoable `json:"topics"`
 	Trims  []Undoable `json:"trims"`
+	Holds  []UndoHold `json:"shortened"`
+}
+
+// UndoParamTopic limits the first two lists of an [UndoList] to one name.
+const UndoParamTopic = "topic"
+
+// UndoHold is a policy whose retention.undo.ms was shortened. That of the cluster has no topic and no prefix.
+type UndoHold struct {
+	Topic  string    `json:"topic,omitempty"`
+	Prefix string    `json:"prefix,omitempty"`
+	Until  time.Time `json:"until"` // no wait that it decides ends sooner
 }
 
 // Undoable is a deleted topic, or all the trims of a topic.
@@ -40,7 +51,7 @@ type Undone struct {
 	Partitions int    `json:"partitions"`
 	Records    int64  `json:"records"`
 	Bytes      int64  `json:"bytes"`
-	// Left is the records that still wait, as the topic's retention does not keep them.
+	// Left is the records that wait again or still, as the topic's retention does not keep them.
 	Left int64 `json:"records_left"`
 	// Pinned is the settings that the topic had inherited under its old name, and now has itself.
 	Pinned map[string]string `json:"pinned_settings,omitempty"`

@@ -71,6 +71,17 @@ func (s *Index) openCursors(ctx context.Context, partitions []topicPartition) (m
 	return cursors, sqldb.Wrap(err, "look partitions up")
 }
 
+// topicIDs finds the topic with a name, and the deleted ones that can come back.
+func (s *Index) topicIDs(ctx context.Context, name string) (map[meta.UUID]bool, error) {
+	var uuid []byte
+	ids := map[meta.UUID]bool{}
+	err := s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
+		tx.Queue(`SELECT uuid FROM topics WHERE name = $1 UNION ALL SELECT uuid FROM undo_topics WHERE name = $1`, name).
+			Into(&uuid).Each(func() { ids[meta.UUID(uuid)] = true })
+	})
+	return ids, sqldb.Wrap(err, "look the topic up")
+}
+
 // liveRange is bytes of an object that a log needs.
 type liveRange struct {
 	Log            meta.LogID

@@ -44,6 +44,10 @@ func Measure(ctx context.Context, s MeasureConfig) (adminapi.TopicStorage, error
 	s.Sample, s.objects = cmp.Or(s.Sample, adminapi.DefaultSample), cmp.Or(s.objects, 10_000_000)
 	s.sections, s.logs, s.rows = cmp.Or(s.sections, 500_000), cmp.Or(s.logs, 10_000), cmp.Or(s.rows, 1_000_000)
 	m := &measure{MeasureConfig: s, result: adminapi.TopicStorage{PinnedBy: []adminapi.PinningTopic{}}, logsSeen: map[topicPartition]*logUsage{}}
+	var err error
+	if m.ids, err = m.Index.topicIDs(ctx, s.Topic); err != nil {
+		return adminapi.TopicStorage{}, err
+	}
 	sample, err := m.drawSample(ctx)
 	if err == nil {
 		err = m.readFooters(ctx, sample)
@@ -61,6 +65,7 @@ func Measure(ctx context.Context, s MeasureConfig) (adminapi.TopicStorage, error
 // measure is the state of one call to Measure.
 type measure struct {
 	MeasureConfig
+	ids      map[meta.UUID]bool // of the topics that have the name now
 	result   adminapi.TopicStorage
 	sampled  [][]*sectionUsage // the sections of each sampled object that has one of the topic
 	logsSeen map[topicPartition]*logUsage
@@ -120,7 +125,7 @@ func (m *measure) readFooters(ctx context.Context, sample []objectRow) error {
 		for i, o := range some {
 			if failures[i] != nil {
 				absent = append(absent, o.ID)
-			} else if slices.ContainsFunc(footers[i], func(s objectfile.Section) bool { return s.Partition.Topic == m.Topic }) {
+			} else if slices.ContainsFunc(footers[i], func(s objectfile.Section) bool { return m.nameOf(s.Partition) == m.Topic }) {
 				m.addFooter(o.ID, footers[i])
 				sections += len(footers[i])
 			}
@@ -140,13 +145,21 @@ func (m *measure) readFooters(ctx context.Context, sample []objectRow) error {
 	return err
 }
 
+// nameOf allows for an undo, which may have given the topic another name than its footers have.
+func (m *measure) nameOf(p objectfile.Partition) string {
+	if m.ids[p.TopicID] {
+		return m.Topic
+	}
+	return p.Topic
+}
+
 func (m *measure) addFooter(id meta.ObjectID, footer []objectfile.Section) {
 	usage := make([]*sectionUsage, len(footer))
 	for i, section := range footer {
 		p := topicPartition{Topic: section.Partition.TopicID, Index: section.Partition.Index}
 		log := m.logsSeen[p]
 		if log == nil {
-			log = &logUsage{topic: section.Partition.Topic, usage: map[meta.ObjectID]*sectionUsage{}}
+			log = &logUsage{topic: m.nameOf(section.Partition), usage: map[meta.ObjectID]*sectionUsage{}}
 			m.logsSeen[p] = log
 		}
 		usage[i] = &sectionUsage{log: log, size: section.Size()}

@@ -53,7 +53,7 @@ func (cmd *explainCmd) Run(ctx context.Context, con *console) error {
 	switch {
 	case err != nil:
 		err = fmt.Errorf("measure the dead bytes: %w", err)
-	case !topic.Exists && storage.Seen == 0:
+	case !topic.Exists && storage.Seen == 0 && !topic.Erasure.UndoUntil.After(topic.Erasure.Now):
 		advice := fmt.Sprintf("To see the topics: %s topic list", con.program)
 		if !topic.Erasure.DeletedAt.IsZero() {
 			advice = describeErasure(topic.Erasure, con.program)

@@ -137,8 +137,11 @@ func (t contents) describeUndo(c *client, kind string) string {
 // describeUndo takes the value of retention.undo.ms, which is empty if the broker has no such setting.
 func describeUndo(con *console, value, kind, topic string) string {
 	ms, err := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
-	if err != nil || ms <= 0 {
+	switch {
+	case err != nil:
 		return cannotUndo
+	case ms <= 0:
+		return "This can't be undone, unless " + undoKey + " was shortened lately."
 	}
 	return fmt.Sprintf("This can be undone for %s, with `%s undo %s %s`.", formatMillis(ms), con.program, kind, topic)
 }

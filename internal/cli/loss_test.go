@@ -13,7 +13,7 @@ func TestAQuestionSaysForHowLongItsChangeCanBeUndone(t *testing.T) {
 	c := &client{con: &console{program: "ebb"}}
 	for value, want := range map[string]string{
 		"":                    cannotUndo,
-		"0":                   cannotUndo,
+		"0":                   "can't be undone, unless retention.undo.ms was shortened",
 		"7200000":             "undone for 2h, with `ebb undo trim orders`",
 		"9223372036854775807": "undone for 106751d",
 	} {

@@ -52,7 +52,7 @@ func TestUnderTheDryRunVariableEachCommandReadsOrIsDryOrIsRefused(t *testing.T) 
 	if err != nil {
 		t.Fatal(err)
 	}
-	readingVerbs := []string{"list", "describe", "get", "show", "prefixes", "status", "explain", "check", "consume", "version"}
+	readingVerbs := []string{"list", "describe", "get", "show", "prefixes", "status", "explain", "check", "consume", "events", "version"}
 	for _, leaf := range parser.Model.Leaves(false) {
 		t.Run(leaf.Path(), func(t *testing.T) {
 			if _, _, err := prepared(t, "EBB_DRY_RUN=False "+shortestLine(leaf)); err != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"time"
 
@@ -24,15 +25,17 @@ type undoCmd struct {
 	adminFlags
 }
 
-type undoListCmd struct{}
+type undoListCmd struct {
+	Topic string `arg:"" optional:"" help:"Only those with this name."`
+}
 
 // Run lists what waits.
-func (*undoListCmd) Run(ctx context.Context, con *console, parent *undoCmd) error {
+func (cmd *undoListCmd) Run(ctx context.Context, con *console, parent *undoCmd) error {
 	c, err := parent.adminClient(con)
 	if err != nil {
 		return err
 	}
-	list, err := callAdmin[adminapi.UndoList](ctx, c, http.MethodGet, "/v1/undo", adminapi.Empty{})
+	list, err := callAdmin[adminapi.UndoList](ctx, c, http.MethodGet, "/v1/undo?"+url.Values{adminapi.UndoParamTopic: {cmd.Topic}}.Encode(), adminapi.Empty{})
 	if max(len(list.Topics), len(list.Trims)) == adminapi.MaxUndoables {
 		con.notef("There may be more than these, which have least time left.")
 	}
@@ -41,8 +44,12 @@ func (*undoListCmd) Run(ctx context.Context, con *console, parent *undoCmd) erro
 		return err
 	case parent.JSON:
 		return writeJSON(con.out, list)
-	case len(list.Topics)+len(list.Trims) == 0:
-		con.notef("Nothing can be brought back. To keep what is deleted for a day: %s config set --cluster %s=86400000", con.program, settings.UndoMsKey)
+	}
+	for _, h := range list.Holds {
+		con.notef("%s was shortened for %s. What is deleted there waits until %s at least.", settings.UndoMsKey, describeHolder(h), h.Until.Local().Format(time.RFC3339))
+	}
+	if len(list.Topics)+len(list.Trims) == 0 {
+		con.notef("Nothing can be brought back. To keep what is deleted for a day: %s config set --cluster %s=1d", con.program, settings.UndoMsKey)
 		return nil
 	}
 	rows := [][]string{{"UNDO", "TOPIC", "ID", "PARTITIONS", "RECORDS", "SIZE", "DELETED", "UNTIL"}}
@@ -56,6 +63,16 @@ func (*undoListCmd) Run(ctx context.Context, con *console, parent *undoCmd) erro
 		})
 	}
 	return con.table(rows)
+}
+
+func describeHolder(h adminapi.UndoHold) string {
+	switch {
+	case h.Topic != "":
+		return "the topic " + h.Topic
+	case h.Prefix != "":
+		return "the prefix " + h.Prefix
+	}
+	return "the cluster"
 }
 
 type undoTopicCmd struct {
@@ -78,6 +95,9 @@ func (cmd *undoTopicCmd) Run(ctx context.Context, con *console, parent *undoCmd)
 	}
 	for _, key := range slices.Sorted(maps.Keys(done.Pinned)) {
 		con.notef("It keeps %s=%s, which it had inherited under its old name.", key, done.Pinned[key])
+	}
+	if done.Left > 0 {
+		con.notef("Its retention does not keep a further %s. To get them too, raise that and run: %s undo trim %s", plural(done.Left, "record"), con.program, done.Topic)
 	}
 	return con.printf("%s the topic %s, with %s.", undoVerb(cmd.DryRun), done.Topic, describeUndone(done))
 }

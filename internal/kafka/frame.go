@@ -66,8 +66,8 @@ func unsupported(format string, args ...any) error {
 type frameReader struct {
 	server *Server
 	input  *bufio.Reader
-	allow  func(time.Duration) // sets the time allowed for the reads that follow
-	admit  func(kmsg.Key)      // if set, it may hold a request back before that takes memory
+	allow  func(time.Duration)  // sets the time allowed for the reads that follow
+	admit  func(kmsg.Key) error // if set, it may hold a request back before that takes memory
 	// loginFrame, if set, limits the client to frames of that size, of the requests that need no login.
 	loginFrame       int
 	pendingResponses *pendingResponses
@@ -81,7 +81,9 @@ func (f frameReader) next(ctx context.Context) (request, error) {
 		return request{}, err
 	}
 	if f.admit != nil {
-		f.admit(r.api.key)
+		if err := f.admit(r.api.key); err != nil {
+			return request{}, err
+		}
 	}
 	frame, err := f.rest(ctx, size, r.memory)
 	if err == nil && r.api.key == kmsg.Produce {

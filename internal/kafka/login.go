@@ -54,7 +54,9 @@ func (c *conn) establish(frames frameReader) (err error) {
 		}
 	}
 	if c.listener.authenticates() {
+		c.server.mu.Lock() // the connection is among the server's already
 		c.openQueues()
+		c.server.mu.Unlock()
 	}
 	c.socket.liftInputLimit()
 	return nil

@@ -34,24 +34,29 @@ type connThrottle struct {
 
 // awaitQuota holds a request back. A connection's first produce and fetch wait for what the client's
 // other connections have overdrawn, or it could leave each wait behind by connecting again.
-func (c *conn) awaitQuota(key kmsg.Key) {
-	c.pause(time.Until(c.throttle.until))
+func (c *conn) awaitQuota(key kmsg.Key) error {
+	if err := c.pause(time.Until(c.throttle.until)); err != nil {
+		return err
+	}
 	direction := quota.Produce
 	if key == kmsg.Fetch {
 		direction = quota.Fetch
 	}
 	if (key == kmsg.Produce || key == kmsg.Fetch) && !c.throttle.used[direction] {
 		c.throttle.used[direction] = true
-		c.pause(c.server.charge(c.session, direction, 0))
+		return c.pause(c.server.charge(c.session, direction, 0))
 	}
+	return nil
 }
 
-// pause ends early once the connection takes no more requests.
-func (c *conn) pause(wait time.Duration) {
+// pause fails once the connection takes no more requests, so the one that it held back is not served.
+func (c *conn) pause(wait time.Duration) error {
 	if wait > 0 {
 		select {
 		case <-time.After(wait):
 		case <-c.reading.Done():
+			return c.reading.Err()
 		}
 	}
+	return nil
 }

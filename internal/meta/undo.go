@@ -20,6 +20,12 @@ type Undoable struct {
 	EndsAt int64
 }
 
+// UndoHold is a policy whose retention.undo.ms was shortened. That of the cluster has no topic and no prefix.
+type UndoHold struct {
+	Topic, Prefix string
+	EndsAt        int64 // no wait that it decides ends sooner
+}
+
 // TopicUndo asks for a deleted topic back.
 type TopicUndo struct {
 	Name   string

@@ -125,7 +125,7 @@ func (s *Compactions) Swap(ctx context.Context, lease *meta.CompactionLease, dur
 			!slices.EqualFunc(r.Moves, current, func(m meta.Move, f fingerprint) bool { return isCurrent(m, log, f) }) {
 			return meta.ErrOvertaken
 		}
-		if !log.isCompacted() {
+		if !log.isCompacted() && source.Log.CompactedTo > log.start {
 			countBytes(tx, log.id)
 		}
 		log.compactedTo = max(log.compactedTo, source.Log.CompactedTo)

@@ -76,11 +76,13 @@ const (
 	selectStoredLogs = selectAnyLogs + ` AND ` + isStored
 )
 
-const selectAnyLogs = `
+const selectAnyLogs = selectLogColumns + ` WHERE id IN $1`
+
+const selectLogColumns = `
 	SELECT id, topic_id, created_at, start_offset, end_offset, start_position, end_position,
 	       appended_at, due_at, not_before, due_position, delayed, unreadable_at, compacted_to, compaction_version,
 	       open_from, aborted_to, controls_from, controls_to, undo_from, deleted
-	FROM logs WHERE id IN $1`
+	FROM logs`
 
 // readLogs queues a read of the logs that are not deleted. One of an internal topic has no
 // row, and reads as empty.

@@ -210,7 +210,11 @@ func (s *Expiry) EstimateRows(ctx context.Context) (map[string]int64, error) {
 		rows      int64
 	)
 	err := s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
-		tx.Queue(`SELECT name, estimate FROM row_estimates`).Into(&table, &rows).Each(func() { estimates[table] = rows })
+		tx.Queue(`
+			SELECT name, estimate FROM row_estimates UNION ALL
+			SELECT 'events', coalesce((SELECT max(number) FROM events WHERE frequent = 0) - (SELECT min(number) FROM events WHERE frequent = 0) + 1, 0) +
+			                 coalesce((SELECT max(number) FROM events WHERE frequent = 1) - (SELECT min(number) FROM events WHERE frequent = 1) + 1, 0)`).
+			Into(&table, &rows).Each(func() { estimates[table] = rows })
 	})
 	return estimates, err
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/meta"
@@ -115,24 +116,56 @@ func (t *waitingTopic) undo(tx *sqldb.Tx, done *meta.Undone) error {
 		SELECT id, uuid, CAST($2 AS text), partitions, replication_factor FROM undo_topics WHERE id = $1`, t.id, done.Topic)
 	tx.Queue(`DELETE FROM undo_topics WHERE id = $1`, t.id)
 	tx.Queue(`DELETE FROM deleted_topics WHERE id = (SELECT max(id) FROM deleted_topics WHERE name = $1 AND deleted_at = $2)`, t.name, t.deletedAt)
-	policies := readPolicies(tx, []meta.TopicID{t.id})
+	var now int64
+	readClock(tx, &now)
+	policies, holds := readPolicies(tx, []meta.TopicID{t.id}), readHolds(tx, t.id)
 	size := lockTopicLogs(tx, t.id)
 	tx.Queue(`
 		UPDATE logs SET deleted = false, not_before = 0, due_at = CASE WHEN start_offset < end_offset THEN now_ms() ELSE $2 END,
 			undo_from = CASE WHEN undo_from < start_offset THEN undo_from ELSE $2 END
 		WHERE topic_id = $1`, t.id, never)
+	logs := scanLogs(tx.Queue(selectLogColumns+` WHERE topic_id = $1`, t.id))
 	if err := tx.Send(); err != nil {
 		return err
 	}
 
-	done.Partitions, done.Records, done.Bytes, done.Pinned = t.partitions, size.records, size.bytes, policies.inheritedOnlyAs(t.id, t.name, done.Topic)
-	own := maps.Clone(done.Pinned)
-	maps.Copy(own, policies[meta.Policy{Topic: t.id}])
-	writePolicy(tx, meta.Policy{Topic: t.id}, own)
-	events.Record(tx, events.Change{Action: events.TopicUndo, Subject: done.Topic, Key: "name", Old: t.name + " (deleted)", New: done.Topic})
-	countUndo(tx)
+	var searches []*search
+	l := limitsOf(policies.layers(t.id, t.name).Values())
+	for _, log := range logs {
+		searches = append(searches, newSearch(log, l, now))
+	}
+	if err := runSearches(tx, searches...); err != nil {
+		return err
+	}
+	done.Partitions, done.Records, done.Bytes = t.partitions, size.records, size.bytes
+	for _, s := range searches {
+		cut := s.cut()
+		done.Left += cut.offset - s.log.start
+		done.Bytes -= cut.position - s.log.startPosition
+	}
+	done.Records -= done.Left
+
+	done.Pinned = t.rename(tx, done.Topic, policies, holds, now)
+	for _, name := range slices.Compact([]string{t.name, done.Topic}) {
+		events.Record(tx, events.Change{Action: events.TopicUndo, Subject: name, Key: "name", Old: t.name + " (deleted)", New: done.Topic})
+	}
 	addTotals(tx, meta.Totals{UndoBytes: -t.bytes})
+	countUndo(tx)
 	return nil
+}
+
+// rename gives the topic the settings and the hold that it would lose with its name, and returns those settings.
+func (t *waitingTopic) rename(tx *sqldb.Tx, name string, policies policySet, holds undoHolds, now int64) map[string]string {
+	policy, undoMs := meta.Policy{Topic: t.id}, policies.layers(t.id, t.name).Values().UndoMs
+	waitEnd := holds.waitEnd(policies, t.id, t.name, undoMs, now)
+	pinned := policies.inheritedOnlyAs(t.id, t.name, name)
+	own := maps.Clone(pinned)
+	maps.Copy(own, policies[policy])
+	writePolicy(tx, policy, own)
+	recordChanges(tx, policy, name, policies[policy], own)
+	policies[policy] = own
+	holdWait(tx, policy, waitEnd, holds.waitEnd(policies, t.id, name, undoMs, now))
+	return pinned
 }
 
 // inheritedOnlyAs returns the settings that a topic would lose with its name. Without them, the
@@ -145,25 +178,4 @@ func (set policySet) inheritedOnlyAs(id meta.TopicID, name, newName string) map[
 		}
 	}
 	return lost
-}
-
-// List returns up to limit deleted topics, and as many with trims. In each list, those that have least time left come first.
-func (s *Undo) List(ctx context.Context, limit int) (list []meta.Undoable, err error) {
-	err = s.db.Once(ctx, sqldb.Read, func(tx *sqldb.Tx) {
-		var u meta.Undoable
-		for _, statement := range []*sqldb.Statement{
-			tx.Queue(`
-				SELECT id, name, deleted_at, partitions, CAST((SELECT sum(end_offset - start_offset) FROM logs WHERE topic_id = t.id) AS bigint), bytes, ends_at
-				FROM undo_topics AS t WHERE ends_at > now_ms() ORDER BY ends_at LIMIT $1`, limit),
-			tx.Queue(`
-				SELECT t.id, t.name, 0, count(DISTINCT l.id), CAST(sum(u.to_offset - greatest(u.from_offset, l.undo_from)) AS bigint),
-				       CAST(sum(u.bytes) AS bigint), min(u.ends_at)
-				FROM undo_trims AS u CROSS JOIN logs AS l CROSS JOIN topics AS t
-				WHERE u.ends_at > now_ms() AND l.id == u.log_id AND t.id == l.topic_id AND u.to_offset > l.undo_from
-				GROUP BY t.id, t.name ORDER BY 7, 2 LIMIT $1`, limit),
-		} {
-			statement.Into(&u.ID, &u.Topic, &u.DeletedAt, &u.Partitions, &u.Records, &u.Bytes, &u.EndsAt).Each(func() { list = append(list, u) })
-		}
-	})
-	return list, sqldb.Wrap(err, "list what can be brought back")
 }

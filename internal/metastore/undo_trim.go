@@ -86,6 +86,7 @@ func moveStartsBack(tx *sqldb.Tx, starts []point, done *meta.Undone) error {
 	}
 	const waitingBytes = `SELECT CAST(coalesce(sum(bytes), 0) AS bigint) FROM undo_trims WHERE log_id IN $1`
 	var waitedBefore, waitedAfter int64
+	before := lockLogs(tx, ids...)
 	tx.Queue(waitingBytes, sqldb.Ints(ids)).Into(&waitedBefore)
 	tx.Queue(`
 		DELETE FROM undo_trims WHERE row_key(log_id, ends_at) IN (
@@ -95,7 +96,6 @@ func moveStartsBack(tx *sqldb.Tx, starts []point, done *meta.Undone) error {
 		FROM $1 AS v WHERE undo_trims.log_id == v.log AND to_offset > v.start`, rows)
 	tx.Queue(waitingBytes, sqldb.Ints(ids)).Into(&waitedAfter)
 
-	before := lockLogs(tx, ids...)
 	tx.Queue(`
 		UPDATE logs SET start_offset = v.start, undo_from = CASE WHEN undo_from < v.start THEN undo_from ELSE $2 END, due_at = now_ms(), not_before = 0,
 			start_position = CASE WHEN v.start < compacted_to
@@ -110,7 +110,7 @@ func moveStartsBack(tx *sqldb.Tx, starts []point, done *meta.Undone) error {
 		done.Bytes += before[id].startPosition - after[id].startPosition
 	}
 	events.Record(tx, events.Change{Action: events.TopicUndo, Subject: done.Topic, Key: "trimmed records", Old: fmt.Sprint(done.Left + done.Records), New: fmt.Sprint(done.Left)})
-	countUndo(tx)
 	addTotals(tx, meta.Totals{UndoBytes: waitedAfter - waitedBefore})
+	countUndo(tx)
 	return nil
 }

@@ -49,7 +49,7 @@ func readLogHolds(tx *sqldb.Tx, logs []meta.LogID) undoHolds {
 // waitEnd is until when a topic's records can be brought back if they are deleted now. A hold counts
 // up to the policy that decides the topic's retention.undo.ms, which is undoMs.
 func (h undoHolds) waitEnd(policies policySet, topic meta.TopicID, name string, undoMs, now int64) int64 {
-	end := now + min(undoMs, never/4)
+	end := now + undoMs
 	decides := func(policy meta.Policy) bool {
 		_, set := policies[policy][settings.UndoMsKey]
 		end = max(end, h[policy])
@@ -119,7 +119,8 @@ func (r *removals) write(tx *sqldb.Tx) {
 const anyWaitEnded = `EXISTS (SELECT 1 FROM undo_trims WHERE ends_at <= now_ms()) OR EXISTS (SELECT 1 FROM undo_topics WHERE ends_at <= now_ms())`
 
 // EndWaits gives up all that can be brought back, as after a restore it may have lost its objects.
-func (s *Undo) EndWaits(ctx context.Context) (err error) {
+func (s *Undo) EndWaits(ctx context.Context) error {
+	err := sqldb.Wrap(s.db.Once(ctx, sqldb.Write, func(tx *sqldb.Tx) { tx.Queue(`DELETE FROM undo_holds`) }), "end the waits for an undo")
 	for more := true; more && err == nil; {
 		more, err = s.endWaits(ctx, true)
 	}

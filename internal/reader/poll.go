@@ -144,7 +144,7 @@ func (wr *watcher) possiblyChanged(ctx context.Context, blocks map[logBlock]bloc
 }
 
 // compare reads the bounds of logs, and makes due the cursors that have not seen them. They may
-// be older than a cursor's own lookup, so only higher ones count.
+// be older than a cursor's own lookup, so only a higher end counts. An undo moves a start back.
 func (wr *watcher) compare(ctx context.Context, logs []meta.LogID) error {
 	found, err := wr.store.Bounds(ctx, logs)
 	if err != nil {
@@ -155,7 +155,7 @@ func (wr *watcher) compare(ctx context.Context, logs []meta.LogID) error {
 	for _, log := range logs {
 		bounds, exists := found[log]
 		for _, c := range wr.byLog[log] {
-			if c.known && (!exists || bounds.End > c.seen.End || bounds.Start > c.seen.Start) {
+			if c.known && (!exists || bounds.End > c.seen.End || bounds.Start != c.seen.Start) {
 				c.markDue()
 			}
 		}

@@ -127,9 +127,14 @@ func TestAfterTheWaitAnUndoIsRefusedAndTheBytesGoByTheirDeadline(t *testing.T) {
 		r.ok(err)
 		copies := func() int { return len(r.holding(valueAt(deleted, 0, 3))) + len(r.holding(valueAt(trimmed, 0, 2))) }
 		r.pass(day-time.Hour, day/4)
-		list, err := r.plane.Undo.List(r.Context(), 10)
+		list, err := r.plane.Undo.List(r.Context(), "", 10)
 		r.ok(err)
 		want(r, "what waits", fmt.Sprintln(len(list), list[0].Topic, list[0].Records, list[1].Topic, list[1].Records, copies()), "2 deleted 4 trimmed 3 2\n")
+		for _, u := range list {
+			named, err := r.plane.Undo.List(r.Context(), u.Topic, 10)
+			r.ok(err)
+			want(r, "what waits of "+u.Topic, fmt.Sprint(named), fmt.Sprint([]meta.Undoable{u}))
+		}
 		erasure, err := r.plane.Erasure.Topic(r.Context(), *trimmed)
 		r.ok(err)
 		want(r, "it counts as erased", erasure.Gone(), false)
@@ -160,6 +165,9 @@ func TestAShorterWaitHoldsOnlyOnceTheOldOneHasPassed(t *testing.T) {
 		r.ok(r.plane.Topics.Configure(r.Context(), meta.Policy{Topic: dropped.ID}, meta.Update{Replace: true}))
 		r.configure(prefix, settings.Change{Key: settings.UndoMsKey, Op: settings.Delete})
 		r.configure(meta.Policy{Topic: overridden.ID}, set("0"))
+		holds, err := r.plane.Undo.Holds(r.Context(), 10)
+		r.ok(err)
+		want(r, "holds", len(holds), 3)
 		r.advance(23 * time.Hour)
 		for topic, comesBack := range map[*meta.Topic]bool{dropped: true, overridden: true, inherited: true, never: false} {
 			r.ok(r.plane.Topics.Delete(r.Context(), topic.ID))
@@ -254,4 +262,65 @@ func TestARestoreEndsEveryWait(t *testing.T) {
 	r.wantNothingToUndo(r.undoTrims(trimmed))
 	r.wantFilled(trimmed, 2, 4)
 	r.wantSoundButForUnknown()
+}
+
+func TestARestoreEndsAShortenedWait(t *testing.T) {
+	r := sqliteRig(t)
+	r.configure(meta.Policy{}, settings.Change{Key: settings.UndoMsKey, Value: "86400000"})
+	r.configure(meta.Policy{}, settings.Change{Key: settings.UndoMsKey, Value: "0"})
+	r.restore(r.backUp())
+	topic := r.topic("t", 1)
+	r.ok(r.plane.Topics.Delete(r.Context(), topic.ID))
+	r.wantNothingToUndo(r.undoTopic(topic, ""))
+}
+
+func TestARenamedTopicKeepsTheShortenedWaitOfItsOldPrefix(t *testing.T) {
+	r := sqliteRig(t)
+	prefix := meta.Policy{Prefix: "p."}
+	r.configure(prefix, settings.Change{Key: settings.UndoMsKey, Value: "86400000"})
+	topic := r.topic("p.t", 1)
+	r.fill(6, topic)
+	r.configure(prefix, settings.Change{Key: settings.UndoMsKey, Op: settings.Delete})
+	r.ok(r.plane.Topics.Delete(r.Context(), topic.ID))
+	_, err := r.undoTopic(topic, "q")
+	r.ok(err)
+	_, err = r.plane.Logs.DeleteRecords(r.Context(), topic.Logs[0], 4)
+	r.ok(err)
+	done, err := r.undoTrims(topic)
+	r.ok(err)
+	want(r, "records", done.Records, 4)
+}
+
+func TestATopicThatComesBackTellsWhatHasPassedItsRetention(t *testing.T) {
+	onBothEngines(t, func(r *rig) {
+		topic := r.topic("t", 1, undoForADay, "retention.ms=7200000")
+		r.fill(4, topic)
+		r.advance(time.Hour)
+		r.fill(2, topic)
+		r.ok(r.plane.Topics.Delete(r.Context(), topic.ID))
+		r.advance(90 * time.Minute)
+		done, err := r.undoTopic(topic, "")
+		r.ok(err)
+		r.trim()
+		b := r.bounds(topic)
+		want(r, "records, bytes and left", fmt.Sprint(done.Records, done.Bytes, done.Left), fmt.Sprint(2, b.Bytes, b.Start))
+	})
+}
+
+func TestACompactionSwapInWhatATrimHasPassedLeavesTheLogsSize(t *testing.T) {
+	r := sqliteRig(t)
+	topic := r.topic("t", 1, undoForADay, "cleanup.policy=compact,delete")
+	r.put(topic, "a=1 b=1", "a=2", "b=2")
+	r.pass(0, 0)
+	r.advance(time.Hour)
+	r.trim()
+	var before meta.Bounds
+	r.store.beforePut = func() error {
+		r.transactor("x", topic).put("c=1").commit()
+		_, err := r.plane.Logs.DeleteRecords(r.Context(), topic.Logs[0], 4)
+		before = r.bounds(topic)
+		return err
+	}
+	r.compact()
+	want(r, "bounds", r.bounds(topic), before)
 }

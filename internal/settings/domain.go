@@ -80,6 +80,13 @@ func eraseTimes() domain {
 	return d
 }
 
+// undoTimes has a limit because a wait can't be shortened, not even one that was mistyped.
+func undoTimes() domain {
+	d := ints(0, (30 * 24 * time.Hour).Milliseconds())
+	d.typ = Long
+	return d
+}
+
 func ratios() domain {
 	valid := func(s string) bool {
 		f, err := strconv.ParseFloat(s, 64)

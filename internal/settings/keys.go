@@ -42,9 +42,9 @@ var keys = []key{
 		assign:      func(v *Values, s string) { v.EraseMs = parseChecked(s) },
 	},
 	{
-		topic: UndoMsKey, cluster: UndoMsKey, defaultValue: "0", accepts: longs(0),
+		topic: UndoMsKey, cluster: UndoMsKey, defaultValue: "0", accepts: undoTimes(),
 		needsLevel2: func(string) bool { return true },
-		doc:         "Milliseconds for which trimmed records and a deleted topic can be brought back. A shorter time holds only once the old one has passed.",
+		doc:         "Milliseconds, up to 30 days, for which trimmed records and a deleted topic can be brought back. A shorter time holds only once the old one has passed.",
 		assign:      func(v *Values, s string) { v.UndoMs = parseChecked(s) },
 	},
 	{

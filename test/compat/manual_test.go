@@ -42,7 +42,7 @@ func TestTheManualListsTheServedAPIs(t *testing.T) {
 		served = append(served, fmt.Sprintf("%d %s %d-%d", api.ApiKey, kmsg.NameForKey(api.ApiKey), api.MinVersion, api.MaxVersion))
 	}
 	// The manual has Kafka's names.
-	kmsgSpelling := strings.NewReplacer("ProducerId", "ProducerID", "Sasl", "SASL", "AlterPartitionReassignments", "AlterPartitionAssignments")
+	kmsgSpelling := strings.NewReplacer("ProducerId", "ProducerID", "Sasl", "SASL", "Acls", "ACLs", "Scram", "SCRAM", "AlterPartitionReassignments", "AlterPartitionAssignments")
 	for _, row := range compatibilityTable(t, "APIs") {
 		listed = append(listed, kmsgSpelling.Replace(strings.Join(row[:3], " ")))
 	}

@@ -53,7 +53,7 @@ func accessDifferences() []knownDifference {
 			{apis: apis{kmsg.Fetch}, field: "Topics.Partitions", kafka: "TOPIC_AUTHORIZATION_FAILED|UNKNOWN_TOPIC_OR_PARTITION|INCONSISTENT_TOPIC_ID", ebb: "UNKNOWN_TOPIC_ID",
 				when: allOf(isByTenant, requestIs(func(r *kmsg.FetchRequest) bool { return r.SessionEpoch > 0 }))},
 		}},
-		{page: "A classic member", reason: "Its assignment would show that the topic exists.", unseen: "Tenants do not join groups as classic members."},
+		{page: "while it subscribes to a topic that it may not describe", reason: "Its assignment would show that the topic exists.", unseen: "Tenants do not join groups as classic members."},
 		{page: "An anonymous client is an admin", reason: keptWorking, unseen: "It is a super user in Kafka, and rules allow it everything in Ebb."},
 	}
 }

@@ -50,6 +50,12 @@ func TestADeletedTopicComesBackUnderAnotherNameByteForByte(t *testing.T) {
 		harness.WantEqual(t, "the new one", run("consume orders"), "new\n")
 		cli(b, "undo topic orders").Fails(t, 1, "nothing to undo", "undo list")
 		run("check --deep")
+
+		run("config set --topic old retention.undo.ms=0")
+		b.DeleteTopic("old")
+		harness.WantText(t, run("explain old"), "stays for an undo")
+		harness.WantText(t, withOneSpace(run("undo list old")), "topic old 1 2 6 ")
+		cli(b, "config set --cluster retention.undo.ms=31d").Fails(t, 1, "2592000000")
 		b.Stop()
 	})
 }
