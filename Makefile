@@ -36,10 +36,12 @@ dashboard:
 	CI=true EBB_PROMETHEUS=true go test ./test/e2e -count=1 -v -run TestPrometheusAnswersEachPanel
 
 # Measures what docs/performance.md reports: medians of three, at SCALE times the work.
+# LATENCY=true delays each call to S3 and PostgreSQL as a cloud does.
 BENCH ?= Aim
 SCALE ?= 1
+LATENCY ?= false
 bench: tools
-	go test ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 3x -timeout 0 -bench.scale $(SCALE)
+	go test ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 3x -timeout 0 -bench.scale $(SCALE) -bench.latency=$(LATENCY)
 
 # Runs clients against brokers under faults, for SEEDS seeds from SEED on.
 SEED ?= 1

@@ -26,16 +26,6 @@ func (s samples) report(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 }
 
-// durableStack is a SharedStack whose PostgreSQL syncs its commits.
-func durableStack(b *testing.B) *harness.Stack {
-	b.Setenv("EBB_TEST_FSYNC", "true")
-	s := harness.SharedStack(b)
-	if harness.QueryInt(b, s.PostgresConn(), `SELECT current_setting('fsync')::boolean::int`) == 0 {
-		b.Fatal("a test has started PostgreSQL without fsync: run with -run '^$', or set EBB_TEST_FSYNC=true")
-	}
-	return s
-}
-
 func queryInt(r harness.RawDB, query string) (n int) {
 	r.Stack.T.Helper()
 	harness.Must(r.Stack.T, r.Once(r.Stack.T.Context(), sqldb.Read, func(tx *sqldb.Tx) { tx.Queue(sqldb.SQL(query)).Into(&n) }))

@@ -24,7 +24,11 @@ type bareBucket struct {
 const bareObjectMiB, barePuts, bareGets = 8, 8, 32
 
 func newBareBucket(b *testing.B) bareBucket {
-	store, err := s3store.Open(b.Context(), testenv.S3(b))
+	bucket := testenv.S3(b)
+	if *benchLatency {
+		bucket = delayed(b, bucket, realS3())
+	}
+	store, err := s3store.Open(b.Context(), bucket)
 	harness.Must(b, err)
 	b.Cleanup(func() { store.Close() })
 	return bareBucket{b, store}
