@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/catalog"
+	"github.com/ebbstream/ebb/internal/dbclass"
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
@@ -53,10 +54,11 @@ const (
 	// storeTimeout bounds a call of the control plane, on which a group's other
 	// requests may be waiting.
 	storeTimeout = 5 * time.Second
-	// maxWrites bounds the writes of all groups at once. They use the six
-	// connections that commit records and renew the broker's lease, and must not
-	// take them all, however many groups are busy or wait for a lock.
-	maxWrites = 4
+	// maxWrites bounds the writes of all groups at once, to the connections that they can get
+	// by default. The wait for a turn has a limit of its own, so that a write that has
+	// waited behind many others does not time out for that.
+	maxWrites    = 10
+	maxWriteWait = 20 * time.Second
 	// maxSessionExtension limits how far a slow control plane can extend a member's session.
 	// No request blocks a connection for longer.
 	maxSessionExtension = 30 * time.Second
@@ -157,15 +159,17 @@ func (c *Coordinator) spawn(work func()) {
 // withWriteSlot runs a call that writes to the control plane, once fewer than maxWrites
 // are in progress.
 func (c *Coordinator) withWriteSlot(ctx context.Context, call func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	turn, cancel := context.WithTimeout(ctx, maxWriteWait)
 	defer cancel()
 	select {
 	case c.writes <- struct{}{}:
 		defer func() { <-c.writes }()
-		return call(ctx)
-	case <-ctx.Done():
-		return fmt.Errorf("wait for the writes of other groups: %w", ctx.Err())
+	case <-turn.Done():
+		return fmt.Errorf("wait for the writes of other groups: %w", turn.Err())
 	}
+	ctx, cancel = context.WithTimeout(dbclass.With(ctx, dbclass.Groups), storeTimeout)
+	defer cancel()
+	return call(ctx)
 }
 
 // freeBytes is what is left of the broker's memory limit for groups.

@@ -155,6 +155,25 @@ func TestBlockedGroupsLeaveConnectionsForRecordsAndTheLease(t *testing.T) {
 	})
 }
 
+func TestTheWaitBehindOtherGroupsDoesNotCountAgainstAWrite(t *testing.T) {
+	inCluster(t, func(t *testing.T, b *broker) {
+		b.beforeWrite.Store(new(func(ctx context.Context) error {
+			time.Sleep(storeTimeout / 2)
+			return ctx.Err()
+		}))
+		var commits []*call[struct{}]
+		for i := range 3 * maxWrites {
+			c := newClient("outsider")
+			c.Group, c.joined.Generation = fmt.Sprint(i), -1
+			commits = append(commits, begin(t, func() (struct{}, error) { return struct{}{}, b.commit(c) }))
+		}
+		b.advanceTime(maxWriteWait)
+		for _, commit := range commits {
+			commit.wantResult(nil)
+		}
+	})
+}
+
 func TestABrokerWithoutItsLeaseStopsAnsweringAndLosesNothing(t *testing.T) {
 	inCluster(t, func(t *testing.T, b *broker) {
 		member := newClient("member")

@@ -70,9 +70,9 @@ type countingLogs struct {
 	broker *broker
 }
 
-func (c countingLogs) Locate(ctx context.Context, ranges []meta.Range) ([]meta.Span, error) {
-	defer c.broker.locates.Add(1)
-	return c.Logs.Locate(ctx, ranges)
+func (c countingLogs) LocateAll(ctx context.Context, lookups []meta.Lookup) ([][]meta.Span, error) {
+	defer c.broker.locates.Add(int64(len(lookups)))
+	return c.Logs.LocateAll(ctx, lookups)
 }
 
 // setup is what a test can adjust before the server starts.

@@ -47,6 +47,8 @@ type Extent struct {
 	// Control is set if the extent is one control record that no rewrite has copied. It then has the size
 	// 0, and its object is not in the store.
 	Control batch.Control
+	// ObjectSize is set only in a [Span].
+	ObjectSize int32
 }
 
 // ControlBatch builds the batch of an extent that has Control.
@@ -93,6 +95,13 @@ func (r Range) End(b Bounds) int64 {
 	return b.End
 }
 
+// Lookup is the ranges of one fetch, in the order in which it serves them.
+type Lookup struct {
+	Ranges     []Range
+	MaxBytes   int // of all ranges
+	MaxExtents int // for one range; a power of two
+}
+
 // Span tells where a [Range] lies.
 type Span struct {
 	Bounds  Bounds
@@ -101,7 +110,9 @@ type Span struct {
 	Aborted AbortedRanges // by their ends
 	// Compacted says that the first extent may have no record from the range's offset on.
 	Compacted bool
-	Err       error // ErrUnknownLog, or ErrOffsetOutOfRange with Bounds set
+	// Skipped says that it has records, but that the ranges before it took all extents of the lookup.
+	Skipped bool
+	Err     error // ErrUnknownLog, or ErrOffsetOutOfRange with Bounds set
 }
 
 // LogEpoch is a log as a client knew it under a leader epoch.

@@ -81,22 +81,29 @@ func (a *appender) touch(log *logRow) {
 // write queues the new extents and the changes to their logs.
 func (a *appender) write(tx *sqldb.Tx) {
 	const (
-		columns = `id, end_offset, end_position, appended_at, due_at, delayed, unreadable_at`
+		columns = `id, end_offset, end_position, appended_at, due_at, delayed, unreadable_at, max_time`
 		update  = `
 			UPDATE logs SET end_offset = v.end_offset, end_position = v.end_position, appended_at = v.appended_at,
-				due_at = v.due_at, delayed = v.delayed, unreadable_at = v.unreadable_at`
+				due_at = v.due_at, delayed = v.delayed, unreadable_at = v.unreadable_at, max_time = v.max_time`
 		from = ` FROM $1 AS v WHERE logs.id == v.id`
 	)
+	extents := newExtentRows()
+	for i := range a.extents {
+		e := &a.extents[i]
+		log := a.logs[e.Log]
+		log.maxTime = max(log.maxTime, e.MaxTime)
+		extents.add(e, log.maxTime)
+	}
 	plain, wide := sqldb.NewTable(columns), sqldb.NewTable(columns+", start_position, open_from, aborted_to, controls_from, controls_to")
 	for id := range a.changed {
 		if l := a.logs[id]; a.transactional {
-			wide.Add(id, l.end, l.endPosition, l.appendedAt, l.dueAt, l.delayed, l.unreadableAt, l.startPosition, l.openFrom, l.abortedTo, l.controlsFrom, l.controlsTo)
+			wide.Add(id, l.end, l.endPosition, l.appendedAt, l.dueAt, l.delayed, l.unreadableAt, l.maxTime, l.startPosition, l.openFrom, l.abortedTo, l.controlsFrom, l.controlsTo)
 		} else {
-			plain.Add(id, l.end, l.endPosition, l.appendedAt, l.dueAt, l.delayed, l.unreadableAt)
+			plain.Add(id, l.end, l.endPosition, l.appendedAt, l.dueAt, l.delayed, l.unreadableAt, l.maxTime)
 		}
 	}
 	tx.Queue(update+from, plain)
 	tx.Queue(update+`, start_position = v.start_position, open_from = v.open_from, aborted_to = v.aborted_to,
 		controls_from = v.controls_from, controls_to = v.controls_to`+from, wide)
-	insertExtents(tx, a.extents)
+	tx.Queue(insertExtents, extents.Table)
 }

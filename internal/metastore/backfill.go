@@ -24,7 +24,7 @@ func beginBackfill(tx *sqldb.Tx) {
 	tx.Queue(`
 		INSERT INTO backfill_logs (log_id, next_offset, end_offset, appended_at)
 		SELECT id, start_offset, end_offset, 0 FROM logs WHERE start_offset < end_offset AND NOT deleted`)
-	tx.Queue(`UPDATE logs SET unreadable_at = now_ms()`)
+	tx.Queue(skipInTimeSearches + `, unreadable_at = now_ms()`)
 	tx.Queue(`UPDATE counters SET value = now_ms() WHERE name = 'erasure_from'`)
 }
 

@@ -20,6 +20,7 @@ type extentInfo struct {
 	firstOffset, lastOffset int64
 	endPosition, size       int64 // size counts positions, as [point] describes
 	appendedAt              int64
+	runningMaxTime          int64
 }
 
 // expiresAt is when the extent's time is up.
@@ -46,6 +47,7 @@ type rule struct {
 	endPosition int64
 	// How far every group has read: the offset, and the position of its extent.
 	consumedOffset, consumedPosition int64
+	stampedBefore                    *int64 // only in a [timeSearch]
 }
 
 func (r rule) byTime(m extentInfo) bool { return r.expiresAt(m) <= r.now }
@@ -56,4 +58,6 @@ func (r rule) byConsumption(m extentInfo) bool {
 	return m.lastOffset < r.consumedOffset && plus(m.endPosition, r.consumed.KeepBytes) <= r.consumedPosition
 }
 
-func (r rule) drops(m extentInfo) bool { return r.byTime(m) || r.bySize(m) || r.byConsumption(m) }
+func (r rule) drops(m extentInfo) bool {
+	return r.byTime(m) || r.bySize(m) || r.byConsumption(m) || r.stampedBefore != nil && m.runningMaxTime < *r.stampedBefore
+}

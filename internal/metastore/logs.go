@@ -19,7 +19,7 @@ type logRow struct {
 	createdAt                  int64
 	start, end                 int64
 	startPosition, endPosition int64
-	appendedAt                 int64
+	appendedAt, maxTime        int64
 	dueAt, notBefore           int64 // for a trim
 	duePosition                int64
 	delayed                    int64
@@ -81,7 +81,7 @@ const selectAnyLogs = selectLogColumns + ` WHERE id IN $1`
 const selectLogColumns = `
 	SELECT id, topic_id, created_at, start_offset, end_offset, start_position, end_position,
 	       appended_at, due_at, not_before, due_position, delayed, unreadable_at, compacted_to, compaction_version,
-	       open_from, aborted_to, controls_from, controls_to, undo_from, deleted
+	       open_from, aborted_to, controls_from, controls_to, undo_from, deleted, max_time
 	FROM logs`
 
 // readLogs queues a read of the logs that are not deleted. One of an internal topic has no
@@ -129,7 +129,7 @@ func scanLogs(statement *sqldb.Statement) map[meta.LogID]*logRow {
 	var l logRow
 	statement.Into(&l.id, &l.topic, &l.createdAt, &l.start, &l.end, &l.startPosition, &l.endPosition,
 		&l.appendedAt, &l.dueAt, &l.notBefore, &l.duePosition, &l.delayed, &l.unreadableAt, &l.compactedTo, &l.version,
-		&l.openFrom, &l.abortedTo, &l.controlsFrom, &l.controlsTo, &l.undoFrom, &l.deleted).
+		&l.openFrom, &l.abortedTo, &l.controlsFrom, &l.controlsTo, &l.undoFrom, &l.deleted, &l.maxTime).
 		Each(func() { logs[l.id] = new(l) })
 	return logs
 }

@@ -76,6 +76,7 @@ func (s *Rewrites) Recover(ctx context.Context, objects []meta.RecoveredObject, 
 			recoverTransactions(tx, l)
 			changed[l.Log] = true
 		}
+		tx.Queue(skipInTimeSearches+` WHERE id IN $1`, sqldb.Ints(slices.Collect(maps.Keys(changed))))
 		rows := readLogs(tx, slices.Collect(maps.Keys(changed))...)
 		err := tx.Send()
 		for _, log := range rows {

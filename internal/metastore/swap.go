@@ -243,15 +243,21 @@ func startMovesBy(log *logRow, m meta.Move) (bytes int64) {
 
 // replaceRows queues the change of the moves' rows, and leaves their references to the caller.
 func replaceRows(tx *sqldb.Tx, moves []meta.Move) {
-	var copies []meta.Extent
+	copies := newExtentRows()
 	for i := range moves {
 		if to := &moves[i].To; to.DelayedID == 0 {
-			copies = append(copies, to.Extent)
+			copies.add(&to.Extent, never)
 		}
 	}
 	extents, delayed := moveTables(moves)
-	tx.Queue(`DELETE FROM extents WHERE row_key(log_id, last_offset) IN (SELECT row_key(e.log_id, e.last_offset)`+movedExtents+`)`, extents)
-	insertExtents(tx, copies)
+	// The last row of a run stays, with its running_max_time.
+	tx.Queue(`
+		DELETE FROM extents WHERE row_key(log_id, last_offset) IN (
+			SELECT row_key(e.log_id, e.last_offset)`+movedExtents+` AND e.last_offset < v.last_offset)`, extents)
+	tx.Queue(insertExtents+` WHERE true ON CONFLICT (log_id, last_offset) DO UPDATE SET
+		records = excluded.records, end_position = excluded.end_position, object_id = excluded.object_id, object_position = excluded.object_position,
+		size = excluded.size, removed = excluded.removed, appended_at = excluded.appended_at, max_time = excluded.max_time,
+		log_append_time = excluded.log_append_time, dropped = excluded.dropped, merged = excluded.merged, control = excluded.control`, copies.Table)
 	tx.Queue(`UPDATE delayed SET object_id = v.object_id, object_position = v.object_position FROM $1 AS v WHERE delayed.id == v.id`, delayed)
 }
 

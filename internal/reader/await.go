@@ -16,13 +16,15 @@ type located map[*cursor]meta.Span
 // inOrder lists the cursors by rank, and their spans.
 func (l located) inOrder() ([]*cursor, []meta.Span) {
 	cursors := slices.AppendSeq(make([]*cursor, 0, len(l)), maps.Keys(l))
-	slices.SortFunc(cursors, func(a, b *cursor) int { return cmp.Compare(a.rank, b.rank) })
+	slices.SortFunc(cursors, byRank)
 	spans := make([]meta.Span, len(cursors))
 	for i, c := range cursors {
 		spans[i] = l[c]
 	}
 	return cursors, spans
 }
+
+func byRank(a, b *cursor) int { return cmp.Compare(a.rank, b.rank) }
 
 // await looks up the cursors that are due, and again whenever more are, until the fetch should
 // be answered.
@@ -52,7 +54,13 @@ func (s *Subscription) locate(ctx context.Context, req Request, cursors []*curso
 	if len(cursors) == 0 {
 		return
 	}
-	spans, err := s.reader.config.Logs.Locate(ctx, req.rangesOf(cursors))
+	slices.SortFunc(cursors, byRank)
+	ahead := s.reader.aheadBytes(req.MaxBytes)
+	lookup := meta.Lookup{Ranges: req.rangesOf(cursors), MaxBytes: req.MaxBytes, MaxExtents: 2 * maxObjects}
+	for i, rng := range lookup.Ranges {
+		lookup.Ranges[i].AheadBytes = min(s.reader.aheadBytes(rng.MaxBytes), ahead/len(cursors))
+	}
+	spans, err := s.reader.lookups.locate(ctx, lookup)
 	if err != nil {
 		spans = slices.Repeat([]meta.Span{{Err: err}}, len(cursors))
 	}
@@ -66,7 +74,7 @@ func (s *Subscription) locate(ctx context.Context, req Request, cursors []*curso
 func (l located) isReady(req Request) bool {
 	available := 0
 	for c, span := range l {
-		if span.Err != nil {
+		if span.Err != nil || span.Skipped {
 			return true
 		}
 		if n := len(span.Extents); n > 0 && span.Extents[n-1].LastOffset+1 < (meta.Range{Committed: req.Committed}).End(span.Bounds) {

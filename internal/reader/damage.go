@@ -79,7 +79,7 @@ func (r *Reader) classify(ctx context.Context, offset int64, err error) (meta.Bo
 	if offset < bounds.Start {
 		return bounds, fmt.Errorf("%w: the log's start moved past %d to %d", meta.ErrOffsetOutOfRange, offset, bounds.Start)
 	}
-	spans, err := r.config.Logs.Locate(ctx, []meta.Range{{Log: e.Log, Offset: max(offset, e.FirstOffset)}})
+	spans, err := r.lookups.locate(ctx, meta.Lookup{Ranges: []meta.Range{{Log: e.Log, Offset: max(offset, e.FirstOffset)}}, MaxExtents: 1})
 	if err != nil {
 		return bounds, fmt.Errorf("log %d: %w", e.Log, err)
 	}

@@ -62,7 +62,7 @@ func (r *Reader) readUncached(ctx context.Context, run []*load) error {
 		return err
 	}
 	first, last := run[0].extent, run[len(run)-1].extent
-	data, err := r.loader.get(first.Object.Key, first.Position, end(last)-first.Position)
+	data, err := r.loader.get(first.Object.Key, first.Position, end(last)-first.Position, false)
 	if err != nil && !errors.Is(err, objectstore.ErrNotFound) {
 		return err
 	}

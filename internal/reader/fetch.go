@@ -103,7 +103,6 @@ func (req Request) rangesOf(cursors []*cursor) []meta.Range {
 	for i, c := range cursors {
 		rng := c.rng
 		rng.MaxBytes, rng.Committed = max(min(rng.MaxBytes, req.MaxBytes), 0), req.Committed
-		rng.AheadBytes = min(aheadFetches*rng.MaxBytes, maxAheadBytes/len(cursors))
 		ranges[i] = rng
 	}
 	return ranges

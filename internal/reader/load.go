@@ -20,7 +20,10 @@ import (
 )
 
 const (
-	maxGets = 32 // at once, on one broker
+	// maxGets bounds the GETs of one broker at once. One counts again for each getCost of its
+	// bytes, up to maxGetWeight, so there can be 32 large ones.
+	maxGets      = 256
+	maxGetWeight = 8
 	// getTimeout includes the wait for a slot, so reads can't pile up in an outage.
 	getTimeout = 20 * time.Second
 	// Extents of one object share a GET if at most maxGap bytes lie between them:
@@ -61,6 +64,7 @@ type loader struct {
 	logger     *slog.Logger
 	failureLog logthrottle.Throttle
 	getSlots   *semaphore.Weighted
+	aheadSlots *semaphore.Weighted // which leave half of those to the fetches that are waiting
 	ctx        context.Context
 	cancel     context.CancelFunc
 	running    sync.WaitGroup
@@ -71,6 +75,7 @@ type loader struct {
 	loads      map[cacheKey]*load // in flight; one leaves only after it has filled the cache
 	aheadBytes int64              // of the loads that are read-ahead
 	runs       int                // GETs in flight, each for a run of loads
+	pages      pages
 }
 
 func newLoader(store Store, cache *cache, logger *slog.Logger, registerer prometheus.Registerer) *loader {
@@ -80,15 +85,17 @@ func newLoader(store Store, cache *cache, logger *slog.Logger, registerer promet
 	}, []string{"result"})
 	ctx, cancel := context.WithCancel(context.Background())
 	return &loader{
-		store:    store,
-		cache:    cache,
-		logger:   logger,
-		getSlots: semaphore.NewWeighted(maxGets),
-		ctx:      ctx,
-		cancel:   cancel,
-		hits:     lookups.WithLabelValues("hit"),
-		misses:   lookups.WithLabelValues("miss"),
-		loads:    make(map[cacheKey]*load),
+		store:      store,
+		cache:      cache,
+		logger:     logger,
+		getSlots:   semaphore.NewWeighted(maxGets),
+		aheadSlots: semaphore.NewWeighted(maxGets / 2),
+		pages:      pages{maxBytes: int32(min(cache.read.size/4, pageBytes))},
+		ctx:        ctx,
+		cancel:     cancel,
+		hits:       lookups.WithLabelValues("hit"),
+		misses:     lookups.WithLabelValues("miss"),
+		loads:      make(map[cacheKey]*load),
 	}
 }
 
@@ -126,11 +133,24 @@ func (l *loader) start(extents []meta.Extent, ahead readAheadPlan) []*load {
 	}
 	l.hits.Add(float64(len(extents) - len(missed) - built))
 	l.misses.Add(float64(len(missed)))
-	for _, run := range coalesce(append(missed, l.readAhead(ahead, missed)...)) {
-		l.runs++
-		l.running.Go(func() { l.read(run) })
+	if runs := coalesce(append(missed, l.readAhead(ahead, missed)...)); len(runs) > 0 {
+		l.startRuns(runs)
 	}
 	return loads
+}
+
+// startRuns is for a caller who holds the lock.
+func (l *loader) startRuns(runs [][]*load) {
+	pages, likelyPopular := l.pages.want(runs)
+	l.runs += len(runs)
+	for i, run := range runs {
+		if whole := l.pageLoad(pages[i], likelyPopular); whole != nil {
+			l.running.Go(func() { l.readFromPage(run, pages[i], whole) })
+			continue
+		}
+		ahead := !slices.ContainsFunc(run, func(ld *load) bool { return !ld.ahead })
+		l.running.Go(func() { l.read(run, ahead) })
+	}
 }
 
 // newLoad is for a caller who holds the lock.
@@ -162,9 +182,16 @@ func coalesce(loads []*load) [][]*load {
 func end(e meta.Extent) int32 { return e.Position + e.Size }
 
 // read finishes a run of loads with one GET.
-func (l *loader) read(run []*load) {
+func (l *loader) read(run []*load, ahead bool) {
 	first, last := run[0].extent, run[len(run)-1].extent
-	data, err := l.get(first.Object.Key, first.Position, end(last)-first.Position)
+	data, err := l.get(first.Object.Key, first.Position, end(last)-first.Position, ahead)
+	verifyRun(run, data, err)
+	l.finish(run, compact(run, data))
+}
+
+// verifyRun gives each load its result, from that of a read of the run.
+func verifyRun(run []*load, data []byte, err error) (intact bool) {
+	first := run[0].extent
 	for _, ld := range run {
 		e := ld.extent
 		switch {
@@ -177,7 +204,7 @@ func (l *loader) read(run []*load) {
 			ld.data, ld.err = verify(e, own)
 		}
 	}
-	l.finish(run, compact(run, data))
+	return !slices.ContainsFunc(run, func(ld *load) bool { return ld.err != nil })
 }
 
 // compact copies the loads' bytes into a new buffer if over an eighth of the one that was
@@ -220,18 +247,13 @@ func (l *loader) finish(run []*load, buffer []byte) {
 	}
 }
 
-func (l *loader) get(key string, position, size int32) ([]byte, error) {
+func (l *loader) get(key string, position, size int32, ahead bool) ([]byte, error) {
 	if object, ok := l.cache.getWritten(key); ok { // such as a delayed record, soon after its upload
 		return object[position:][:size], nil
 	}
 	ctx, cancel := context.WithTimeout(l.ctx, getTimeout)
 	defer cancel()
-	var data []byte
-	err := l.getSlots.Acquire(ctx, 1)
-	if err == nil {
-		data, err = l.store.Get(ctx, key, int64(position), int64(size))
-		l.getSlots.Release(1)
-	}
+	data, err := l.getInTurn(ctx, key, int64(position), int64(size), ahead)
 	if err == nil {
 		return data, nil
 	}
@@ -241,4 +263,19 @@ func (l *loader) get(key string, position, size int32) ([]byte, error) {
 		}
 	}
 	return nil, fmt.Errorf("read records: %w", err)
+}
+
+func (l *loader) getInTurn(ctx context.Context, key string, position, size int64, ahead bool) ([]byte, error) {
+	weight := min(1+size/getCost, maxGetWeight)
+	if ahead {
+		if err := l.aheadSlots.Acquire(ctx, weight); err != nil {
+			return nil, err
+		}
+		defer l.aheadSlots.Release(weight)
+	}
+	if err := l.getSlots.Acquire(ctx, weight); err != nil {
+		return nil, err
+	}
+	defer l.getSlots.Release(weight)
+	return l.store.Get(ctx, key, position, size)
 }

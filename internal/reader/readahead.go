@@ -7,28 +7,34 @@ import (
 )
 
 const (
-	// Read-ahead covers this many fetches, and at most maxAheadBytes in all.
-	aheadFetches  = 4
-	maxAheadBytes = 64 << 20
-	// minBulkBytes is the size from which a fetch is taken to come from a consumer that is
-	// catching up. Smaller ones trigger no read-ahead.
-	minBulkBytes = 256 << 10
-	// maxAheadObjects stops read-ahead once the broker has so many GETs in flight, which leaves
-	// the other slots to fetches that are waiting.
-	maxAheadObjects = maxGets / 2
+	// Read-ahead looks this many fetches ahead. It starts on the objects of the first nextFetches,
+	// since a GET takes as long as several fetches from the cache.
+	aheadFetches = 16
+	nextFetches  = 4
+	// A fetch of so many bytes or extents is taken to come from a consumer that is catching up.
+	// Smaller ones trigger no read-ahead.
+	minBulkBytes   = 256 << 10
+	minBulkExtents = 64
+	// maxAheadObjects stops read-ahead once the broker has so many GETs in flight or waiting.
+	maxAheadObjects = 2 * maxObjects
 )
+
+// aheadBytes is how far to look past a fetch of some size.
+func (r *Reader) aheadBytes(fetchBytes int) int {
+	return int(min(int64(fetchBytes)*aheadFetches, r.cache.read.size/2))
+}
 
 // A readAheadPlan lists the extents that the next fetches of a lagging consumer will need.
 // They are loaded while the consumer processes this fetch.
 type readAheadPlan struct {
-	next  []meta.Extent // for the fetch after this one
+	next  []meta.Extent // for the next few fetches
 	later []meta.Extent // worth reading only along with others in their objects
 }
 
 // planReadAhead takes the extents that follow the planned ones, in each range that the fetch
 // serves.
 func planReadAhead(req Request, spans []meta.Span, planned []meta.Extent, counts []int) (ahead readAheadPlan) {
-	if sizeOf(planned) < minBulkBytes {
+	if sizeOf(planned) < minBulkBytes && len(planned) < minBulkExtents {
 		return ahead
 	}
 	for i, span := range spans {
@@ -36,7 +42,7 @@ func planReadAhead(req Request, spans []meta.Span, planned []meta.Extent, counts
 			continue
 		}
 		rest, n := slices.Concat(span.Extents[counts[i]:], span.Ahead), 0
-		for room := req.Ranges[i].MaxBytes; n < len(rest) && room > 0; n++ {
+		for room := nextFetches * req.Ranges[i].MaxBytes; n < len(rest) && room > 0; n++ {
 			room -= int(rest[n].Size)
 		}
 		ahead.next, ahead.later = append(ahead.next, rest[:n]...), append(ahead.later, rest[n:]...)
@@ -52,7 +58,7 @@ func sizeOf(extents []meta.Extent) (size int) {
 }
 
 // readAhead returns new loads for as much of the plan as the cache has room for. It starts
-// on an object only if this fetch or the next needs it, and then takes all of its planned
+// on an object only if this fetch or the next few need it, and then takes all of its planned
 // extents, so that they share a GET. The caller holds the lock.
 func (l *loader) readAhead(ahead readAheadPlan, missed []*load) (loads []*load) {
 	if len(ahead.next) == 0 || l.ctx.Err() != nil {

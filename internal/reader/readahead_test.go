@@ -28,7 +28,7 @@ func (r *rig) step(offsets ...int64) {
 	synctest.Wait()
 }
 
-func TestConsumerThatIsBehindFindsItsNextFetchLoaded(t *testing.T) {
+func TestConsumerThatIsBehindFindsItsNextFetchesLoaded(t *testing.T) {
 	const objects = 8
 	withRig(t, Config{}, func(_ *testing.T, r *rig) {
 		for range objects {
@@ -36,7 +36,7 @@ func TestConsumerThatIsBehindFindsItsNextFetchLoaded(t *testing.T) {
 		}
 		for offset := range int64(objects) {
 			r.step(offset, offset)
-			r.wantCount("GETs", &r.gets, min(offset+2, objects))
+			r.wantCount("GETs", &r.gets, min(offset+1+nextFetches, objects))
 		}
 	})
 }

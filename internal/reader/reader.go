@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/ebbstream/ebb/internal/dbclass"
 	"github.com/ebbstream/ebb/internal/logthrottle"
 	"github.com/ebbstream/ebb/internal/meta"
 )
@@ -20,7 +21,7 @@ import (
 type Logs interface {
 	Bounds(ctx context.Context, logs []meta.LogID) (map[meta.LogID]meta.Bounds, error)
 	BoundsChecksums(ctx context.Context, ranges []meta.LogIDRange) ([]int64, error)
-	Locate(ctx context.Context, ranges []meta.Range) ([]meta.Span, error)
+	LocateAll(ctx context.Context, lookups []meta.Lookup) ([][]meta.Span, error)
 	ExtentAtTime(ctx context.Context, log meta.LogID, from, t int64) (meta.Extent, bool, error)
 	NewestExtent(ctx context.Context, log meta.LogID, from int64) (meta.Extent, bool, error)
 }
@@ -51,6 +52,7 @@ type Config struct {
 type Reader struct {
 	config        Config
 	cache         *cache
+	lookups       *lookups
 	loader        *loader
 	watcher       *watcher
 	rebuilds      singleflight.Group
@@ -67,10 +69,11 @@ func New(config Config) *Reader {
 	config.MaxResponseBytes = cmp.Or(config.MaxResponseBytes, 55<<20)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	cache := newCache(cmp.Or(config.CacheBytes, 256<<20))
-	ctx, drain := context.WithCancel(context.Background())
+	ctx, drain := context.WithCancel(dbclass.With(context.Background(), dbclass.Fetches))
 	r := &Reader{
 		config:  config,
 		cache:   cache,
+		lookups: newLookups(config.Logs),
 		loader:  newLoader(config.Store, cache, config.Logger, config.Registerer),
 		watcher: newWatcher(config.Logs),
 		corruptReads: promauto.With(config.Registerer).NewCounter(prometheus.CounterOpts{
@@ -108,6 +111,7 @@ func (r *Reader) Drain() { r.drain() }
 // Close drains the reader, cancels its reads and waits for its goroutines.
 func (r *Reader) Close() {
 	r.drain()
+	r.lookups.close()
 	r.loader.close()
 	r.polling.Wait()
 }

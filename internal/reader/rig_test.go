@@ -44,8 +44,8 @@ type rig struct {
 	beforeGet   func(context.Context) error
 	afterLocate func() error
 
-	gets, gotBytes, locates, polls, polledLogs atomic.Int64
-	failPolls                                  atomic.Bool
+	gets, gotBytes, locates, locateCalls, polls, polledLogs atomic.Int64
+	failPolls                                               atomic.Bool
 }
 
 func withRig(t *testing.T, config Config, test func(*testing.T, *rig)) {
@@ -94,9 +94,10 @@ type spiedLogs struct {
 	rig *rig
 }
 
-func (s spiedLogs) Locate(ctx context.Context, ranges []meta.Range) ([]meta.Span, error) {
-	s.rig.locates.Add(1)
-	spans, err := s.Logs.Locate(ctx, ranges)
+func (s spiedLogs) LocateAll(ctx context.Context, lookups []meta.Lookup) ([][]meta.Span, error) {
+	s.rig.locates.Add(int64(len(lookups)))
+	s.rig.locateCalls.Add(1)
+	spans, err := s.Logs.LocateAll(ctx, lookups)
 	if err == nil && s.rig.afterLocate != nil {
 		err = s.rig.afterLocate()
 	}

@@ -12,11 +12,14 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/ebbstream/ebb/internal/dbclass"
 )
 
 const (
+	// The pool has the sum of these. A URL's pool_max_conns takes the place of the second.
 	urgentConns  = 6
-	generalConns = 12 // unless the URL sets pool_max_conns
+	generalConns = 12
 
 	connectTimeout = 5 * time.Second
 	pingAfter      = time.Second // of idleness
@@ -25,7 +28,8 @@ const (
 )
 
 type postgres struct {
-	urgent, general *pgxpool.Pool
+	pool   *pgxpool.Pool
+	shares shares
 
 	pinned atomic.Pointer[string] // see [DB.Pin]
 	moved  chan struct{}          // see [DB.Moved]
@@ -63,22 +67,18 @@ func openPostgres(ctx context.Context, url string) (*postgres, error) {
 	if !strings.Contains(url, "pool_max_conns=") {
 		config.MaxConns = generalConns
 	}
-	urgent := config.Copy()
-	urgent.MaxConns, urgent.MinConns = urgentConns, 0
+	var conns int
+	p.shares, conns = newShares(urgentConns + int(config.MaxConns))
+	config.MaxConns = int32(conns)
 
-	if p.general, err = pgxpool.NewWithConfig(p.open, config); err != nil {
+	if p.pool, err = pgxpool.NewWithConfig(p.open, config); err != nil {
 		p.closeSockets()
-		return nil, err
-	}
-	if p.urgent, err = pgxpool.NewWithConfig(p.open, urgent); err != nil {
-		p.closeSockets()
-		p.general.Close()
 		return nil, err
 	}
 	var watch context.Context
 	watch, p.endWatch = context.WithCancel(p.open)
 	p.watching.Go(func() { p.watchStalled(watch) })
-	if err := p.general.Ping(ctx); err != nil {
+	if err := p.pool.Ping(ctx); err != nil {
 		return nil, errors.Join(explainLogin(err, url, &conn.Config), p.close())
 	}
 	return p, nil
@@ -112,7 +112,7 @@ func (c cancellableConn) Close() error {
 }
 
 // failsPing pings a connection that has been idle. If the ping times out, it resets the
-// pools: the other connections are probably dead too, and a pool would wait for each in turn
+// pool: the other connections are probably dead too, and it would wait for each in turn
 // before it dialed again.
 func (p *postgres) failsPing(ctx context.Context, idle pgxpool.ShouldPingParams) bool {
 	if idle.IdleDuration <= pingAfter {
@@ -128,18 +128,14 @@ func (p *postgres) failsPing(ctx context.Context, idle pgxpool.ShouldPingParams)
 }
 
 // reconnect closes the idle connections, and the others when they are released.
-func (p *postgres) reconnect() {
-	p.urgent.Reset()
-	p.general.Reset()
-}
+func (p *postgres) reconnect() { p.pool.Reset() }
 
 func (p *postgres) close() error {
 	defer p.closeSockets()
 	defer time.AfterFunc(closeTimeout, p.closeSockets).Stop()
 	p.endWatch()
 	p.watching.Wait()
-	p.urgent.Close()
-	p.general.Close()
+	p.pool.Close()
 	return nil
 }
 
@@ -147,15 +143,19 @@ func (p *postgres) begin(ctx context.Context, mode Mode) (session, error) {
 	if p.open.Err() != nil {
 		return nil, ErrClosed
 	}
-	pool := p.general
+	class := dbclass.Other
 	if mode == Urgent {
-		pool = p.urgent
+		class = dbclass.Commits
 	}
 	// The pinned server is read before the wait for a connection, as it is the one from which
 	// the caller got its ids.
 	s := &postgresSession{engine: p, mode: mode, server: p.pinned.Load()}
 	var err error
-	if s.conn, err = pool.Acquire(ctx); err != nil {
+	if s.releaseShare, err = p.shares.acquire(ctx, dbclass.Of(ctx, class)); err != nil {
+		return nil, err
+	}
+	if s.conn, err = p.pool.Acquire(ctx); err != nil {
+		s.releaseShare()
 		return nil, err
 	}
 	return s, nil

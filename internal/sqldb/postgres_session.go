@@ -65,6 +65,8 @@ type postgresSession struct {
 	mode   Mode
 	server *string // the one that it must run on; nil for any
 	begun  bool
+
+	releaseShare func()
 }
 
 // send has pgx cancel the query on the server if ctx ends first.
@@ -166,6 +168,7 @@ func isWrongServer(err error) bool {
 func (s *postgresSession) release(ctx context.Context) {
 	// The pool closes a connection that is still in a transaction, which rolls
 	// it back just as well.
+	defer s.releaseShare()
 	defer s.conn.Release()
 	if conn := s.conn.Conn().PgConn(); !conn.IsClosed() && conn.TxStatus() != 'I' {
 		ctx, cancel := context.WithTimeout(ctx, rollbackTimeout)

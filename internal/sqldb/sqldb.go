@@ -43,8 +43,8 @@ const (
 	// Write sees, in each statement, what was committed before that statement
 	// began. To act on what it reads, it locks in one statement and reads in the next.
 	Write
-	// Urgent is a Write that clients are waiting for. It does not queue behind
-	// the other modes for a connection.
+	// Urgent is a Write that clients are waiting for. It goes first through SQLite's one
+	// writer, and on PostgreSQL its [dbclass.Class] is that of commits unless its context has another.
 	Urgent
 	// Long is a Write whose statements may take minutes. It runs on whichever primary
 	// answers, whatever [DB.Pin] says.

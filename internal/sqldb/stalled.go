@@ -3,6 +3,8 @@ package sqldb
 import (
 	"context"
 	"time"
+
+	"github.com/ebbstream/ebb/internal/dbclass"
 )
 
 const (
@@ -36,7 +38,11 @@ func (p *postgres) watchStalled(ctx context.Context) {
 			return
 		}
 		check, cancel := context.WithTimeout(ctx, stallCheckTimeout)
-		_, _ = p.general.Exec(check, terminateStalled) // an outage is for the transactions to report
+		// Fetches wait for no lock, so their share is free even if all others are blocked.
+		if release, err := p.shares.acquire(check, dbclass.Fetches); err == nil {
+			_, _ = p.pool.Exec(check, terminateStalled) // an outage is for the transactions to report
+			release()
+		}
 		cancel()
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/dbclass"
 	"github.com/ebbstream/ebb/internal/jobreport"
 	"github.com/ebbstream/ebb/scheduler"
 )
@@ -50,6 +51,7 @@ func (s *Supervisor) around(ctx context.Context, cycle *scheduler.Cycle, job sch
 	failure := errors.New("panicked: see the broker's log") // replaced if the job returns
 	defer func() { s.end(j, result, failure) }()
 
+	ctx = dbclass.With(ctx, dbclass.Jobs)
 	result, err = s.config.Hook.Around(jobreport.NewContext(ctx, j.tally.Load()), cycle, job)
 	failure = cmp.Or(err, ctx.Err())
 	return result, err

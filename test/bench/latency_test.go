@@ -37,9 +37,14 @@ func durableStack(b *testing.B) *harness.Stack {
 // distantStack is a durable stack whose brokers reach it through proxies that delay each call.
 func distantStack(b *testing.B, store testenv.Latency, database time.Duration) *harness.Stack {
 	s := loopbackStack(b)
+	addLatency(b, s, store, database)
+	return s
+}
+
+// addLatency is for the brokers that start from now on.
+func addLatency(b *testing.B, s *harness.Stack, store testenv.Latency, database time.Duration) {
 	s.ProxyDatabase().Delay(database)
 	s.Flags = append(s.Flags, "--object-store", delayed(b, s.Store, store))
-	return s
 }
 
 // delayed returns another URL of a bucket.

@@ -309,6 +309,15 @@ CREATE TABLE quotas (
     PRIMARY KEY (user_scope, user_name, client_scope, client_id)
 ) {{.Clustered}};
 
+-- Searches by time
+-- ================
+
+-- The greatest record time that the log has had, and had when the extent was appended. Both may leave
+-- out the records below max_time_from, and at format level 1 those that release 1 writes.
+ALTER TABLE logs ADD COLUMN max_time bigint NOT NULL DEFAULT -1;
+ALTER TABLE logs ADD COLUMN max_time_from bigint NOT NULL DEFAULT 0;
+ALTER TABLE extents ADD COLUMN running_max_time bigint NOT NULL DEFAULT 9223372036854775807;
+
 -- Undo
 -- ====
 
