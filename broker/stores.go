@@ -56,7 +56,7 @@ func (s *stores) lockDataDir(config Config) error {
 func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Registerer) (err error) {
 	s.controlPlane, err = metastore.Open(ctx, metastore.Config{
 		DSN: config.location().DSN(), Kind: metastore.Broker, ProducerExpiry: config.ProducerExpiry, CleanerGrace: config.CleanerGrace,
-		MergeDelay: config.MergeDelay, OffsetsExpiry: config.OffsetsExpiry, Registerer: metrics,
+		MergeDelay: config.MergeDelay, OffsetsExpiry: config.OffsetsExpiry, Registerer: metrics, Logger: config.Logger,
 	})
 	if err != nil {
 		return err

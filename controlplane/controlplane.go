@@ -115,7 +115,7 @@ func (c *ControlPlane) open(ctx context.Context) (err error) {
 		dsn = datadir.Database(dir)
 	}
 	c.store, err = metastore.Open(ctx, metastore.Config{
-		DSN: dsn, Kind: metastore.Library, CleanerGrace: c.config.CleanerGrace, MergeDelay: c.config.MergeDelay,
+		DSN: dsn, Kind: metastore.Library, CleanerGrace: c.config.CleanerGrace, MergeDelay: c.config.MergeDelay, Logger: c.config.Logger,
 	})
 	if err != nil {
 		return err

@@ -32,6 +32,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync/atomic"
 	"time"
 
@@ -66,6 +67,8 @@ type Config struct {
 	OffsetsExpiry time.Duration
 	// Registerer receives the metrics of the transactions. If it is nil, they are not registered.
 	Registerer prometheus.Registerer
+	// Logger is warned of a snapshot that stays open in PostgreSQL. If it is nil, none is looked for.
+	Logger *slog.Logger
 }
 
 // Store is an open control plane. Its parts are safe for concurrent use. Whoever opens
@@ -87,6 +90,8 @@ type Store struct {
 
 	// DB is for the packages that have their own SQL.
 	DB *sqldb.DB
+
+	snapshots *sqldb.SnapshotWatcher
 }
 
 // shared is what the parts of a store have in common.
@@ -125,11 +130,15 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("set up the control plane: %w", err), db.Close())
 	}
+	snapshots, err := db.WatchSnapshots(config.Logger, config.Registerer)
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
 	return &Store{
 		Cluster: &Cluster{s}, Topics: &Topics{s}, Logs: &Logs{s}, Objects: &Objects{s},
 		Groups: &Groups{s}, Retention: &Retention{s}, Delayed: &Delayed{s}, Expiry: &Expiry{s},
 		Rewrites: &Rewrites{s}, Erasure: &Erasure{s}, Compactions: &Compactions{s}, Transactions: &Transactions{s},
-		Undo: &Undo{s}, DB: db,
+		Undo: &Undo{s}, DB: db, snapshots: snapshots,
 	}, nil
 }
 
@@ -141,4 +150,7 @@ func (s *Store) AdvanceClock(by time.Duration) {
 }
 
 // Close closes the connections.
-func (s *Store) Close() error { return s.DB.Close() }
+func (s *Store) Close() error {
+	s.snapshots.Close()
+	return s.DB.Close()
+}
