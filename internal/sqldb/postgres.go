@@ -60,6 +60,7 @@ func openPostgres(ctx context.Context, url string) (*postgres, error) {
 	// Named prepared statements would outlive the transaction.
 	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	conn.OnNotice = noteUnreplicated
+	config.AfterConnect = registerCodecs
 	if conn.ValidateConnect == nil { // of several hosts, pgx then tries the next
 		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
 	}
