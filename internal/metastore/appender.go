@@ -40,7 +40,7 @@ func (a *appender) extend(log *logRow, p storedBatch) {
 	tail, ok := a.tails[log.id]
 	if !ok || !p.canJoin(&a.extents[tail]) {
 		if a.tails == nil {
-			a.tails = make(map[meta.LogID]int, len(a.logs))
+			a.tails, a.extents = make(map[meta.LogID]int, len(a.logs)), make([]meta.Extent, 0, len(a.logs))
 		}
 		tail = len(a.extents)
 		a.tails[log.id] = tail
@@ -78,32 +78,34 @@ func (a *appender) touch(log *logRow) {
 	a.changed[log.id] = true
 }
 
-// write queues the new extents and the changes to their logs.
+// write queues the new extents and the changes to their logs. It finds those by address, so the
+// transaction must not have updated them since it locked them.
 func (a *appender) write(tx *sqldb.Tx) {
 	const (
-		columns = `id, end_offset, end_position, appended_at, due_at, delayed, unreadable_at, max_time`
+		columns = `id, address tid, end_offset, end_position, appended_at, due_at, delayed, unreadable_at, max_time`
 		update  = `
 			UPDATE logs SET end_offset = v.end_offset, end_position = v.end_position, appended_at = v.appended_at,
 				due_at = v.due_at, delayed = v.delayed, unreadable_at = v.unreadable_at, max_time = v.max_time`
-		from = ` FROM $1 AS v WHERE logs.id == v.id`
+		updateWide = update + `, start_position = v.start_position, open_from = v.open_from, aborted_to = v.aborted_to,
+			controls_from = v.controls_from, controls_to = v.controls_to`
 	)
 	extents := newExtentRows()
+	extents.Grow(len(a.extents))
 	for i := range a.extents {
 		e := &a.extents[i]
 		log := a.logs[e.Log]
 		log.maxTime = max(log.maxTime, e.MaxTime)
 		extents.add(e, log.maxTime)
 	}
-	plain, wide := sqldb.NewTable(columns), sqldb.NewTable(columns+", start_position, open_from, aborted_to, controls_from, controls_to")
+	plain, wide := sqldb.NewTable(columns).Grow(len(a.changed)), sqldb.NewTable(columns+", start_position, open_from, aborted_to, controls_from, controls_to")
 	for id := range a.changed {
 		if l := a.logs[id]; a.transactional {
-			wide.Add(id, l.end, l.endPosition, l.appendedAt, l.dueAt, l.delayed, l.unreadableAt, l.maxTime, l.startPosition, l.openFrom, l.abortedTo, l.controlsFrom, l.controlsTo)
+			wide.Add(id, l.address, l.end, l.endPosition, l.appendedAt, l.dueAt, l.delayed, l.unreadableAt, l.maxTime, l.startPosition, l.openFrom, l.abortedTo, l.controlsFrom, l.controlsTo)
 		} else {
-			plain.Add(id, l.end, l.endPosition, l.appendedAt, l.dueAt, l.delayed, l.unreadableAt, l.maxTime)
+			plain.Add(id, l.address, l.end, l.endPosition, l.appendedAt, l.dueAt, l.delayed, l.unreadableAt, l.maxTime)
 		}
 	}
-	tx.Queue(update+from, plain)
-	tx.Queue(update+`, start_position = v.start_position, open_from = v.open_from, aborted_to = v.aborted_to,
-		controls_from = v.controls_from, controls_to = v.controls_to`+from, wide)
+	tx.Queue(sqldb.ByEngine{Postgres: update + postgresLogsToUpdate, SQLite: update + sqliteLogsToUpdate}.For(tx), plain)
+	tx.Queue(sqldb.ByEngine{Postgres: updateWide + postgresLogsToUpdate, SQLite: updateWide + sqliteLogsToUpdate}.For(tx), wide)
 	tx.Queue(insertExtents, extents.Table)
 }

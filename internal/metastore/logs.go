@@ -3,6 +3,7 @@ package metastore
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/ebbstream/ebb/internal/events"
 	"github.com/ebbstream/ebb/internal/meta"
@@ -29,6 +30,7 @@ type logRow struct {
 	controlsFrom, controlsTo   int64
 	undoFrom                   int64
 	deleted                    bool
+	address                    sqldb.Address
 }
 
 // storedFrom is its first offset that is readable or can be brought back.
@@ -68,26 +70,18 @@ func (l *logRow) markDue(now int64) {
 	}
 }
 
-const (
-	// isStored holds for a log that is not deleted, or can be brought back.
-	isStored = `(NOT deleted OR undo_from <> 9223372036854775807)`
+// isStored holds for a log that is not deleted, or can be brought back.
+const isStored = `(NOT deleted OR undo_from <> 9223372036854775807)`
 
-	selectLogs       = selectAnyLogs + ` AND NOT deleted`
-	selectStoredLogs = selectAnyLogs + ` AND ` + isStored
-)
-
-const selectAnyLogs = selectLogColumns + ` WHERE id IN $1`
-
-const selectLogColumns = `
-	SELECT id, topic_id, created_at, start_offset, end_offset, start_position, end_position,
-	       appended_at, due_at, not_before, due_position, delayed, unreadable_at, compacted_to, compaction_version,
-	       open_from, aborted_to, controls_from, controls_to, undo_from, deleted, max_time
-	FROM logs`
+const logColumns = `
+	id, topic_id, created_at, start_offset, end_offset, start_position, end_position,
+	appended_at, due_at, not_before, due_position, delayed, unreadable_at, compacted_to, compaction_version,
+	open_from, aborted_to, controls_from, controls_to, undo_from, deleted, max_time`
 
 // readLogs queues a read of the logs that are not deleted. One of an internal topic has no
 // row, and reads as empty.
 func readLogs(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
-	logs := scanLogs(tx.Queue(selectLogs, sqldb.Ints(ids)))
+	logs := selectLogs(tx, ids, readingLogs, false)
 	for _, id := range ids {
 		if meta.IsInternalLog(id) {
 			logs[id] = &logRow{id: id}
@@ -99,7 +93,7 @@ func readLogs(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
 // lockLogs reads and locks the logs that have rows and are not deleted. The rows are the latest; what else
 // depends on them must be read by a later statement.
 func lockLogs(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
-	return scanLogs(tx.Queue(selectLogs+` ORDER BY id FOR UPDATE`, sqldb.Ints(ids)))
+	return selectLogs(tx, ids, lockingLogs, false)
 }
 
 // lockLogsSkipLocked is lockLogs for housekeeping. It waits for the first log, so that
@@ -107,27 +101,34 @@ func lockLogs(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
 // it never keeps a producer from one log while it waits for another.
 func lockLogsSkipLocked(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
 	lockLogs(tx, ids[:min(len(ids), 1)]...)
-	return scanLogs(tx.Queue(selectLogs+` FOR UPDATE SKIP LOCKED`, sqldb.Ints(ids)))
+	return selectLogs(tx, ids, lockingFreeLogs, false)
 }
 
 // readStoredLogs and the next two are for the work that goes on in a deleted log while it can be brought back.
 func readStoredLogs(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
-	return scanLogs(tx.Queue(selectStoredLogs, sqldb.Ints(ids)))
+	return selectLogs(tx, ids, readingLogs, true)
 }
 
 func lockStoredLogs(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
-	return scanLogs(tx.Queue(selectStoredLogs+` ORDER BY id FOR UPDATE`, sqldb.Ints(ids)))
+	return selectLogs(tx, ids, lockingLogs, true)
 }
 
 func lockStoredLogsSkipLocked(tx *sqldb.Tx, ids ...meta.LogID) map[meta.LogID]*logRow {
 	lockStoredLogs(tx, ids[:min(len(ids), 1)]...)
-	return scanLogs(tx.Queue(selectStoredLogs+` FOR UPDATE SKIP LOCKED`, sqldb.Ints(ids)))
+	return selectLogs(tx, ids, lockingFreeLogs, true)
 }
 
+func selectLogs(tx *sqldb.Tx, ids []meta.LogID, query sqldb.ByEngine, withDeleted bool) map[meta.LogID]*logRow {
+	ids = slices.Clone(ids)
+	slices.Sort(ids) // the lock order
+	return scanLogs(tx.Queue(query.For(tx), sqldb.Ints(slices.Compact(ids)), withDeleted))
+}
+
+// scanLogs takes rows of an address and logColumns.
 func scanLogs(statement *sqldb.Statement) map[meta.LogID]*logRow {
 	logs := make(map[meta.LogID]*logRow)
 	var l logRow
-	statement.Into(&l.id, &l.topic, &l.createdAt, &l.start, &l.end, &l.startPosition, &l.endPosition,
+	statement.Into(&l.address, &l.id, &l.topic, &l.createdAt, &l.start, &l.end, &l.startPosition, &l.endPosition,
 		&l.appendedAt, &l.dueAt, &l.notBefore, &l.duePosition, &l.delayed, &l.unreadableAt, &l.compactedTo, &l.version,
 		&l.openFrom, &l.abortedTo, &l.controlsFrom, &l.controlsTo, &l.undoFrom, &l.deleted, &l.maxTime).
 		Each(func() { logs[l.id] = new(l) })

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/sqldb"
@@ -41,6 +40,10 @@ type producer struct {
 	epoch   int16
 	recent  []*sentBatch // oldest first; never empty
 	changed bool
+
+	// These are of its row, and zero if it has none.
+	address   sqldb.Address
+	expiresAt int64
 }
 
 type sentBatch struct {
@@ -61,7 +64,7 @@ type producerSet map[producerKey]*producer
 // readProducers queues a read of the producers of batches. It must follow the
 // statement that locks their logs.
 func readProducers(tx *sqldb.Tx, batches []meta.Batch) producerSet {
-	keys, seen := sqldb.NewTable("log_id, producer_id"), make(map[producerKey]bool)
+	keys, seen := sqldb.NewTable("log, producer").Grow(len(batches)), make(map[producerKey]bool, len(batches))
 	for _, b := range batches {
 		if key := (producerKey{b.Log, b.ProducerID}); b.ProducerID >= 0 && !seen[key] {
 			seen[key] = true
@@ -72,14 +75,15 @@ func readProducers(tx *sqldb.Tx, batches []meta.Batch) producerSet {
 	set := make(producerSet, len(seen))
 	var (
 		key    producerKey
-		epoch  int16
+		p      producer
 		packed []byte
 	)
-	tx.Queue(`
-		SELECT p.log_id, p.producer_id, p.epoch, p.batches FROM $1 AS v CROSS JOIN producers AS p
-		WHERE p.log_id == v.log_id AND p.producer_id = v.producer_id`, keys).
-		Into(&key.log, &key.id, &epoch, &packed).
-		Each(func() { set[key] = &producer{epoch: epoch, recent: unpackBatches(packed)} })
+	tx.Queue(readingProducers.For(tx), keys).
+		Into(&p.address, &key.log, &key.id, &p.epoch, &p.expiresAt, &packed).
+		Each(func() {
+			p.recent = unpackBatches(packed)
+			set[key] = new(p)
+		})
 	return set
 }
 
@@ -131,11 +135,18 @@ func (set producerSet) write(tx *sqldb.Tx, now, expiry int64) {
 	expiresAt := (now + expiry + grain) / grain * grain
 
 	rows := sqldb.NewTable("log_id, producer_id, epoch, expires_at, batches bytea")
+	updates := sqldb.NewTable("log, producer, address tid, batches bytea").Grow(len(set))
 	for key, p := range set {
-		if p.changed {
+		switch {
+		case !p.changed:
+		case p.expiresAt == expiresAt:
+			// The row is not locked, but only the sweeper could take it, and then just as well after the update.
+			updates.Add(key.log, key.id, p.address, packBatches(p.recent))
+		default:
 			rows.Add(key.log, key.id, p.epoch, expiresAt, packBatches(p.recent))
 		}
 	}
+	tx.Queue(updatingProducers.For(tx), updates)
 	tx.Queue(`
 		INSERT INTO producers (log_id, producer_id, epoch, expires_at, batches) SELECT * FROM $1 AS v WHERE true
 		ON CONFLICT (log_id, producer_id) DO UPDATE
@@ -155,12 +166,15 @@ func packBatches(batches []*sentBatch) []byte {
 
 func unpackBatches(packed []byte) []*sentBatch {
 	batches := make([]*sentBatch, 0, rememberedBatches+1)
-	for b := range slices.Chunk(packed, sentBatchSize) {
-		batches = append(batches, &sentBatch{
+	values := make([]sentBatch, len(packed)/sentBatchSize)
+	for i := range values {
+		b := packed[i*sentBatchSize:]
+		values[i] = sentBatch{
 			sequence: int32(binary.BigEndian.Uint32(b)),
 			records:  int32(binary.BigEndian.Uint32(b[4:])),
 			offset:   int64(binary.BigEndian.Uint64(b[8:])),
-		})
+		}
+		batches = append(batches, &values[i])
 	}
 	return batches
 }

@@ -130,7 +130,7 @@ func (t *trim) apply(tx *sqldb.Tx) error {
 	}
 
 	current, removed := policies.limits(), newRemovals()
-	changed := sqldb.NewTable("id, start_offset, start_position, due_at, due_position, not_before, unreadable_at, undo_from, consumed boolean")
+	changed := sqldb.NewTable("id, address tid, start_offset, start_position, due_at, due_position, not_before, unreadable_at, undo_from, consumed boolean")
 	var compacted []meta.LogID
 	for i, s := range t.searches {
 		l, exists := current[s.log.topic]
@@ -152,13 +152,13 @@ func (t *trim) apply(tx *sqldb.Tx) error {
 					compacted = append(compacted, log.id)
 				}
 			}
-			changed.Add(log.id, log.start, log.startPosition, log.dueAt, log.duePosition, log.notBefore, log.unreadableAt, log.undoFrom, l.consumed.Enable)
+			changed.Add(log.id, log.address, log.start, log.startPosition, log.dueAt, log.duePosition, log.notBefore, log.unreadableAt, log.undoFrom, l.consumed.Enable)
 		}
 	}
-	tx.Queue(`
+	const update = `
 		UPDATE logs SET start_offset = v.start_offset, start_position = v.start_position, due_at = v.due_at, due_position = v.due_position,
-			not_before = v.not_before, unreadable_at = v.unreadable_at, undo_from = v.undo_from, consumed = v.consumed
-		FROM $1 AS v WHERE logs.id == v.id`, changed)
+			not_before = v.not_before, unreadable_at = v.unreadable_at, undo_from = v.undo_from, consumed = v.consumed`
+	tx.Queue(sqldb.ByEngine{Postgres: update + postgresLogsToUpdate, SQLite: update + sqliteLogsToUpdate}.For(tx), changed)
 	removed.write(tx)
 	queueCompactions(tx, compacted)
 	return nil

@@ -124,7 +124,7 @@ func (t *waitingTopic) undo(tx *sqldb.Tx, done *meta.Undone) error {
 		UPDATE logs SET deleted = false, not_before = 0, due_at = CASE WHEN start_offset < end_offset THEN now_ms() ELSE $2 END,
 			undo_from = CASE WHEN undo_from < start_offset THEN undo_from ELSE $2 END
 		WHERE topic_id = $1`, t.id, never)
-	logs := scanLogs(tx.Queue(selectLogColumns+` WHERE topic_id = $1`, t.id))
+	logs := scanLogs(tx.Queue(readingTopicLogs.For(tx), t.id))
 	if err := tx.Send(); err != nil {
 		return err
 	}

@@ -49,6 +49,7 @@ const setUp = `SELECT ` + serverName + `, pg_is_in_recovery(), concat(
 	set_config('enable_hashjoin', 'off', true),
 	set_config('enable_mergejoin', 'off', true),
 	set_config('enable_indexscan', 'on', true),
+	set_config('enable_tidscan', 'on', true),
 	set_config('enable_nestloop', 'on', true),
 	set_config('jit', 'off', true),
 	set_config('ebb.format_level', '2', true),

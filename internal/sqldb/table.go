@@ -37,10 +37,11 @@ const (
 	textKind kind = "text"
 	blobKind kind = "bytea"
 	boolKind kind = "boolean"
+	tidKind  kind = "tid"
 )
 
 // NewTable returns an empty table with columns such as "id, name text". The
-// types are bigint, which is the default, text, bytea and boolean.
+// types are bigint, which is the default, text, bytea, boolean, and tid for an [Address].
 func NewTable(columns string) *Table {
 	t := &Table{declaration: columns}
 	for declaration := range strings.SplitSeq(columns, ",") {
@@ -70,6 +71,23 @@ func Blobs(items [][]byte) *Table {
 	return &Table{"item bytea", []column{{name: "item", kind: blobKind, blobs: items}}, len(items)}
 }
 
+// Grow makes room for more rows, and returns t.
+func (t *Table) Grow(rows int) *Table {
+	for i := range t.columns {
+		switch c := &t.columns[i]; c.kind {
+		case intKind, tidKind:
+			c.ints = slices.Grow(c.ints, rows)
+		case textKind:
+			c.texts = slices.Grow(c.texts, rows)
+		case blobKind:
+			c.blobs = slices.Grow(c.blobs, rows)
+		case boolKind:
+			c.bools = slices.Grow(c.bools, rows)
+		}
+	}
+	return t
+}
+
 // Add appends a row. It panics unless the values match the columns.
 func (t *Table) Add(values ...any) {
 	if len(values) != len(t.columns) {
@@ -78,7 +96,7 @@ func (t *Table) Add(values ...any) {
 	for i, value := range values {
 		c, v := &t.columns[i], reflect.ValueOf(value)
 		switch c.kind {
-		case intKind:
+		case intKind, tidKind:
 			c.ints = append(c.ints, v.Int())
 		case textKind:
 			c.texts = append(c.texts, v.String())
@@ -93,7 +111,7 @@ func (t *Table) Add(values ...any) {
 
 func (t *Table) checkKinds() error {
 	for _, c := range t.columns {
-		if !slices.Contains([]kind{intKind, textKind, blobKind, boolKind}, c.kind) {
+		if !slices.Contains([]kind{intKind, textKind, blobKind, boolKind, tidKind}, c.kind) {
 			return fmt.Errorf("the column type %q in a table argument", c.kind)
 		}
 	}
@@ -114,18 +132,18 @@ func isEmptyTable(arg any) bool {
 }
 
 // unnest is the table as a PostgreSQL subquery. Its first column is parameter
-// first, and the others follow from parameter rest on.
+// first, and the others follow from parameter rest on. Calls of unnest in the select list run in
+// step, whereas in FROM each would first store all its rows.
 func (t *Table) unnest(first, rest int) string {
-	var arrays, names []string
+	var fields []string
 	for i, c := range t.columns {
 		parameter := first
 		if i > 0 {
 			parameter = rest + i - 1
 		}
-		arrays = append(arrays, fmt.Sprintf("$%d::%s[]", parameter, c.kind))
-		names = append(names, c.name)
+		fields = append(fields, fmt.Sprintf("unnest($%d::%s[]) AS %s", parameter, c.kind, c.name))
 	}
-	return fmt.Sprintf("(SELECT * FROM unnest(%s) AS bulk(%s))", strings.Join(arrays, ", "), strings.Join(names, ", "))
+	return "(SELECT " + strings.Join(fields, ", ") + ")"
 }
 
 // array is the column as a PostgreSQL parameter.
@@ -137,6 +155,8 @@ func (c *column) array() any {
 		return c.blobs
 	case boolKind:
 		return c.bools
+	case tidKind:
+		return tidsOf(c.ints)
 	default:
 		return c.ints
 	}

@@ -110,13 +110,7 @@ func timeCommits(s *harness.Stack, partitions, objects int) (commit, floor time.
 
 	var commits, floors []time.Duration
 	for round := range int32(objects) {
-		batches := make([]meta.Batch, partitions)
-		for i, log := range topic.Logs {
-			batches[i] = meta.Batch{
-				Log: log, Position: int32(i) * bytesPerExtent, Size: bytesPerExtent, Records: recordsPerExtent,
-				ProducerID: producer, BaseSequence: round * recordsPerExtent,
-			}
-		}
+		batches := idempotentBatches(topic, producer, round)
 		object, err := plane.Objects.Reserve(ctx, time.Minute)
 		harness.Must(t, err)
 		began := time.Now()
@@ -137,6 +131,18 @@ func timeCommits(s *harness.Stack, partitions, objects int) (commit, floor time.
 		harness.Must(t, err)
 	}
 	return median(commits), median(floors)
+}
+
+// idempotentBatches is a producer's batch for each partition, in one of its flushes.
+func idempotentBatches(topic meta.Topic, producer int64, round int32) []meta.Batch {
+	batches := make([]meta.Batch, len(topic.Logs))
+	for i, log := range topic.Logs {
+		batches[i] = meta.Batch{
+			Log: log, Position: int32(i) * bytesPerExtent, Size: bytesPerExtent, Records: recordsPerExtent,
+			ProducerID: producer, BaseSequence: round * recordsPerExtent,
+		}
+	}
+	return batches
 }
 
 // BenchmarkAimDeepTrim moves the start of a shallow log and of a deep one, in turn,

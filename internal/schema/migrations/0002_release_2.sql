@@ -24,6 +24,13 @@ UPDATE offsets SET beyond_end = next_offset
 WHERE EXISTS (SELECT 1 FROM policies WHERE name = 'retention.consumed.enable')
   AND next_offset > (SELECT end_offset FROM logs WHERE logs.id = log_id);
 
+-- Under an old snapshot a row's versions fill its page, and each move to another has a unique
+-- index visit them all. More room in a page makes moves rarer.
+{{if .Postgres}}
+ALTER TABLE logs SET (fillfactor = 10);
+ALTER TABLE producers SET (fillfactor = 20);
+{{end}}
+
 -- The marker object
 -- =================
 
