@@ -158,15 +158,16 @@ func probe(tx *sqldb.Tx, points ...point) map[point]extentInfo {
 		at    point
 		m     extentInfo
 	)
-	tx.Queue(`
+	const columns = `
 		SELECT p.log_id, p.at_offset, p.counts_bytes, e.last_offset - e.records + 1, e.last_offset,
 		       e.end_position + CASE WHEN p.counts_bytes THEN (
 		           SELECT coalesce(sum(removed), 0) FROM extents WHERE log_id = p.log_id AND last_offset > e.last_offset) ELSE 0 END,
-		       e.size + CASE WHEN p.counts_bytes THEN 0 ELSE e.removed END, e.appended_at, e.running_max_time
-		FROM $1 AS p CROSS JOIN extents AS e
-		WHERE e.log_id == p.log_id AND e.last_offset = (
-			SELECT last_offset FROM extents WHERE log_id = p.log_id AND last_offset >= p.at_offset ORDER BY last_offset LIMIT 1)`,
-		rows).
+		       e.size + CASE WHEN p.counts_bytes THEN 0 ELSE e.removed END, e.appended_at, e.running_max_time`
+	const first = ` FROM extents WHERE log_id = p.log_id AND last_offset >= p.at_offset ORDER BY last_offset LIMIT 1`
+	tx.Queue(sqldb.ByEngine{ // without LATERAL it takes a second lookup
+		Postgres: columns + ` FROM $1 AS p CROSS JOIN LATERAL (SELECT *` + first + `) AS e`,
+		SQLite:   columns + ` FROM $1 AS p CROSS JOIN extents AS e WHERE e.log_id = p.log_id AND e.last_offset = (SELECT last_offset` + first + `)`,
+	}.For(tx), rows).
 		Into(&at.log, &at.offset, &at.countsBytes, &m.firstOffset, &m.lastOffset, &m.endPosition, &m.size, &m.appendedAt, &m.runningMaxTime).
 		Each(func() { found[at] = m })
 	return found
