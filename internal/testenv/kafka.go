@@ -1,14 +1,17 @@
 package testenv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -21,6 +24,7 @@ printf '%s\n' "$3" >server.properties
 printf '%s\n' handlers=java.util.logging.ConsoleHandler .level=SEVERE >logging.properties
 quick='-XX:TieredStopAtLevel=1 -XX:+UseSerialGC' logging=-Djava.util.logging.config.file=logging.properties
 "$1" $quick $logging -cp "$2" kafka.tools.StorageTool format --standalone -t RWJiIGNvbXBhdGliaWxpdA -c server.properties &&
+echo $$ >pid &&
 exec "$1" ${KAFKA_JVM_PERFORMANCE_OPTS:-$quick} $logging -Xms512m -Xmx2g -cp "$2" kafka.Kafka server.properties
 `
 
@@ -30,7 +34,29 @@ exec "$1" ${KAFKA_JVM_PERFORMANCE_OPTS:-$quick} $logging -Xms512m -Xmx2g -cp "$2
 // is set to start quickly, unless KAFKA_JVM_PERFORMANCE_OPTS has other options.
 func Kafka(t testing.TB, jars string, settings ...string) (addr string) {
 	t.Helper()
-	return startKafkaWith(t, jars, func(string) string { return "" }, settings)
+	return StartKafka(t, jars, settings...).Addr
+}
+
+// KafkaServer is a running Kafka, for those who measure it.
+type KafkaServer struct {
+	Addr, DataDir string
+	PID           int
+	// StartTime is what it took from the start of its JVM until it answered.
+	StartTime time.Duration
+}
+
+// StartKafka is [Kafka] with more than the address.
+func StartKafka(t testing.TB, jars string, settings ...string) KafkaServer {
+	t.Helper()
+	s := startKafkaWith(t, jars, func(string) string { return "" }, settings)
+	path := filepath.Join(s.dir, "pid")
+	text, readErr := os.ReadFile(path)
+	info, statErr := os.Stat(path)
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err = cmp.Or(readErr, statErr, err); err != nil {
+		t.Fatalf("find Kafka's process: %v", err)
+	}
+	return KafkaServer{Addr: s.addr, DataDir: filepath.Join(s.dir, "data"), PID: pid, StartTime: time.Since(info.ModTime())}
 }
 
 // KafkaWithSCRAM is [Kafka] with a second listener, at which one user can log in with either
@@ -47,7 +73,7 @@ func KafkaWithSCRAM(t testing.TB, jars, user, password string, settings ...strin
 		"sasl.enabled.mechanisms=SCRAM-SHA-256,SCRAM-SHA-512",
 		"listener.name.sasl_plaintext.scram-sha-256" + module,
 		"listener.name.sasl_plaintext.scram-sha-512" + module,
-	}, settings...))
+	}, settings...)).addr
 	client, err := kgo.NewClient(kgo.SeedBrokers(addr))
 	if err != nil {
 		t.Fatal(err)
@@ -65,7 +91,7 @@ func KafkaWithSCRAM(t testing.TB, jars, user, password string, settings ...strin
 }
 
 // startKafkaWith appends the result of moreListeners to the setting listeners.
-func startKafkaWith(t testing.TB, jars string, moreListeners func(host string) string, settings []string) (addr string) {
+func startKafkaWith(t testing.TB, jars string, moreListeners func(host string) string, settings []string) *server {
 	t.Helper()
 	java := Program(t, "java")
 	if _, err := os.Stat(jars); err != nil {
@@ -104,5 +130,5 @@ func startKafkaWith(t testing.TB, jars string, moreListeners func(host string) s
 			}
 			return err
 		},
-	}).addr
+	})
 }

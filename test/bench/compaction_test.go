@@ -3,8 +3,6 @@ package bench
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -57,8 +55,7 @@ func compactWithEbb(b *testing.B, records, keys int) (seconds, memory float64) {
 // compactWithKafka returns the seconds from the change of policy until the partition has about
 // its final size.
 func compactWithKafka(b *testing.B, jars string, records, keys int) float64 {
-	b.Setenv("KAFKA_JVM_PERFORMANCE_OPTS", "-server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35 -XX:MaxInlineLevel=15") // as in its own start script
-	addr := testenv.Kafka(b, jars, "log.cleaner.backoff.ms=10", "log.initial.task.delay.ms=0")
+	addr := startKafka(b, jars, "log.cleaner.backoff.ms=10", "log.initial.task.delay.ms=0").Addr
 	client, err := kgo.NewClient(kgo.SeedBrokers(addr))
 	harness.Must(b, err)
 	defer client.Close()
@@ -94,22 +91,16 @@ func compactWithKafka(b *testing.B, jars string, records, keys int) float64 {
 // BenchmarkAimCompactionSpeed compacts ten records for each key, in one partition. Kafka takes
 // part if `make compat` has installed it.
 func BenchmarkAimCompactionSpeed(b *testing.B) {
-	const jars = "../../.tools/compat/jars"
 	records, measured := compactedRecords**benchScale, samples{}
 	for b.Loop() {
 		seconds, memory := compactWithEbb(b, records, records/10)
 		measured.add("records/s", float64(records)/seconds)
 		measured.add("memory/limit", memory)
-		if path, err := filepath.Abs(jars); err == nil && isDir(path) {
-			measured.add("ebb/kafka-speed", compactWithKafka(b, path, records, records/10)/seconds)
+		if jars, installed := kafkaJars(); installed {
+			measured.add("ebb/kafka-speed", compactWithKafka(b, jars, records, records/10)/seconds)
 		}
 	}
 	measured.report(b)
-}
-
-func isDir(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
 }
 
 // BenchmarkAimCompactionOfManyKeys has ten times the keys, which don't fit in memory together.

@@ -34,12 +34,16 @@ func onNewStacks(b *testing.B, measure func(*testing.B, *harness.Stack, samples)
 
 // memoryMB reads a field of the process's status: VmRSS for now, VmHWM for its peak.
 func memoryMB(p *harness.Process, field string) float64 {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.Cmd.Process.Pid))
-	harness.Must(p.T, err)
+	return memoryMBOf(p.T, p.Cmd.Process.Pid, field)
+}
+
+func memoryMBOf(t testing.TB, pid int, field string) float64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	harness.Must(t, err)
 	_, line, _ := strings.Cut(string(status), field+":")
 	var kib float64
 	_, err = fmt.Sscan(line, &kib)
-	harness.Must(p.T, err)
+	harness.Must(t, err)
 	return kib * 1024 / 1e6
 }
 
