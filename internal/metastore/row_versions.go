@@ -33,10 +33,13 @@ var (
 	}
 )
 
-// These end an update of the logs in $1.
+// These enclose an update of the logs in $1, of which there are $2. An outdated address would match no row
+// and lose the update, so that fails the transaction.
 const (
-	postgresLogsToUpdate = ` FROM $1 AS v WHERE logs.ctid = v.address`
-	sqliteLogsToUpdate   = ` FROM $1 AS v WHERE logs.id = v.id`
+	postgresLogsUpdate   = `WITH updated AS (`
+	postgresLogsToUpdate = ` FROM $1 AS v WHERE logs.ctid = v.address RETURNING 1)
+		SELECT CAST(CASE WHEN count(*) = $2 THEN '0' ELSE 'a log was updated since it was locked' END AS integer) FROM updated`
+	sqliteLogsToUpdate = ` FROM $1 AS v WHERE logs.id = v.id AND $2 > 0`
 )
 
 const (

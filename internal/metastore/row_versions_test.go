@@ -2,6 +2,7 @@ package metastore
 
 import (
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -89,4 +90,21 @@ func TestACommitThatWaitedForALogUpdatesItsLatestVersion(t *testing.T) {
 	r.ok(other.Commit(t.Context()))
 	r.ok(<-committed)
 	r.expectBounds(log, 0, 7)
+}
+
+func TestAnUpdateByAnOutdatedAddressFailsItsTransaction(t *testing.T) {
+	t.Parallel()
+	r := openRig(t, testenv.Postgres(t))
+	log := r.topic("t", 1).Logs[0]
+	err := r.db.Do(t.Context(), sqldb.Write, func(tx *sqldb.Tx) error {
+		a := appender{logs: lockLogs(tx, log)}
+		tx.Queue(`UPDATE logs SET due_at = 0`)
+		r.ok(tx.Send())
+		a.touch(a.logs[log])
+		a.write(tx)
+		return nil
+	})
+	if err == nil || !strings.Contains(err.Error(), "updated since it was locked") {
+		t.Errorf("got %v", err)
+	}
 }
