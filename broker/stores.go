@@ -11,11 +11,13 @@ import (
 
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/fence"
+	"github.com/ebbstream/ebb/internal/hedge"
 	"github.com/ebbstream/ebb/internal/metastore"
 	"github.com/ebbstream/ebb/internal/reports"
 	"github.com/ebbstream/ebb/internal/storemetrics"
 	"github.com/ebbstream/ebb/internal/usage"
 	"github.com/ebbstream/ebb/objectstore"
+	"github.com/ebbstream/ebb/objectstore/dirstore"
 	"github.com/ebbstream/ebb/objectstore/s3store"
 )
 
@@ -67,6 +69,7 @@ func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Reg
 		return err
 	}
 	bucket, isBucket := s.objects.(*s3store.Store)
+	hedging := s.hedgeConfig(metrics)
 	requests := &usage.CountingStore{Store: s.objects}
 	if s.objects, err = storemetrics.Measure(requests, metrics); err != nil {
 		return err
@@ -79,6 +82,11 @@ func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Reg
 		return err
 	}
 	s.owned = append(s.owned, closeFunc(s.closeFence))
+	// The fence keeps the store without hedges, as the cluster marker's writes must stay in order.
+	// Hedges pass through the layers below, so they are measured and billed like any request.
+	if s.objects, err = hedge.Wrap(s.objects, hedging); err != nil {
+		return err
+	}
 	if isBucket {
 		warnOfVersioning(ctx, bucket, config.Logger)
 	}
@@ -88,6 +96,19 @@ func (s *stores) open(ctx context.Context, config Config, metrics prometheus.Reg
 	}
 	s.owned = append(s.owned, totals)
 	return s.monitorUsage(ctx, config, requests, metrics)
+}
+
+// hedgeConfig must see the store before it is wrapped.
+func (s *stores) hedgeConfig(metrics prometheus.Registerer) hedge.Config {
+	config := hedge.Config{Registerer: metrics}
+	switch s.objects.(type) {
+	case *dirstore.Store: // a second request would wait for the same disk
+	case *s3store.Store:
+		config.Gets, config.AllowPut = true, s.controlPlane.Objects.AllowSecondUpload
+	default: // its cancelled Put may remove what the other has stored
+		config.Gets = true
+	}
+	return config
 }
 
 func (s *stores) closeFence() {

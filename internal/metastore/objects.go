@@ -51,6 +51,26 @@ func (s *Objects) Reserve(ctx context.Context, ttl time.Duration) (meta.Object, 
 	return s.object(id, nonce), nil
 }
 
+// AllowSecondUpload must succeed before a reserved object is uploaded twice at once. The slower
+// upload may finish until the reservation would have expired, so if the object is deleted before
+// then, it is deleted again then. The cleaner of release 1 does not do that.
+func (s *Objects) AllowSecondUpload(ctx context.Context, key string) error {
+	id, nonce, err := s.parseKey(key)
+	if err != nil {
+		return err
+	}
+	var update *sqldb.Statement
+	err = s.db.Once(ctx, sqldb.Urgent, func(tx *sqldb.Tx) {
+		update = tx.Queue(`
+			UPDATE objects SET delete_again_at = delete_after
+			WHERE id = $1 AND nonce = $2 AND state = 'reserved' AND (SELECT format_level FROM cluster) >= 2`, id, nonce)
+	})
+	if err == nil && update.Rows() == 0 {
+		return fmt.Errorf("object %s is not reserved, or the cluster's format level is below 2", key)
+	}
+	return sqldb.Wrap(err, "allow a second upload")
+}
+
 // requeue queues another delete of an object that was claimed while its writer was still
 // at work. A cleaner that holds it now can no longer confirm it, so it is claimed again
 // when that lease is over.
@@ -127,8 +147,10 @@ func (s *Objects) ClaimAt(ctx context.Context, markerGeneration int64, limit int
 		if err := tx.Send(); err != nil {
 			return err
 		}
-		tx.Queue(`UPDATE objects SET state = 'condemned', delete_after = now_ms() + $2 WHERE id IN $1`,
-			sqldb.Ints(ids), lease.Milliseconds())
+		tx.Queue(`
+			UPDATE objects SET state = 'condemned', delete_after = now_ms() + $2,
+				delete_again_at = CASE WHEN delete_again_at > now_ms() THEN delete_again_at END
+			WHERE id IN $1`, sqldb.Ints(ids), lease.Milliseconds())
 		return s.checkClock(now)
 	})
 	if err != nil {
@@ -155,14 +177,26 @@ func (s *Objects) Confirm(ctx context.Context, keys []string) error {
 		var (
 			committed []meta.ObjectID
 			id        meta.ObjectID
+			nonce     int64
 			size      int64 // 0 for an orphan, which the totals leave out
+			againAt   int64
+			again     = sqldb.NewTable("id, nonce, due")
+			anyAgain  bool
 		)
-		tx.Queue(`DELETE FROM objects WHERE id IN `+lockClaimed+` RETURNING id, size`, rows).Into(&id, &size).Each(func() {
+		tx.Queue(`DELETE FROM objects WHERE id IN `+lockClaimed+` RETURNING id, nonce, size, coalesce(delete_again_at, 0)`, rows).
+			Into(&id, &nonce, &size, &againAt).Each(func() {
 			if size > 0 {
 				committed, bytes = append(committed, id), bytes+size
 			}
+			if againAt > 0 {
+				again.Add(id, nonce, againAt)
+				anyAgain = true
+			}
 		})
 		err := tx.Send()
+		if anyAgain {
+			tx.Queue(`INSERT INTO objects (id, nonce, state, delete_after) SELECT id, nonce, 'requeued', due FROM $1 AS v`, again)
+		}
 		tx.Queue(`DELETE FROM manifests WHERE object_id IN $1`, sqldb.Ints(committed))
 		addTotals(tx, meta.Totals{Objects: -int64(len(committed)), StoredBytes: -bytes, DeadBytes: -bytes})
 		return err

@@ -66,7 +66,7 @@ func TestOthersGoOnPastABrokerThatFreezesInATransaction(t *testing.T) {
 		line.configure("orders", "retention.ms", "1")
 		session := s.PostgresConn()
 		testenv.Eventually(t, "all that was committed to be deleted", func() bool {
-			return harness.QueryInt(t, session, "SELECT count(*) FROM objects WHERE state <> 'reserved'") == 0
+			return harness.QueryInt(t, session, "SELECT count(*) FROM objects WHERE state IN ('committed', 'condemned')") == 0
 		})
 		t.Logf("the other broker was done %v after the freeze", time.Since(began).Round(time.Millisecond))
 		harness.WantEqual(t, "records ever committed", harness.QueryInt(t, session, "SELECT end_offset FROM logs"), 4)

@@ -115,7 +115,10 @@ func TestClaimOfADeadCleanerIsLeftAloneAndThenTakenOver(t *testing.T) {
 	dying.Kill()
 
 	heirs := []*harness.Broker{s.Start(), s.Start()}
-	testenv.Eventually(t, "all but the claim to go", func() bool { return harness.QueryInt(t, session, "SELECT count(*) FROM objects") == claimed })
+	testenv.Eventually(t, "all but the claim to go", func() bool {
+		// A hedged upload leaves a requeued row until its TTL has passed.
+		return harness.QueryInt(t, session, "SELECT count(*) FROM objects WHERE state <> 'requeued'") == claimed
+	})
 	harness.WantEqual(t, "objects left under the lease", len(s.DataKeys()), claimed)
 	// As if the lease had run out.
 	mustExec(t, session, "UPDATE objects SET delete_after = delete_after - 60000")

@@ -53,7 +53,7 @@ func TestRowOfABrokerKilledBeforeItsConfirmationGoesLater(t *testing.T) {
 	b := s.Start()
 	b.Write("orders", "one")
 	rows := func() int {
-		return harness.QueryInt(t, database, "SELECT count(*) FROM objects WHERE state <> 'reserved'")
+		return harness.QueryInt(t, database, "SELECT count(*) FROM objects WHERE state IN ('committed', 'condemned')")
 	}
 
 	deleted := store.HoldReplies(isDelete)

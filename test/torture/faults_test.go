@@ -169,6 +169,7 @@ func storageFaults() []fault {
 			testenv.WriteS3Error(w, http.StatusInternalServerError, "InternalError")
 		}),
 		storeFault("half-applied store", halfApply),
+		storeFault("store with a long tail", applySomeLate),
 	}
 }
 
@@ -233,6 +234,22 @@ func storeFault(name string, handle func(*node, http.ResponseWriter, *http.Reque
 		n.store.set(nil)
 		return fired.Load()
 	}}
+}
+
+// applySomeLate holds one in four requests for data objects for long enough to be hedged, and then
+// carries it out even if the broker has hung up. That is within half the upload TTL.
+func applySomeLate(n *node, w http.ResponseWriter, r *http.Request, next http.Handler) {
+	if r.Method == http.MethodPost || path.Base(r.URL.Path) == n.stack.MarkerKey || rand.IntN(4) > 0 {
+		next.ServeHTTP(w, r)
+		return
+	}
+	body, _ := io.ReadAll(r.Body) // the store refuses a part of it
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), tortureTTL/2)
+	defer cancel()
+	r = r.Clone(ctx)
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	time.Sleep(tortureTTL/4 + rand.N(tortureTTL/8))
+	next.ServeHTTP(w, r)
 }
 
 // halfApply deletes half of the keys of a bulk delete, carries out any other

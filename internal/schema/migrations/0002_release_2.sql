@@ -107,6 +107,10 @@ ALTER TABLE objects ADD COLUMN leased_until bigint NOT NULL DEFAULT 0;
 -- Records have moved out of it, so it stays until the marker's generation is above this.
 ALTER TABLE objects ADD COLUMN moved_at_generation bigint NOT NULL DEFAULT -1;
 
+-- It was uploaded twice, and the slower upload may finish until then. A delete that
+-- begins earlier is followed by another.
+ALTER TABLE objects ADD COLUMN delete_again_at bigint;
+
 CREATE INDEX objects_by_merge_at ON objects (merge_tier, merge_at, id) WHERE merge_at IS NOT NULL;
 
 CREATE INDEX objects_by_reclaim_at ON objects (reclaim_at) WHERE reclaim_at IS NOT NULL;
