@@ -147,10 +147,10 @@ func (b *Broker) start(ctx context.Context) error {
 	})
 	b.kafka = kafka.New(kafka.Config{
 		ControlPlane: kafka.ControlPlane{
-			Cluster: controlPlane.Cluster, Topics: controlPlane.Topics, Logs: controlPlane.Logs, Groups: controlPlane.Groups, Transactions: controlPlane.Transactions,
-			Access: auth.NewStore(controlPlane.DB),
+			Cluster: controlPlane.Cluster, Logs: controlPlane.Logs, Groups: controlPlane.Groups, Transactions: controlPlane.Transactions,
+			Topics: coalesceTopics(controlPlane.Topics, b.stores.catalog), Access: auth.NewStore(controlPlane.DB),
 		},
-		Writer: b.writer, Reader: b.reader, Cluster: b.member, Groups: b.groups, Transactions: b.transactions,
+		Writer: b.writer, Reader: b.reader, Cluster: coalesceMember(b.member), Groups: b.groups, Transactions: b.transactions,
 		ClusterID: string(controlPlane.Cluster.ID()), Writable: b.stores.fence.Writable, Catalog: b.stores.catalog,
 		Access: access, Tokens: b.config.tokenVerifier(), MaxConnectionsPerIP: b.config.MaxConnectionsPerIP,
 		Traffic: b.stores.usage.Traffic, Logger: b.config.Logger, Registerer: b.metrics,

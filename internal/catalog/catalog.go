@@ -2,7 +2,9 @@
 // a fetch seldom asks the control plane about them.
 //
 // The cached view is dropped whole when the control plane's catalog version changes. The
-// version is checked on the callers' goroutines: the package starts none.
+// version is checked on the callers' goroutines: the package starts none. Callers who miss
+// at the same time share one query, and the first query of a view also loads the topics that
+// were in use in the one before.
 package catalog
 
 import (
@@ -45,6 +47,7 @@ type Catalog struct {
 	version    int64
 	nextCheck  time.Time
 	started    uint64 // checks so far
+	needed     uint64 // the number of the first check after the last Invalidate
 	finished   uint64 // the number of the last check that completed
 	checkErr   error  // its result
 }
@@ -55,7 +58,7 @@ func New(source Source) *Catalog {
 		source:   source,
 		capacity: viewCapacity,
 		checking: make(chan struct{}, 1),
-		view:     newView(viewCapacity),
+		view:     newView(source, viewCapacity, nil),
 	}
 }
 
@@ -73,41 +76,27 @@ type Ref struct {
 func (c *Catalog) Find(ctx context.Context, refs []Ref) ([]*meta.Topic, error) {
 	cached := c.current(ctx)
 	topics := make([]*meta.Topic, len(refs))
-	var (
-		missed []int
-		names  []string
-		ids    []meta.UUID
-	)
+	var missed []Ref
 	for i, ref := range refs {
-		switch topic := cached.find(ref); {
-		case topic != nil && len(topic.Logs) >= ref.Partitions:
-			topics[i] = topic
-		case ref.ID != meta.UUID{}:
-			missed, ids = append(missed, i), append(ids, ref.ID)
-		case meta.CheckTopicName(ref.Name) == nil:
-			missed, names = append(missed, i), append(names, ref.Name)
+		topics[i] = cached.find(ref)
+		if topics[i] == nil && (ref.ID != meta.UUID{} || meta.CheckTopicName(ref.Name) == nil) {
+			missed = append(missed, ref)
 		}
 	}
-	if len(missed) == 0 {
-		return topics, nil
+	var err error
+	if len(missed) > 0 {
+		ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+		defer cancel()
+		var loaded map[Ref]*meta.Topic
+		loaded, err = cached.topicsQuery.Do(ctx, missed...)
+		for i, ref := range refs {
+			if topics[i] == nil {
+				topics[i] = loaded[ref]
+			}
+		}
 	}
-
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	loaded, err := c.source.Find(ctx, names, ids)
-	if err != nil {
-		return topics, err
-	}
-	// The result has its own index, since the view may evict part of it.
-	result := newIndex()
-	for _, topic := range loaded {
-		result.add(&topic)
-		cached.add(&topic)
-	}
-	for _, i := range missed {
-		topics[i] = result.find(refs[i])
-	}
-	return topics, nil
+	cached.noteUse(topics)
+	return topics, err
 }
 
 // All returns every topic, by name.
@@ -118,16 +107,7 @@ func (c *Catalog) All(ctx context.Context) ([]*meta.Topic, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	loaded, err := c.source.List(ctx)
-	if err != nil {
-		return nil, err
-	}
-	topics := make([]*meta.Topic, len(loaded))
-	for i, topic := range loaded {
-		topics[i] = &topic
-	}
-	cached.setListing(topics)
-	return topics, nil
+	return cached.listingQuery.Do(ctx)
 }
 
 // Cluster returns the cluster's settings.
@@ -138,12 +118,7 @@ func (c *Catalog) Cluster(ctx context.Context) (settings.Layers, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	layers, err := c.source.ClusterLayers(ctx)
-	if err != nil {
-		return settings.Layers{}, err
-	}
-	cached.cluster.Store(&layers)
-	return layers, nil
+	return cached.clusterQuery.Do(ctx)
 }
 
 // Invalidate drops the view. Call it after changing a topic or a policy, and
@@ -152,11 +127,13 @@ func (c *Catalog) Invalidate() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.dropView()
+	// A view that was filled before the new version is known would be dropped again.
+	c.needed = c.started + 1
 }
 
 // dropView needs mu.
 func (c *Catalog) dropView() {
-	c.view = newView(c.capacity)
+	c.view = newView(c.source, c.capacity, c.view.namesInUse())
 	c.generation++
 }
 
@@ -183,7 +160,8 @@ func (c *Catalog) Refresh(ctx context.Context) error {
 // puts an old topic into a newer view.
 func (c *Catalog) current(ctx context.Context) *view {
 	c.mu.Lock()
-	cached, due, next := c.view, !time.Now().Before(c.nextCheck), c.finished+1
+	cached, next := c.view, max(c.finished+1, c.needed)
+	due := c.finished < c.needed || !time.Now().Before(c.nextCheck)
 	c.mu.Unlock()
 	if !due {
 		return cached
