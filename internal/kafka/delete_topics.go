@@ -31,7 +31,7 @@ func (s *Server) deleteTopics(ctx context.Context, client session, req *kmsg.Del
 	named := countByKey(refs, func(ref catalog.Ref) catalog.Ref { return ref })
 	refs = distinct(refs)
 	describer := client // which learns, as in Kafka, that a topic is missing, or what name an id has
-	describer.access = access{rights: client.rights, needs: needs{topic: acl.Describe, orCluster: client.needs.orCluster}}
+	describer.needs = needs{topic: acl.Describe, orCluster: client.needs.orCluster}
 	for i, l := range s.findLatest(ctx, describer, refs) {
 		ref, name := refs[i], &refs[i].Name
 		byID := ref.ID != meta.UUID{}
