@@ -124,6 +124,14 @@ groups:
           summary: 'Most stored bytes are pinned, and nothing merges them.'
           action: 'Run `ebb upgrade` if `ebb status` asks for it, and have a broker run the job merger.'
 
+      - alert: EbbOldSnapshot
+        expr: max by (job) (ebb_controlplane_oldest_snapshot_age_seconds) > 300
+        labels:
+          severity: warning
+        annotations:
+          summary: 'A snapshot has kept PostgreSQL from removing dead rows for {{ $value | humanizeDuration }}, so commits slow down.'
+          action: 'Find "an old snapshot" in the log, which names its holder and what to do.'
+
       - alert: EbbStorageUnavailable
         expr: sum without (api, cause) (rate(ebb_kafka_errors_total{cause="unavailable"}[2m])) > 0
         for: 5m

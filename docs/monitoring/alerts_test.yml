@@ -313,3 +313,17 @@ tests:
             exp_annotations:
               summary: 'Most stored bytes are pinned, and nothing merges them.'
               action: 'Run `ebb upgrade` if `ebb status` asks for it, and have a broker run the job merger.'
+
+  - name: a snapshot fires after five minutes
+    interval: 1m
+    input_series:
+      - {series: 'ebb_controlplane_oldest_snapshot_age_seconds{job="ebb", instance="a"}', values: '0+60x10'}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: EbbOldSnapshot}
+      - eval_time: 6m
+        alertname: EbbOldSnapshot
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ebb}
+            exp_annotations:
+              summary: 'A snapshot has kept PostgreSQL from removing dead rows for 6m 0s, so commits slow down.'
+              action: 'Find "an old snapshot" in the log, which names its holder and what to do.'
