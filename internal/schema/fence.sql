@@ -1,6 +1,9 @@
 -- Keeps a release 1 broker that is still running from using a PostgreSQL database at
 -- format level 2. It checks the schema's version only when it starts.
 
+{{.LockTables `cluster, counters, brokers, job_pauses, users, user_list, rescans, topics, policies, groups, logs, offsets, extents,
+    dedupe_ids, producers, delayed, objects, purges, releases, dropped_topics, restores, epoch_starts, totals`}}
+
 -- It names this column wherever it reads a log, so it can serve no record.
 ALTER TABLE logs DROP COLUMN rest_until;
 

@@ -12,8 +12,8 @@ import (
 
 // Migrations run in the order of their names. They only add, so that the
 // release before can still use the schema while a cluster rolls. Those that are
-// due share one transaction with brokers at work, so they must be quick, and alter
-// tables in metastore's lock order.
+// due share one transaction with brokers at work, so they must be quick, and begin
+// with LockTables for the tables that they alter.
 //
 //go:embed migrations/*.sql
 var files embed.FS

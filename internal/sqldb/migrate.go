@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"text/template"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 )
@@ -38,6 +39,22 @@ func (t schemaTerms) Churn(fillFactor int) string {
 	}
 	return fmt.Sprintf("WITH (fillfactor = %d, autovacuum_vacuum_scale_factor = 0.02, "+
 		"autovacuum_vacuum_threshold = 1000, vacuum_truncate = false)", fillFactor)
+}
+
+// LockTables returns the statements that take all the tables which a script alters, before it does.
+//
+// Running brokers read tables in any order. So these give up before PostgreSQL looks for a deadlock,
+// after a second, and could end a broker's transaction. The weaker lock, which holds up no broker,
+// may wait for longer: that is what makes autovacuum give way.
+func (t schemaTerms) LockTables(tables string) string {
+	if !t.Postgres {
+		return ""
+	}
+	return fmt.Sprintf(`
+		LOCK TABLE %[1]s IN SHARE UPDATE EXCLUSIVE MODE;
+		SELECT set_config('statement_timeout', '700ms', true);
+		LOCK TABLE %[1]s IN ACCESS EXCLUSIVE MODE;
+		SELECT set_config('statement_timeout', current_setting('lock_timeout'), true);`, tables)
 }
 
 func (d *dialect) schemaTerms() schemaTerms {
@@ -87,15 +104,23 @@ func (db *DB) Migrate(ctx context.Context, lock Lock, migrations []Migration, ch
 	})
 }
 
-// Alter is [DB.Do] for a change of the schema. Running brokers read tables in any order,
-// so one that alters two can lose a deadlock, and is then tried again.
+// Alter is [DB.Do] for a change of the schema. One that does not get its tables is tried again, for ten minutes.
 func (db *DB) Alter(ctx context.Context, body func(tx *Tx) error) error {
-	const deadlockDetected, attempts = "40P01", 5
-	for attempt := 1; ; attempt++ {
+	const deadlockDetected, queryCanceled, longestPause = "40P01", "57014", 5 * time.Second
+	end := time.Now().Add(10 * time.Minute)
+	for pause := 50 * time.Millisecond; ; pause = min(2*pause, longestPause) {
 		err := db.Do(ctx, Long, body)
-		if pgErr, ok := errors.AsType[*pgconn.PgError](err); !ok || pgErr.Code != deadlockDetected || attempt == attempts {
+		if pgErr, ok := errors.AsType[*pgconn.PgError](err); !ok || pgErr.Code != deadlockDetected && pgErr.Code != queryCanceled {
 			return err
 		}
+		if time.Now().Before(end) {
+			select {
+			case <-time.After(pause):
+				continue
+			case <-ctx.Done():
+			}
+		}
+		return fmt.Errorf("another session, such as a pg_dump, keeps using a table that is to be altered: %w", errors.Join(err, ctx.Err()))
 	}
 }
 

@@ -220,7 +220,7 @@ func TestDryRunsWorkWithABrokerOfRelease1(t *testing.T) {
 	b.CreateTopicWith("mail", 1, "delay.enable=true")
 	cli(b, "produce mail -H x-delay=3600000").WithInput("x\n").Succeeds(t)
 	for line, want := range map[string]string{
-		"topic delete orders":                      "10 records (" + size + "). This can't be undone, unless retention.undo.ms was shortened lately.",
+		"topic delete orders":                      "10 records (" + size + "). This can't be undone.",
 		"topic trim orders --before 4":             "4 records (about ",
 		"topic alter orders --set retention.ms=1":  fmt.Sprintf("about 10 records (about %s)", size),
 		"config set --topic orders retention.ms=1": "10 records (" + size + ")",

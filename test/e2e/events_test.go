@@ -57,7 +57,7 @@ func TestEachChangeHasAnEventWithItsActorAndNoSecret(t *testing.T) {
 			{byAPI, "undo trim t", "topic.undo|t|trimmed records|1|0"},
 			{byAnn, "group delete g", "group.delete|g|offsets|1|0"},
 			{byAnn, "topic delete t", "topic.delete|t|records|2|"},
-			{byAPI, "undo topic t --as u", "topic.undo|t|name|t (deleted)|u", "topic.undo|u|name|t (deleted)|u"},
+			{byAPI, "undo topic t --as u", "topic.config|u|retention.bytes||1048576", "topic.undo|t|name|t (deleted)|u", "topic.undo|u|name|t (deleted)|u"},
 		} {
 			command := cli(b, step[1]).WithEnv("EBB_PASSWORD=" + password)
 			if step[0] == byAnn {

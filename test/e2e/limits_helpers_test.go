@@ -64,7 +64,7 @@ func startCapped(t *testing.T, live int) *harness.Broker {
 	const untouched = 384 * mebibyte
 	bound := 2 * (idleMemory + live)
 	script := fmt.Sprintf(`ulimit -d %d && GOMAXPROCS=2 GOGC=100 exec "$@"`, (bound+untouched)>>10)
-	b := startUnder(harness.EmbeddedStack(t), []string{"sh", "-c", script, "sh", harness.PlainBinary(t)}, "--cache-size=16MiB", "--buffer-size=16MiB")
+	b := startUnder(harness.EmbeddedStack(t), []string{"sh", "-c", script, "sh", harness.PlainBinary(t)}, "--cache-size=16MiB", "--buffer-size=16MiB", "--max-connections-per-ip=4096")
 	t.Cleanup(func() {
 		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", b.Cmd.Process.Pid))
 		_, line, _ := strings.Cut(string(status), "VmHWM:")

@@ -93,7 +93,7 @@ func TestTheSweeperTakesWhatExpiredAndNoTableKeepsARowOfDeletedTopics(t *testing
 		testenv.Eventually(t, "the tables to drain", func() bool {
 			counts := rowCounts(index)
 			maps.DeleteFunc(counts, func(table string, rows int) bool {
-				return rows <= fresh[table] || slices.Contains([]string{"totals", "marker_tokens", "deleted_topics"}, table) // which have a bound of their own
+				return rows <= fresh[table] || slices.Contains([]string{"totals", "marker_tokens", "deleted_topics", "events"}, table) // which have a bound of their own
 			})
 			grown = slices.Sorted(maps.Keys(counts))
 			return len(grown) == 0

@@ -1,5 +1,7 @@
 -- Schema version 2. Release 1 can run on it until the format level is raised.
 
+{{.LockTables "cluster, brokers, users, groups, logs, offsets, extents, producers, objects, purges, releases, restores, totals"}}
+
 -- Who writes the objects: Ebb's brokers, or a program that uses package controlplane.
 ALTER TABLE cluster ADD COLUMN kind text NOT NULL DEFAULT 'broker';
 
