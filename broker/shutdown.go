@@ -31,7 +31,7 @@ const (
 	leaveWait    = time.Second
 	leaveTimeout = 3 * time.Second
 	// redirectTime is how long clients get to learn, from this broker, that it has left.
-	redirectTime = 300 * time.Millisecond
+	redirectTime = 100 * time.Millisecond
 )
 
 // Shutdown stops the broker. Jobs end at their next safe point, and accepted writes are

@@ -21,6 +21,8 @@ const (
 	maxInFlight = 512
 	// maxQueued bounds those among them that hold a decoded request.
 	maxQueued = 8
+	// shutdownReadTime is how long every client gets to read its last response in a shutdown.
+	shutdownReadTime = 75 * time.Millisecond
 )
 
 // conn is one client's connection.
@@ -76,6 +78,7 @@ func (c *conn) serve() {
 	defer c.socket.Close()
 	frames := frameReader{server: c.server, input: bufio.NewReader(c.socket), allow: c.socket.allowInput, pendingResponses: new(pendingResponses)}
 	if err := c.establish(frames); err != nil {
+		c.server.answering.Done()
 		c.logEnd(err)
 		c.stopReading()
 		c.socket.halfClose()
@@ -87,7 +90,12 @@ func (c *conn) serve() {
 	var responding sync.WaitGroup
 	responding.Go(func() {
 		c.respondAll()
-		c.socket.halfClose()
+		c.server.answering.Done()
+		if c.server.isStopping() {
+			c.closeWithTheOthers()
+		} else {
+			c.socket.halfClose()
+		}
 	})
 
 	c.logEnd(c.readAll(frames))
@@ -97,6 +105,24 @@ func (c *conn) serve() {
 	c.socket.discardInput()
 	c.cancelConnected()
 	responding.Wait()
+}
+
+// closeWithTheOthers ends a connection as late in a shutdown as possible, so that the port is
+// closed for the shortest time once the client has noticed. A franz-go producer dials again
+// after 200-300 ms. If that is refused it waits for new metadata, which it asks for at most
+// every 5 s. A leader hint (KIP-951) can't move it sooner, as that needs a higher leader epoch.
+func (c *conn) closeWithTheOthers() {
+	select {
+	case <-c.server.answered:
+	case <-time.After(c.server.cfg.CloseWait):
+	case <-c.connected.Done():
+	}
+	select {
+	case <-time.After(shutdownReadTime):
+	case <-c.connected.Done():
+	}
+	c.socket.halfClose()
+	c.socket.skipLingerIfSilent()
 }
 
 // stopReading ends the read loop. Requests that it accepted are still answered.

@@ -83,6 +83,7 @@ func (s *Server) admit(socket net.Conn, l *Listener) {
 		s.conns[c] = struct{}{}
 		s.connsFrom[from]++
 		s.metrics.connections.Inc()
+		s.answering.Add(1)
 		s.running.Go(func() {
 			c.serve()
 			s.mu.Lock()

@@ -63,6 +63,9 @@ type Config struct {
 	// StallTimeout closes a connection that stops in the middle of sending a
 	// request or of reading a response: 30 s.
 	StallTimeout time.Duration
+	// CloseWait is how long a shutdown keeps a connection open that has all its responses,
+	// while others wait for theirs: 200 ms.
+	CloseWait time.Duration
 	// Traffic counts the bytes of each topic: one that nobody reads.
 	Traffic *usage.Traffic
 	// Logger receives the server's log: slog.Default().
@@ -98,6 +101,8 @@ type Server struct {
 	stopping       chan struct{} // closed, under mu, when Shutdown begins
 	leaving        atomic.Bool   // set, under mu, by Redirect
 	running        sync.WaitGroup
+	answering      sync.WaitGroup // the connections that may send another response
+	answered       chan struct{}  // closed by Shutdown when there is none
 
 	mu        sync.Mutex
 	listeners []net.Listener
@@ -112,6 +117,7 @@ func New(cfg Config) *Server {
 	cfg.IdleTimeout = cmp.Or(cfg.IdleTimeout, 10*time.Minute)
 	cfg.StallTimeout = cmp.Or(cfg.StallTimeout, 30*time.Second)
 	cfg.LoginTimeout = cmp.Or(cfg.LoginTimeout, 10*time.Second)
+	cfg.CloseWait = cmp.Or(cfg.CloseWait, 200*time.Millisecond)
 	cfg.Traffic = cmp.Or(cfg.Traffic, usage.NewTraffic(0))
 	if cfg.Writable == nil {
 		cfg.Writable = func() error { return nil }
@@ -130,6 +136,7 @@ func New(cfg Config) *Server {
 		decodingSmall:  make(chan struct{}, 1),
 		decodingLarge:  make(chan struct{}, 1),
 		stopping:       make(chan struct{}),
+		answered:       make(chan struct{}),
 		conns:          map[*conn]struct{}{},
 		connsFrom:      map[netip.Addr]int{},
 		meter:          quota.NewMeter(),
@@ -163,7 +170,7 @@ func (s *Server) Redirect() (connected bool) {
 }
 
 // Shutdown stops taking connections and requests, answers those that it took, and
-// closes each connection so that the responses arrive. Drain the writer and the
+// closes the connections together, so that the responses arrive. Drain the writer and the
 // reader at the same moment, or it waits for the next flush and for long polls.
 //
 // If ctx ends first, Shutdown cancels the handlers, drops the connections and
@@ -179,6 +186,10 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		for c := range s.conns {
 			c.beginShutdown()
 		}
+		s.running.Go(func() {
+			s.answering.Wait()
+			close(s.answered)
+		})
 	}
 	s.mu.Unlock()
 

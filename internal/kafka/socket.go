@@ -14,7 +14,7 @@ const (
 	// linger is how long a client gets to read its last responses and close.
 	linger = 2 * time.Second
 	// During a shutdown, a client can delay the exit by the sum of these two: the total time
-	// spent blocked in writes, and the linger.
+	// spent blocked in writes, and the linger of one that goes on sending.
 	shutdownWriteTime = 300 * time.Millisecond
 	shutdownLinger    = 200 * time.Millisecond
 	// transferChunk is how much a client must read within each stall timeout, and
@@ -37,6 +37,7 @@ type socket struct {
 	interrupted  bool
 	halfClosed   bool
 	shuttingDown bool
+	discarded    bool // the client has sent something that will not be served
 }
 
 func newSocket(nc net.Conn, secure *tls.Config, stall time.Duration) *socket {
@@ -96,7 +97,23 @@ func (s *socket) liftInputLimit() { s.limited.unlimited = true }
 // discardInput returns when the client has closed its side or a deadline passes.
 // It reads beneath TLS, which may have failed or been cut off in a record.
 func (s *socket) discardInput() {
+	if _, err := io.CopyN(io.Discard, s.Conn, 1); err != nil {
+		return
+	}
+	s.mu.Lock()
+	s.discarded = true
+	s.mu.Unlock()
 	_, _ = io.Copy(io.Discard, s.Conn) // the connection is closed next, whatever the error
+}
+
+// skipLingerIfSilent ends the linger after halfClose, unless the client is still sending. A
+// silent one causes no reset, and may not look at its connection before its next request.
+func (s *socket) skipLingerIfSilent() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.discarded {
+		_ = s.SetReadDeadline(time.Unix(1, 0))
+	}
 }
 
 // allowInput gives reads from now on this long, unless input was interrupted.
