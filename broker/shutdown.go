@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/ebbstream/ebb/scheduler"
@@ -102,9 +103,13 @@ func (b *Broker) drainClients(force context.Context) {
 	// listener open.
 	left := inBackground(func() { b.leave(force) })
 	redirected := false
+	var handingOver sync.WaitGroup
 	select {
 	case <-left:
-		redirected = b.othersRemain() && b.kafka.Redirect()
+		if b.othersRemain() {
+			redirected = b.kafka.Redirect()
+			handingOver.Go(func() { b.handOverMarker(force) })
+		}
 	case <-time.After(min(leaveWait, b.config.ShutdownGrace/4)):
 	}
 	b.reader.Drain()
@@ -117,6 +122,7 @@ func (b *Broker) drainClients(force context.Context) {
 	_ = b.writer.Close(force)
 	b.reader.Close()
 	<-left
+	handingOver.Wait()
 	b.config.Logger.Debug("clients drained")
 }
 
@@ -127,6 +133,14 @@ func (b *Broker) leave(force context.Context) {
 	if err := b.member.Leave(ctx); err != nil {
 		b.config.Logger.Info("could not leave the cluster: the others will wait for the lease", "error", err)
 	}
+}
+
+// handOverMarker writes the cluster marker while the clients drain. Afterwards its two calls
+// to the store would add to the exit, and to the time in which the port is closed.
+func (b *Broker) handOverMarker(force context.Context) {
+	ctx, cancel := context.WithTimeout(force, min(markerWait, b.config.ShutdownGrace/4))
+	defer cancel()
+	b.stores.fence.HandOver(ctx)
 }
 
 // othersRemain reports whether the broker has left the list of live brokers, and another

@@ -51,10 +51,11 @@ type Guard struct {
 	cancel  context.CancelFunc
 	probing sync.WaitGroup
 
-	ownershipLock *semaphore.Weighted // guards the next three, and is held across calls that may hang
+	ownershipLock *semaphore.Weighted // guards the next four, and is held across calls that may hang
 	ownership     ownership
 	readAt        time.Time // when the last read of the marker began
 	writeFailed   bool
+	handedOver    bool
 
 	mu          sync.Mutex
 	mismatch    error
@@ -122,6 +123,21 @@ func (g *Guard) Start(ctx context.Context) error {
 	return nil
 }
 
+// HandOver is for a broker that has left its cluster, and still serves. An owner writes the
+// marker, which makes owners of the brokers that remain. That spares [Guard.Close] its calls
+// to the store, unless those have left too by then.
+func (g *Guard) HandOver(ctx context.Context) {
+	if g.config.ReadOnly || g.Ready() != nil || g.ownershipLock.Acquire(ctx, 1) != nil {
+		return
+	}
+	defer g.ownershipLock.Release(1)
+	err := g.refresh(ctx)
+	if err == nil && g.ownership.owner {
+		err = g.writeNext(ctx, false)
+	}
+	g.handedOver = err == nil
+}
+
 // Close ends the periodic reads. An owner then writes the marker once more, as closed if
 // no broker is live. If that fails, the next broker waits before it deletes, as after
 // a crash.
@@ -135,6 +151,11 @@ func (g *Guard) Close(ctx context.Context) {
 		return
 	}
 	defer g.ownershipLock.Release(1)
+	if g.handedOver {
+		if db, err := g.config.Tokens.State(ctx); err == nil && db.BrokersLive {
+			return
+		}
+	}
 	if g.refresh(ctx) == nil && g.ownership.owner {
 		_ = g.writeNext(ctx, true)
 	}

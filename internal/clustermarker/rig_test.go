@@ -132,6 +132,7 @@ func (d *database) State(ctx context.Context, values ...string) (DatabaseState, 
 	}
 	defer d.mu.Unlock()
 	state := d.state
+	state.BrokersLive = d.brokers > 0
 	state.Tokens, state.Closed = map[string]int64{}, d.tokens[state.Generation].closed
 	for _, token := range d.tokens {
 		if slices.Contains(values, token.Value) {

@@ -31,6 +31,7 @@ type DatabaseState struct {
 	Oldest         int64            // the generation of the oldest token; 0 if there is none
 	Closed         bool             // whether no broker has run since the last token
 	WriteRequested bool             // whether [Tokens.RequestWrite] was called since the last token
+	BrokersLive    bool             // whether any broker holds a lease
 }
 
 // Tokens keeps the cluster marker's tokens in the control plane. It is safe for
@@ -57,9 +58,11 @@ func (s *Tokens) state(ctx context.Context, mode sqldb.Mode, tokens []string) (D
 			SELECT c.id, c.generation, c.leader_epoch, c.format_level, coalesce((SELECT name FROM timeline), ''),
 			       coalesce((SELECT min(generation) FROM marker_tokens), 0),
 			       coalesce((SELECT closed FROM marker_tokens AS t WHERE t.generation = c.generation), false),
-			       (SELECT value = 1 FROM counters WHERE name = 'token_wanted')
+			       (SELECT value = 1 FROM counters WHERE name = 'token_wanted'),
+			       (SELECT count(*) > 0 FROM brokers WHERE expires_at > now_ms())
 			FROM cluster AS c`).
-			Into(&state.ClusterID, &state.Generation, &state.LeaderEpoch, &state.FormatLevel, &state.Timeline, &state.Oldest, &state.Closed, &state.WriteRequested)
+			Into(&state.ClusterID, &state.Generation, &state.LeaderEpoch, &state.FormatLevel, &state.Timeline, &state.Oldest,
+				&state.Closed, &state.WriteRequested, &state.BrokersLive)
 		var cut meta.Cut
 		tx.Queue(`SELECT epoch, compaction_version FROM restores WHERE compaction_version IS NOT NULL ORDER BY epoch DESC LIMIT $1`, len(cuts{})).
 			Into(&cut.Epoch, &cut.Version).Each(func() { state.Cuts = append(state.Cuts, cut) })

@@ -58,7 +58,11 @@ func TestTokensTrailAreBoundedAndCloseOnlyWithTheLastBroker(t *testing.T) {
 		if !issue(TokenRequest{}).Mixed || first.Mixed {
 			t.Error("only a live broker of release 1 makes a cluster mixed")
 		}
+		liveBefore := state().BrokersLive
 		ok(leases.Leave(t.Context(), other.Incarnation))
+		if !liveBefore || state().BrokersLive {
+			t.Errorf("brokers are live: %t before the last left, %t after", liveBefore, state().BrokersLive)
+		}
 		closed = append(closed, issue(TokenRequest{Leaving: true}).Closed, state().Closed)
 		if !slices.Equal(closed, []bool{false, false, true, true}) {
 			t.Errorf("closed beside another broker and then alone: %v", closed)

@@ -75,6 +75,9 @@ func (f *Fence) Writable() error { return f.guard.Writable() }
 // Ready says why the object store can't be used, or returns nil. It answers from memory.
 func (f *Fence) Ready() error { return f.guard.Ready() }
 
+// HandOver does the last write of the cluster marker early, for a broker that has left others behind.
+func (f *Fence) HandOver(ctx context.Context) { f.guard.HandOver(ctx) }
+
 // Close stops the checks. ctx bounds the last write of the cluster marker.
 func (f *Fence) Close(ctx context.Context) {
 	f.stopListing()

@@ -1,6 +1,8 @@
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
+import java.util.logging.Level;
+import java.util.logging.Logger;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
@@ -14,6 +16,11 @@ public class Roll {
 
     public static void main(String[] args) throws InterruptedException {
         Thread.setDefaultUncaughtExceptionHandler((thread, error) -> System.out.println(error));
+        System.setProperty("java.util.logging.SimpleFormatter.format", "%1$tT.%1$tL %5$s%n");
+        var level = args.length > 1 ? Level.FINE : Level.SEVERE;
+        var logger = Logger.getLogger("");
+        logger.setLevel(level);
+        logger.getHandlers()[0].setLevel(level);
         for (int i = 0; i < 2; i++) {
             new Thread(() -> consume(args[0])).start();
         }

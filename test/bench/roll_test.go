@@ -24,7 +24,7 @@ import (
 
 var (
 	rollDowntime = flag.Duration("roll.downtime", 0, "time between a broker's exit and its next start")
-	rollLog      = flag.Bool("roll.log", false, "print the steps of a roll, its long pauses and the log of franz-go")
+	rollLog      = flag.Bool("roll.log", false, "print the steps of a roll, its long pauses and the clients' logs")
 )
 
 // The traffic of a roll. Roll.java has the same.
@@ -233,8 +233,12 @@ func javaTraffic(b *testing.B) startTraffic {
 			output.Close()
 			reading.Wait()
 		})
-		harness.Command{Program: java, Stdout: output, Args: []string{
+		command := harness.Command{Program: java, Stdout: output, Args: []string{
 			"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", filepath.Join(jars, "*"), source, strings.Join(seeds, ","),
-		}}.Start(b)
+		}}
+		if *rollLog {
+			command.Args, command.Stderr = append(command.Args, "log"), os.Stderr
+		}
+		command.Start(b)
 	}
 }
