@@ -108,7 +108,9 @@ func (b *Broker) drainClients(force context.Context) {
 	case <-left:
 		if b.othersRemain() {
 			redirected = b.kafka.Redirect()
-			handingOver.Go(func() { b.handOverMarker(force) })
+			// After the drain, the marker's two calls to the store would add to the exit, and to
+			// the time in which the port is closed.
+			handingOver.Go(func() { b.stores.fence.HandOver(force, min(markerWait, b.config.ShutdownGrace/4)) })
 		}
 	case <-time.After(min(leaveWait, b.config.ShutdownGrace/4)):
 	}
@@ -133,14 +135,6 @@ func (b *Broker) leave(force context.Context) {
 	if err := b.member.Leave(ctx); err != nil {
 		b.config.Logger.Info("could not leave the cluster: the others will wait for the lease", "error", err)
 	}
-}
-
-// handOverMarker writes the cluster marker while the clients drain. Afterwards its two calls
-// to the store would add to the exit, and to the time in which the port is closed.
-func (b *Broker) handOverMarker(force context.Context) {
-	ctx, cancel := context.WithTimeout(force, min(markerWait, b.config.ShutdownGrace/4))
-	defer cancel()
-	b.stores.fence.HandOver(ctx)
 }
 
 // othersRemain reports whether the broker has left the list of live brokers, and another

@@ -125,8 +125,11 @@ func (g *Guard) Start(ctx context.Context) error {
 
 // HandOver is for a broker that has left its cluster, and still serves. An owner writes the
 // marker, which makes owners of the brokers that remain. That spares [Guard.Close] its calls
-// to the store, unless those have left too by then.
-func (g *Guard) HandOver(ctx context.Context) {
+// to the store, unless those have left too by then, or this takes longer than timeout.
+func (g *Guard) HandOver(ctx context.Context, timeout time.Duration) {
+	ctx, cancel := context.WithCancel(ctx) // a missed deadline would count as an outage of the store
+	defer cancel()
+	defer time.AfterFunc(timeout, cancel).Stop()
 	if g.config.ReadOnly || g.Ready() != nil || g.ownershipLock.Acquire(ctx, 1) != nil {
 		return
 	}

@@ -1,10 +1,14 @@
 package clustermarker
 
-import "testing"
+import (
+	"context"
+	"testing"
+	"time"
+)
 
 func (b broker) leave() {
 	b.db.change(func() { b.db.brokers-- })
-	b.HandOver(b.db.t.Context())
+	b.HandOver(b.db.t.Context(), time.Second)
 }
 
 func TestAHandOverMakesThePeerAnOwnerAndIsTheLastWrite(t *testing.T) {
@@ -49,5 +53,25 @@ func TestCloseWritesTheMarkerIfTheHandOverFailed(t *testing.T) {
 		if _, closed := d.store.snapshot(); handedOver != before || closed != before+1 {
 			t.Errorf("%d writes in the hand-over and %d in Close, want 0 and 1", handedOver-before, closed-handedOver)
 		}
+	})
+}
+
+// slowBucket answers no read.
+type slowBucket struct{ *bucket }
+
+func (slowBucket) Get(ctx context.Context, _ string, _, _ int64) ([]byte, error) {
+	<-ctx.Done()
+	return nil, ctx.Err()
+}
+
+func TestASlowHandOverIsNoOutageOfTheStore(t *testing.T) {
+	newCluster(t, func(t *testing.T, d *database) {
+		b, began := d.start(), time.Now()
+		b.config.Store = slowBucket{d.store}
+		b.leave()
+		if took := time.Since(began); took != time.Second {
+			t.Errorf("the hand-over took %v, want its timeout", took)
+		}
+		ok(t, b.Ready())
 	})
 }

@@ -76,7 +76,7 @@ func (f *Fence) Writable() error { return f.guard.Writable() }
 func (f *Fence) Ready() error { return f.guard.Ready() }
 
 // HandOver does the last write of the cluster marker early, for a broker that has left others behind.
-func (f *Fence) HandOver(ctx context.Context) { f.guard.HandOver(ctx) }
+func (f *Fence) HandOver(ctx context.Context, timeout time.Duration) { f.guard.HandOver(ctx, timeout) }
 
 // Close stops the checks. ctx bounds the last write of the cluster marker.
 func (f *Fence) Close(ctx context.Context) {
