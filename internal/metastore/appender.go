@@ -105,7 +105,7 @@ func (a *appender) write(tx *sqldb.Tx) {
 			plain.Add(id, l.address, l.end, l.endPosition, l.appendedAt, l.dueAt, l.delayed, l.unreadableAt, l.maxTime)
 		}
 	}
-	tx.Queue(sqldb.ByEngine{Postgres: postgresLogsUpdate + update + postgresLogsToUpdate, SQLite: update + sqliteLogsToUpdate}.For(tx), plain, len(a.changed))
-	tx.Queue(sqldb.ByEngine{Postgres: postgresLogsUpdate + updateWide + postgresLogsToUpdate, SQLite: updateWide + sqliteLogsToUpdate}.For(tx), wide, len(a.changed))
+	tx.Queue(sqldb.ByEngine{Postgres: postgresLogsUpdate + update + postgresLogsToUpdate, SQLite: update + sqliteLogsToUpdate}.For(tx), plain, plain.Len())
+	tx.Queue(sqldb.ByEngine{Postgres: postgresLogsUpdate + updateWide + postgresLogsToUpdate, SQLite: updateWide + sqliteLogsToUpdate}.For(tx), wide, wide.Len())
 	tx.Queue(insertExtents, extents.Table)
 }

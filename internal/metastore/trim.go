@@ -158,7 +158,7 @@ func (t *trim) apply(tx *sqldb.Tx) error {
 	const update = `
 		UPDATE logs SET start_offset = v.start_offset, start_position = v.start_position, due_at = v.due_at, due_position = v.due_position,
 			not_before = v.not_before, unreadable_at = v.unreadable_at, undo_from = v.undo_from, consumed = v.consumed`
-	tx.Queue(sqldb.ByEngine{Postgres: update + postgresLogsToUpdate, SQLite: update + sqliteLogsToUpdate}.For(tx), changed)
+	tx.Queue(sqldb.ByEngine{Postgres: postgresLogsUpdate + update + postgresLogsToUpdate, SQLite: update + sqliteLogsToUpdate}.For(tx), changed, changed.Len())
 	removed.write(tx)
 	queueCompactions(tx, compacted)
 	return nil

@@ -26,7 +26,7 @@ func (r *rewriter) rewrite() (*translation, error) {
 	r.used = make([]bool, len(r.args))
 	switch verb := r.key(0); verb {
 	case "SELECT", "WITH", "VALUES":
-	case "INSERT", "UPDATE", "DELETE", "CREATE", "ALTER", "DROP", "ANALYZE":
+	case "INSERT", "UPDATE", "DELETE", "CREATE", "ALTER", "DROP", "ANALYZE", "LOCK":
 		r.writes = true
 	default:
 		return nil, fmt.Errorf("a statement that begins with %s", verb)

@@ -71,6 +71,9 @@ func Blobs(items [][]byte) *Table {
 	return &Table{"item bytea", []column{{name: "item", kind: blobKind, blobs: items}}, len(items)}
 }
 
+// Len is its number of rows.
+func (t *Table) Len() int { return t.rows }
+
 // Grow makes room for more rows, and returns t.
 func (t *Table) Grow(rows int) *Table {
 	for i := range t.columns {

@@ -7,15 +7,23 @@ import (
 	"github.com/ebbstream/ebb/test/harness"
 )
 
-// fillUndo leaves a deleted topic, a trim and a hold, which each last for a century.
+// fillUndo leaves a deleted topic, a trim and a hold.
 func fillUndo(b *harness.Broker) {
 	for _, topic := range []string{"undo.deleted", "undo.trimmed"} {
-		runClientCommand(b, "topic", "create", topic, "--partitions=1", "--set=retention.undo.ms="+century)
+		runClientCommand(b, "topic", "create", topic, "--partitions=1", "--set=retention.undo.ms=30d")
 		b.Write(topic, "0, waits", "1")
 	}
 	b.DeleteTopic("undo.deleted")
 	runClientCommand(b, "config", "unset", "--topic=undo.trimmed", "retention.undo.ms")
 	trimTo(b, "undo.trimmed", 1)
+}
+
+// extendWaits adds a century to each, which no setting can.
+func extendWaits(s *harness.Stack) {
+	const more = ` + 3153600000000`
+	execSQL(s, `UPDATE undo_holds SET ends_at = ends_at`+more+`;
+		UPDATE undo_trims SET ends_at = ends_at`+more+`, erase_by = erase_by`+more+`;
+		UPDATE undo_topics SET ends_at = ends_at`+more+`, erase_by = erase_by`+more)
 }
 
 func undoContents(b *harness.Broker) (lines []string) {

@@ -116,6 +116,7 @@ func fillDataSet(s *harness.Stack) {
 	fillAccess(b)
 	b.Stop()
 	keepTransactionsOpen(s)
+	extendWaits(s)
 }
 
 // storeMergedObjects leaves extents that were joined, stamped, cut and freed of a duplicate, and
