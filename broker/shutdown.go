@@ -31,8 +31,8 @@ const (
 	// leaveWait is how long draining waits for the broker to leave the cluster.
 	leaveWait    = time.Second
 	leaveTimeout = 3 * time.Second
-	// redirectTime is how long clients get to learn, from this broker, that it has left.
-	redirectTime = 100 * time.Millisecond
+	// Clients get minRedirectTime to learn, from this broker, that it has left. A consumer that is busy gets longer.
+	minRedirectTime, maxRedirectTime = 100 * time.Millisecond, 300 * time.Millisecond
 )
 
 // Shutdown stops the broker. Jobs end at their next safe point, and accepted writes are
@@ -118,7 +118,11 @@ func (b *Broker) drainClients(force context.Context) {
 	b.groups.Close()
 	b.transactions.Close()
 	if redirected {
-		time.Sleep(min(redirectTime, b.config.ShutdownGrace/4))
+		end := time.Now().Add(min(maxRedirectTime, b.config.ShutdownGrace/4))
+		time.Sleep(min(minRedirectTime, time.Until(end)))
+		for !b.kafka.AllRedirected() && time.Now().Before(end) {
+			time.Sleep(10 * time.Millisecond)
+		}
 	}
 	_ = b.kafka.Shutdown(force)
 	_ = b.writer.Close(force)

@@ -42,9 +42,13 @@ func TestRedirectSendsFetchesAwayAndStillStoresProduces(t *testing.T) {
 	b := start(t)
 	topic, c := b.topic("t", 1), b.dial()
 	c.mustProduce(topic, records(1))
+	began := time.Now()
+	c.fetch(fetchRequest(12, topic, 0))
 	equal(t, "clients are connected", b.Redirect(), true)
+	equal(t, "the consumer is waited for", !b.AllRedirected() || time.Since(began) >= time.Second, true)
 
 	wantCode(t, c.fetch(fetchRequest(12, topic, 0)).ErrorCode, kerr.NotLeaderForPartition)
+	equal(t, "all are redirected", b.AllRedirected(), true)
 	c.mustProduce(topic, records(1))
 	equal(t, "end", b.end(topic), 2)
 	if late, err := net.Dial("tcp", c.RemoteAddr().String()); err == nil {

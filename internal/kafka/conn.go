@@ -8,6 +8,7 @@ import (
 	"net"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -32,6 +33,10 @@ type conn struct {
 	listener *Listener
 	session  session // owned by the read loop, which changes its user only while the response loop is idle
 	throttle connThrottle
+
+	// These are of the last fetch that was answered.
+	fetchedAt  atomic.Int64 // in Unix nanoseconds
+	redirected atomic.Bool
 
 	inFlight chan inFlightRequest // from the read loop to the response loop, which always drains it
 	queued   chan struct{}        // a token for each request in flight that is not pipelined
@@ -234,7 +239,7 @@ func (c *conn) respondAll() {
 			}
 		}
 		t.release()
-		c.pause(throttle)
+		_ = c.pause(throttle) // what was accepted is still answered
 	}
 }
 
@@ -248,7 +253,12 @@ func (c *conn) respond(t inFlightRequest) (throttle time.Duration, failed bool) 
 	if t.mode == longPoll {
 		ctx = c.connected
 	}
+	redirected := c.server.leaving.Load()
 	result := t.finish(ctx)
+	if t.key == kmsg.Fetch {
+		c.fetchedAt.Store(time.Now().UnixNano())
+		c.redirected.Store(redirected)
+	}
 	c.server.metrics.finished(t.key, t.arrived, result.response)
 	if t.mode == longPoll { // the user may have been revoked during the wait
 		if _, err := c.server.currentAccess(c.session.user, c.session.from); err != nil {

@@ -169,6 +169,18 @@ func (s *Server) Redirect() (connected bool) {
 	return len(s.conns) > 0
 }
 
+// AllRedirected reports whether each client that has had a fetch answered in the last second has been told that the leader has moved.
+func (s *Server) AllRedirected() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for c := range s.conns {
+		if !c.redirected.Load() && time.Since(time.Unix(0, c.fetchedAt.Load())) < time.Second {
+			return false
+		}
+	}
+	return true
+}
+
 // Shutdown stops taking connections and requests, answers those that it took, and
 // closes the connections together, so that the responses arrive. Drain the writer and the
 // reader at the same moment, or it waits for the next flush and for long polls.

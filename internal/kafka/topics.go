@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"slices"
@@ -70,7 +71,13 @@ func (s *Server) lookUp(ctx context.Context, refs []catalog.Ref) []lookup {
 // findLatest is find for admin requests, which see every acknowledged change or fail.
 func (s *Server) findLatest(ctx context.Context, client session, refs []catalog.Ref) []lookup {
 	if err := s.cfg.Catalog.Refresh(ctx); err != nil {
-		return allFailed(len(refs), err)
+		failed := allFailed(len(refs), err)
+		for i, ref := range refs {
+			if ref.ID == (meta.UUID{}) { // a refusal by name comes first
+				failed[i].err = cmp.Or(client.check(acl.Topic, ref.Name), err)
+			}
+		}
+		return failed
 	}
 	return s.find(ctx, client, refs)
 }

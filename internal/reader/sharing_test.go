@@ -38,12 +38,12 @@ func (r *rig) widen(partitions int) {
 	r.must(err)
 }
 
-// fetchAlone reads one object's records of a partition, as a consumer that has no other.
-func (r *rig) fetchAlone(partition int, offset, records int64) {
+// fetchAlone reads one pair of records of a partition, as a consumer that has no other.
+func (r *rig) fetchAlone(partition int, offset int64) {
 	r.t.Helper()
 	req := r.from()
 	req.Ranges = []meta.Range{{Log: r.topic.Logs[partition], Offset: offset, MaxBytes: plenty}}
-	r.wantRecords(r.fetch(req)[0], offset, offset+records)
+	r.wantRecords(r.fetch(req)[0], offset, offset+2)
 }
 
 func TestConsumersOfOnePartitionEachShareOneGetOfAnObject(t *testing.T) {
@@ -53,7 +53,7 @@ func TestConsumersOfOnePartitionEachShareOneGetOfAnObject(t *testing.T) {
 		for object := range int64(objects) {
 			r.writeAll(slices.Repeat([][]kmsg.RecordBatch{pairs(1)}, partitions)...)
 			for i := range partitions {
-				r.fetchAlone((i+int(object))%partitions, 2*object, 2)
+				r.fetchAlone((i+int(object))%partitions, 2*object)
 			}
 		}
 		r.wantCount("GETs", &r.gets, objects+1) // the first consumer of the first object reads only its own
@@ -62,7 +62,7 @@ func TestConsumersOfOnePartitionEachShareOneGetOfAnObject(t *testing.T) {
 		for object := range int64(3) {
 			r.writeAll(slices.Repeat([][]kmsg.RecordBatch{pairs(1)}, partitions)...)
 			r.gotBytes.Store(0)
-			if r.fetchAlone(0, 2*(objects+object), 2); object > 0 {
+			if r.fetchAlone(0, 2*(objects+object)); object > 0 {
 				r.wantCount("bytes read", &r.gotBytes, pairSize)
 			}
 		}
@@ -73,8 +73,8 @@ func TestAFewConsumersDoNotReadALargeObjectWhole(t *testing.T) {
 	withRig(t, Config{}, func(_ *testing.T, r *rig) {
 		for object := range int64(3) {
 			r.writeAll(pairs(1), slices.Repeat(bulk(), 3), pairs(1))
-			r.fetchAlone(0, 2*object, 2)
-			r.fetchAlone(2, 2*object, 2)
+			r.fetchAlone(0, 2*object)
+			r.fetchAlone(2, 2*object)
 		}
 		r.wantCount("bytes read", &r.gotBytes, 6*pairSize)
 	})
