@@ -62,7 +62,7 @@ func topicDifferences() []knownDifference {
 func ebbSettings() []string {
 	return []string{
 		"dedupe.enable", "dedupe.id.header", "dedupe.require.id", "dedupe.retention", "delay.enable",
-		"retention.consumed.enable", "retention.consumed.groups", "retention.consumed.keep.bytes", "retention.erase.ms",
+		"retention.consumed.enable", "retention.consumed.groups", "retention.consumed.keep.bytes", "retention.erase.ms", "retention.undo.ms",
 	}
 }
 
