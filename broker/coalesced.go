@@ -7,6 +7,7 @@ import (
 
 	"github.com/ebbstream/ebb/internal/catalog"
 	"github.com/ebbstream/ebb/internal/coalesce"
+	"github.com/ebbstream/ebb/internal/dbclass"
 	"github.com/ebbstream/ebb/internal/membership"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/metastore"
@@ -25,7 +26,7 @@ func coalesceMember(m *membership.Member) coalescedMember {
 }
 
 func (m coalescedMember) Refresh(ctx context.Context) error {
-	_, err := m.refresh.Do(ctx)
+	_, err := m.refresh.Do(dbclass.With(ctx, dbclass.Fetches))
 	return err
 }
 
@@ -44,7 +45,7 @@ func coalesceTopics(topics *metastore.Topics, c *catalog.Catalog) *coalescedTopi
 }
 
 func (t *coalescedTopics) InternalInUse(ctx context.Context) ([]string, error) {
-	return t.internalInUse.Do(ctx)
+	return t.internalInUse.Do(dbclass.With(ctx, dbclass.Fetches))
 }
 
 // Create waits for a creation of the same name that is under way, and then looks for the topic

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/dbclass"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/settings"
 )
@@ -85,7 +86,7 @@ func (c *Catalog) Find(ctx context.Context, refs []Ref) ([]*meta.Topic, error) {
 	}
 	var err error
 	if len(missed) > 0 {
-		ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+		ctx, cancel := context.WithTimeout(dbclass.With(ctx, dbclass.Fetches), queryTimeout)
 		defer cancel()
 		var loaded map[Ref]*meta.Topic
 		loaded, err = cached.topicsQuery.Do(ctx, missed...)
@@ -105,7 +106,7 @@ func (c *Catalog) All(ctx context.Context) ([]*meta.Topic, error) {
 	if topics, ok := cached.listing(); ok {
 		return topics, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	ctx, cancel := context.WithTimeout(dbclass.With(ctx, dbclass.Fetches), queryTimeout)
 	defer cancel()
 	return cached.listingQuery.Do(ctx)
 }
@@ -116,7 +117,7 @@ func (c *Catalog) Cluster(ctx context.Context) (settings.Layers, error) {
 	if layers := cached.cluster.Load(); layers != nil {
 		return *layers, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	ctx, cancel := context.WithTimeout(dbclass.With(ctx, dbclass.Fetches), queryTimeout)
 	defer cancel()
 	return cached.clusterQuery.Do(ctx)
 }

@@ -12,7 +12,7 @@ const (
 	Other   Class = iota
 	Commits       // and the broker's lease
 	Groups
-	Fetches
+	Fetches // and the other reads that clients share, of which there are few at once
 	Jobs
 
 	// Count is the number of classes.

@@ -55,11 +55,7 @@ func (s *Subscription) locate(ctx context.Context, req Request, cursors []*curso
 		return
 	}
 	slices.SortFunc(cursors, byRank)
-	ahead := s.reader.aheadBytes(req.MaxBytes)
-	lookup := meta.Lookup{Ranges: req.rangesOf(cursors), MaxBytes: req.MaxBytes, MaxExtents: 2 * maxObjects}
-	for i, rng := range lookup.Ranges {
-		lookup.Ranges[i].AheadBytes = min(s.reader.aheadBytes(rng.MaxBytes), ahead/len(cursors))
-	}
+	lookup := meta.Lookup{Ranges: s.reader.rangesOf(req, cursors), MaxBytes: req.MaxBytes, MaxExtents: 2 * maxObjects}
 	spans, err := s.reader.lookups.locate(ctx, lookup)
 	if err != nil {
 		spans = slices.Repeat([]meta.Span{{Err: err}}, len(cursors))

@@ -55,7 +55,7 @@ func (s *Subscription) fetch(ctx context.Context, req Request) []Result {
 	s.await(ctx, req, found)
 	for lookups := 1; ; lookups++ {
 		cursors, spans := found.inOrder()
-		req.Ranges = req.rangesOf(cursors)
+		req.Ranges = s.reader.rangesOf(req, cursors)
 		results, moved, sent := s.reader.read(ctx, req, spans), false, false
 		for i, result := range results {
 			if errors.Is(result.Err, errMoved) {
@@ -98,11 +98,12 @@ func (r *Reader) read(ctx context.Context, req Request, spans []meta.Span) []Res
 }
 
 // rangesOf returns the ranges of the cursors, within the request's limit.
-func (req Request) rangesOf(cursors []*cursor) []meta.Range {
+func (r *Reader) rangesOf(req Request, cursors []*cursor) []meta.Range {
 	ranges := make([]meta.Range, len(cursors))
 	for i, c := range cursors {
 		rng := c.rng
 		rng.MaxBytes, rng.Committed = max(min(rng.MaxBytes, req.MaxBytes), 0), req.Committed
+		rng.AheadBytes = min(r.aheadBytes(rng.MaxBytes), r.aheadBytes(req.MaxBytes)/len(cursors))
 		ranges[i] = rng
 	}
 	return ranges

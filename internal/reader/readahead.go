@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// Read-ahead looks this many fetches ahead. It starts on the objects of the first nextFetches,
-	// since a GET takes as long as several fetches from the cache.
+	// Read-ahead looks this many fetches ahead, if the cache has room. It starts on the objects of the
+	// first nextFetches, or of as large a share of less, so that the rest can join their GETs.
 	aheadFetches = 16
 	nextFetches  = 4
 	// A fetch of so many bytes or extents is taken to come from a consumer that is catching up.
@@ -42,7 +42,7 @@ func planReadAhead(req Request, spans []meta.Span, planned []meta.Extent, counts
 			continue
 		}
 		rest, n := slices.Concat(span.Extents[counts[i]:], span.Ahead), 0
-		for room := nextFetches * req.Ranges[i].MaxBytes; n < len(rest) && room > 0; n++ {
+		for room := max(req.Ranges[i].AheadBytes*nextFetches/aheadFetches, 1); n < len(rest) && room > 0; n++ {
 			room -= int(rest[n].Size)
 		}
 		ahead.next, ahead.later = append(ahead.next, rest[:n]...), append(ahead.later, rest[n:]...)

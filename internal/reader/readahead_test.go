@@ -2,6 +2,7 @@ package reader
 
 import (
 	"log/slog"
+	"slices"
 	"testing"
 	"testing/synctest"
 
@@ -37,6 +38,24 @@ func TestConsumerThatIsBehindFindsItsNextFetchesLoaded(t *testing.T) {
 		for offset := range int64(objects) {
 			r.step(offset, offset)
 			r.wantCount("GETs", &r.gets, min(offset+1+nextFetches, objects))
+		}
+	})
+}
+
+func TestReadingAheadInASmallCacheStillJoinsExtentsInOneGet(t *testing.T) {
+	const extents, window = 17, 4
+	size := len(batchtest.Encode(bulk()[0])) * window // of an extent, so that none joins the next
+	withRig(t, Config{CacheBytes: int64(4 * window * size)}, func(_ *testing.T, r *rig) {
+		whole := batchtest.Values(string(make([]byte, size-1000)))
+		r.write(0, slices.Repeat([]kmsg.RecordBatch{whole}, extents)...)
+		for offset := range int64(extents) {
+			req := r.from(offset)
+			req.Ranges[0].MaxBytes = size - 500
+			r.wantRecords(r.fetch(req)[0], offset, offset+1)
+			synctest.Wait()
+		}
+		if gets := r.gets.Load(); gets > extents/2 {
+			r.t.Errorf("%d GETs for %d extents in one object", gets, extents)
 		}
 	})
 }

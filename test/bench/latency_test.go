@@ -3,6 +3,8 @@ package bench
 import (
 	"flag"
 	"math/rand/v2"
+	"net/http"
+	"path"
 	"testing"
 	"time"
 
@@ -43,13 +45,18 @@ func distantStack(b *testing.B, store testenv.Latency, database time.Duration) *
 
 // addLatency is for the brokers that start from now on.
 func addLatency(b *testing.B, s *harness.Stack, store testenv.Latency, database time.Duration) {
-	s.ProxyDatabase().Delay(database)
-	s.Flags = append(s.Flags, "--object-store", delayed(b, s.Store, store))
+	proxy := testenv.ProxyPostgres(b, s.Database)
+	proxy.Delay(database)
+	s.Flags = []string{"--control-plane", proxy.URL, "--object-store", delayed(b, s.Store, store)}
 }
 
-// delayed returns another URL of a bucket.
+// delayed returns another URL of a bucket. The cluster marker gets no tail, as a stop that meets one logs a warning.
 func delayed(b *testing.B, bucket string, latency testenv.Latency) string {
-	return testenv.ProxyS3(b, bucket, testenv.DelayS3(testenv.AnyRequest, latency.Seeded(rand.Uint64())).Wrap)
+	isMarker := func(r *http.Request) bool { return path.Base(r.URL.Path) == "ebb-cluster.json" }
+	steady := testenv.Latency{Min: latency.Min, Max: latency.Max}
+	return testenv.ProxyS3(b, bucket,
+		testenv.DelayS3(isMarker, steady.Seeded(rand.Uint64())).Wrap,
+		testenv.DelayS3(func(r *http.Request) bool { return !isMarker(r) }, latency.Seeded(rand.Uint64())).Wrap)
 }
 
 func loopbackStack(b *testing.B) *harness.Stack {
