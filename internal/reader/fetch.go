@@ -74,14 +74,19 @@ func (s *Subscription) fetch(ctx context.Context, req Request) []Result {
 // read returns the result for each of the request's ranges, which lie in spans.
 func (r *Reader) read(ctx context.Context, req Request, spans []meta.Span) []Result {
 	loads, counts := r.startLoads(ctx, &req, spans)
+	each := make([][]*load, len(spans))
+	for i, n := range counts {
+		each[i], loads = loads[:n], loads[n:]
+	}
+	each = withoutLate(ctx, req, each)
 	results := make([]Result, len(spans))
 	sent := 0
 	for i, span := range spans {
 		result := Result{Bounds: span.Bounds, Err: span.Err}
-		if counts[i] > 0 {
+		if len(each[i]) > 0 {
 			rng := req.Ranges[i]
 			rng.MaxBytes = min(rng.MaxBytes, req.MaxBytes-sent)
-			result = r.serve(ctx, rng, span.Bounds, loads[:counts[i]], sent == 0)
+			result = r.serve(ctx, rng, span.Bounds, each[i], sent == 0)
 		}
 		if n := len(result.Records); n > 0 {
 			last := result.Records[n-1]
@@ -91,7 +96,7 @@ func (r *Reader) read(ctx context.Context, req Request, spans []meta.Span) []Res
 			result.Records[j].Stamp.LeaderEpoch = req.LeaderEpoch
 		}
 		result.Log = req.Ranges[i].Log
-		results[i], loads = result, loads[counts[i]:]
+		results[i] = result
 		sent += result.Records.Size()
 	}
 	return results

@@ -41,6 +41,7 @@ type load struct {
 	data   []byte
 	err    error
 	ahead  bool // as for a [part]; guarded by the loader's lock
+	early  bool // whether it began as read-ahead
 }
 
 // wait returns the extent's batches, which the caller must not change. With a

@@ -16,8 +16,8 @@ import (
 	"github.com/ebbstream/ebb/internal/meta"
 )
 
-func holdUntil(release <-chan struct{}) func(context.Context) error {
-	return func(ctx context.Context) error {
+func holdUntil(release <-chan struct{}) func(context.Context, string) error {
+	return func(ctx context.Context, _ string) error {
 		select {
 		case <-release:
 			return nil

@@ -2,6 +2,7 @@ package reader
 
 import (
 	"container/list"
+	"slices"
 	"sync"
 )
 
@@ -16,6 +17,7 @@ type part struct {
 type block struct {
 	parts  []part
 	weight int64
+	spared bool // whether it has had its second chance
 }
 
 type partRef struct {
@@ -58,12 +60,14 @@ func (c *lru) has(p cacheKey) bool {
 	return ok
 }
 
-// roomForReadAhead limits unused read-ahead to half of the cache. So even if all of it is
-// evicted unused, it costs no more reads than the fetches themselves.
+// maxAhead bounds the read-ahead that is unused. Only the fetches' own reads can evict that, so what
+// is read for consumers that never come back stays in proportion to those.
+func (c *lru) maxAhead() int64 { return c.size / 8 * 7 }
+
 func (c *lru) roomForReadAhead() int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.size/2 - c.ahead
+	return c.maxAhead() - c.ahead
 }
 
 // add takes parts that lie in buffer and are not held yet.
@@ -82,11 +86,21 @@ func (c *lru) add(buffer []byte, parts ...part) {
 		}
 	}
 	for c.weight += b.weight; c.weight > c.size; {
-		c.drop(c.blocks.Remove(c.blocks.Back()).(*block))
+		c.evictOldest()
 	}
 }
 
-func (c *lru) drop(b *block) {
+// evictOldest gives a block with unused read-ahead a second chance. Its consumer is likelier to
+// come for it than for what it has read since.
+func (c *lru) evictOldest() {
+	oldest := c.blocks.Back()
+	b := oldest.Value.(*block)
+	if !b.spared && slices.ContainsFunc(b.parts, func(p part) bool { return p.ahead }) {
+		b.spared = true
+		c.blocks.MoveToFront(oldest)
+		return
+	}
+	c.blocks.Remove(oldest)
 	c.weight -= b.weight
 	for i, p := range b.parts {
 		c.clearAhead(&b.parts[i])

@@ -1,6 +1,8 @@
 package reader
 
 import (
+	"cmp"
+	"context"
 	"slices"
 
 	"github.com/ebbstream/ebb/internal/meta"
@@ -21,7 +23,7 @@ const (
 
 // aheadBytes is how far to look past a fetch of some size.
 func (r *Reader) aheadBytes(fetchBytes int) int {
-	return int(min(int64(fetchBytes)*aheadFetches, r.cache.read.size/2))
+	return int(min(int64(fetchBytes)*aheadFetches, r.cache.read.maxAhead()))
 }
 
 // A readAheadPlan lists the extents that the next fetches of a lagging consumer will need.
@@ -41,13 +43,27 @@ func planReadAhead(req Request, spans []meta.Span, planned []meta.Extent, counts
 		if counts[i] == 0 {
 			continue
 		}
-		rest, n := slices.Concat(span.Extents[counts[i]:], span.Ahead), 0
-		for room := max(req.Ranges[i].AheadBytes*nextFetches/aheadFetches, 1); n < len(rest) && room > 0; n++ {
+		rest, n, fetches := slices.Concat(span.Extents[counts[i]:], span.Ahead), 0, nextFetches
+		if mostlyAdjoin(rest) {
+			fetches = 1 // the later a GET starts, the more of them it takes
+		}
+		for room := max(req.Ranges[i].AheadBytes*fetches/aheadFetches, 1); n < len(rest) && room > 0; n++ {
 			room -= int(rest[n].Size)
 		}
 		ahead.next, ahead.later = append(ahead.next, rest[:n]...), append(ahead.later, rest[n:]...)
 	}
 	return ahead
+}
+
+// mostlyAdjoin reports whether most extents lie in the object of the one before, as in a merged log.
+func mostlyAdjoin(extents []meta.Extent) bool {
+	adjoining := 0
+	for i := 1; i < len(extents); i++ {
+		if extents[i].Object == extents[i-1].Object {
+			adjoining++
+		}
+	}
+	return 2*adjoining > len(extents)
 }
 
 func sizeOf(extents []meta.Extent) (size int) {
@@ -77,7 +93,7 @@ func (l *loader) readAhead(ahead readAheadPlan, missed []*load) (loads []*load) 
 		}
 		opened[e.Object.ID] = true
 		ld := l.newLoad(e)
-		ld.ahead = true
+		ld.ahead, ld.early = true, true
 		l.aheadBytes += int64(e.Size)
 		loads = append(loads, ld)
 	}
@@ -89,5 +105,38 @@ func (l *loader) clearAhead(ld *load) {
 	if ld.ahead {
 		ld.ahead = false
 		l.aheadBytes -= int64(ld.extent.Size)
+	}
+}
+
+// withoutLate returns the loads of each range, up to the first that is read-ahead and still in flight,
+// once that leaves enough bytes to send. So one slow GET does not hold up the other partitions. A later
+// fetch finds its bytes in the cache, or else reads them itself and waits.
+func withoutLate(ctx context.Context, req Request, ranges [][]*load) [][]*load {
+	for ctx.Err() == nil {
+		var late *load
+		prompt, bytes := make([][]*load, len(ranges)), 0
+		for i, loads := range ranges {
+			prompt[i] = loads
+			if n := slices.IndexFunc(loads, (*load).isLate); n >= 0 {
+				prompt[i], late = loads[:n], cmp.Or(late, loads[n])
+			}
+			for _, ld := range prompt[i] {
+				bytes += bytesFrom(ld.extent, req.Ranges[i].Offset)
+			}
+		}
+		if late == nil || bytes >= max(req.MinBytes, minBulkBytes) {
+			return prompt
+		}
+		_, _ = late.wait(ctx) // serve reports the error
+	}
+	return ranges
+}
+
+func (l *load) isLate() bool {
+	select {
+	case <-l.done:
+		return false
+	default:
+		return l.early
 	}
 }

@@ -1,6 +1,7 @@
 package reader
 
 import (
+	"context"
 	"log/slog"
 	"slices"
 	"testing"
@@ -73,18 +74,60 @@ func TestPartitionsThatAreOutOfStepStillShareGets(t *testing.T) {
 }
 
 func TestReadingAheadStopsAtItsShareOfTheCacheUntilThatIsUsedOrDropped(t *testing.T) {
-	withRig(t, Config{CacheBytes: 7 * minBulkBytes}, func(_ *testing.T, r *rig) { // three batches, of which one read ahead
-		for range 12 {
+	withRig(t, Config{CacheBytes: 9 * minBulkBytes}, func(_ *testing.T, r *rig) { // four batches, of which three read ahead
+		for range 30 {
 			r.write(0, bulk()...)
 		}
 		for _, c := range []struct{ offset, gets int64 }{
-			{0, 2}, {1, 3}, // 1 is used, which makes room for 2
-			{4, 4}, {6, 5}, {8, 6}, // 2 is never used, and drops out
-			{10, 8},
+			{0, 2}, {1, 3}, // 1 is used
+			{4, 5}, {7, 7}, // 2, 5 and 8 are not, and take up the share
+			{10, 8}, {13, 9},
+			{16, 11}, // by now one has dropped out
 		} {
 			r.step(c.offset)
 			r.wantCount("GETs", &r.gets, c.gets)
 		}
+	})
+}
+
+func TestUnusedReadAheadOutlastsWhatWasReadSinceButNotForEver(t *testing.T) {
+	cache, data := newLRU(3*entryOverhead+3), make([]byte, 1)
+	add := func(position int32, ahead bool) { cache.add(data, part{cacheKey{position: position}, data, ahead}) }
+	add(0, true)
+	for position, kept := range []bool{true, true, true, true, true, false} {
+		add(int32(position+1), false)
+		if cache.has(cacheKey{}) != kept {
+			t.Fatalf("after %d other reads into a cache of three, it is kept: %v", position+1, !kept)
+		}
+	}
+}
+
+func TestASlowReadAheadHoldsUpOnlyItsOwnPartition(t *testing.T) {
+	withRig(t, Config{}, func(t *testing.T, r *rig) {
+		for partition := range 2 {
+			r.write(partition, bulk()...)
+			r.write(partition, bulk()...)
+		}
+		slow, release := r.written[0].Object.Key, make(chan struct{})
+		r.beforeGet = func(_ context.Context, key string) error {
+			if key == slow {
+				<-release
+			}
+			return nil
+		}
+		r.step(0, 0)
+
+		results := r.fetch(r.from(1, 1))
+		r.wantRecords(results[0], 1, 2)
+		r.wantRecords(results[1], 1, 1)
+
+		alone := r.begin(t.Context(), r.from(2, 1))
+		if len(alone) > 0 {
+			t.Error("a fetch with nothing else to send did not wait")
+		}
+		close(release)
+		r.wantRecords((<-alone)[1], 1, 2)
+		r.wantCount("GETs", &r.gets, 4)
 	})
 }
 

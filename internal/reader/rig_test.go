@@ -41,7 +41,7 @@ type rig struct {
 	written              []meta.Extent // by the last write
 	object               []byte        // of the last write
 
-	beforeGet   func(context.Context) error
+	beforeGet   func(ctx context.Context, key string) error
 	afterLocate func() error
 
 	gets, gotBytes, locates, locateCalls, polls, polledLogs atomic.Int64
@@ -82,7 +82,7 @@ func (r *rig) Get(ctx context.Context, key string, offset, length int64) ([]byte
 	r.gets.Add(1)
 	r.gotBytes.Add(length)
 	if r.beforeGet != nil {
-		if err := r.beforeGet(ctx); err != nil {
+		if err := r.beforeGet(ctx, key); err != nil {
 			return nil, err
 		}
 	}

@@ -62,7 +62,7 @@ func TestSearchFollowsAStartThatMovesUnderIt(t *testing.T) {
 		r.write(0, batchtest.Times(5))
 		expired := r.written[0]
 		r.write(0, batchtest.Times(6))
-		r.beforeGet = func(context.Context) error {
+		r.beforeGet = func(context.Context, string) error {
 			r.trim(1)
 			r.remove(expired)
 			return nil

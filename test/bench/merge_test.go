@@ -24,7 +24,7 @@ func BenchmarkAimMergeMixedLifetimes(b *testing.B) {
 		broker := s.Start("--merge-delay=5s")
 		load := newFlusher(broker, topicLoad{"brief", 99, 10_000, "60000"}, topicLoad{"kept", 1, 10_000, "-1"})
 		load.flush(flushes, 100*time.Millisecond)
-		awaitNone(s, 2*time.Minute, `SELECT 1 FROM objects WHERE erase_by IS NOT NULL OR merge_tier = 0 AND merge_at IS NOT NULL OR refs = 0
+		awaitNone(s, 2*time.Minute, `SELECT 1 FROM objects WHERE erase_by IS NOT NULL OR merge_tier = 0 AND merge_at IS NOT NULL OR refs = 0 AND state <> 'requeued'
 			UNION ALL SELECT 1 FROM logs JOIN topics ON topics.id = topic_id WHERE name = 'brief' AND start_offset < end_offset`)
 
 		produced := float64(flushes * load.bytes)

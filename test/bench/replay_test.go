@@ -40,7 +40,7 @@ func BenchmarkAimReplayThin(b *testing.B) {
 }
 
 // BenchmarkAimReplayMerged reads 16 partitions that the merger has rewritten. The same client reads as
-// much from the cache of a broker that has room for it all.
+// much from the cache of a broker that has room for it all. The large cache is twice the default.
 func BenchmarkAimReplayMerged(b *testing.B) {
 	const valueBytes = 32 << 10
 	mib, results := 1024**benchScale, samples{}
@@ -48,7 +48,7 @@ func BenchmarkAimReplayMerged(b *testing.B) {
 	storeFlushes(s, topicLoad{"merged", streamPartitions, valueBytes, "-1"}, records/streamPartitions)
 	merging := s.Start("--merge-delay=1h")
 	merging.JobsCommand("resume", "merger").Succeeds(b)
-	awaitNone(s, time.Duration(mib)*time.Second/10, unmerged+` UNION ALL SELECT 1 FROM objects WHERE refs = 0`)
+	awaitNone(s, time.Duration(mib)*time.Second/10, unmerged+` UNION ALL SELECT 1 FROM objects WHERE refs = 0 AND state <> 'requeued'`)
 	merging.JobsCommand("pause", "merger").Succeeds(b)
 	merging.Stop()
 	addLatency(b, s, realS3(), nearDatabase)
@@ -65,6 +65,11 @@ func BenchmarkAimReplayMerged(b *testing.B) {
 		results.add("read/consumed", cold.Metric(`ebb_objectstore_bytes_total{operation="get"}`)/float64(mib<<20))
 		results.add("broker-CPU-s/GiB", perGiB(cold.Metric("process_cpu_seconds_total"), mib))
 		cold.Stop()
+
+		large := s.Start("--cache-size=512MiB")
+		results.add("large-cache-ebb/cache", cached/timeReading(b, large, records, kgo.ConsumeTopics("merged")))
+		results.add("large-cache-GETs/GiB", perGiB(large.Metric(storeCalls("get")), mib))
+		large.Stop()
 	}
 	results.report(b)
 }
