@@ -215,6 +215,14 @@ func (b Batch) AppendTo(dst []byte) []byte {
 	return dst
 }
 
+// Bytes is [Batch.AppendTo] without the copy where it can be. The caller must not change them.
+func (b Batch) Bytes() []byte {
+	if int64At(b.data, maxTimeAt) == b.maxTime {
+		return b.data
+	}
+	return b.AppendTo(nil)
+}
+
 // Stamp is the header fields that the broker sets, and not the producer.
 type Stamp struct {
 	BaseOffset    int64

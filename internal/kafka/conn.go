@@ -152,6 +152,7 @@ func (c *conn) readAll(frames frameReader) (err error) {
 			return err
 		}
 		c.session.clientID = request.clientID
+		frames.largestProduce = max(frames.largestProduce, len(request.frame))
 		if request.api.key == kmsg.SASLHandshake && c.mayLogInAgain() {
 			if err := c.logInAgain(frames, request); err != nil {
 				return err

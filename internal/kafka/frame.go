@@ -71,6 +71,7 @@ type frameReader struct {
 	// loginFrame, if set, limits the client to frames of that size, of the requests that need no login.
 	loginFrame       int
 	pendingResponses *pendingResponses
+	largestProduce   int // the size of the largest that the connection has sent
 }
 
 // next reads one request. The caller releases its memory.
@@ -176,15 +177,15 @@ func explainLength(length []byte, size int) error {
 	}
 }
 
-// rest reads size bytes into a buffer that grows with what has arrived, so that a
-// claimed length alone costs next to nothing.
+// rest reads size bytes into a buffer that grows with what has arrived, so that a claimed length
+// alone costs next to nothing. An earlier produce counts too, which saves most of the copying.
 func (f frameReader) rest(ctx context.Context, size int, memory *membudget.Grant) ([]byte, error) {
 	const growth = 4
 	var frame []byte
 	for len(frame) < size {
-		have := len(frame)
-		want := min(size, max(smallFrame, growth*have))
+		have, want := len(frame), min(size, smallFrame)
 		if have > 0 {
+			want = min(size, growth*max(have, f.largestProduce))
 			if err := memory.Grow(ctx, bufferCapacity(want)-cap(frame)); err != nil {
 				return nil, err
 			}

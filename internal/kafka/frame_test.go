@@ -19,6 +19,21 @@ func readFrames(s *Server, input io.Reader) frameReader {
 	return frameReader{server: s, input: bufio.NewReader(input), allow: func(time.Duration) {}, pendingResponses: new(pendingResponses)}
 }
 
+func TestAFrameTakesMemoryInProportionToAnEarlierProduce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := New(Config{})
+		input, client := io.Pipe()
+		defer client.Close()
+		frames := readFrames(s, input)
+		frames.largestProduce = 2 << 20
+		go func() { _, _ = frames.next(t.Context()) }()
+		_, err := client.Write(slices.Concat(binary.BigEndian.AppendUint32(nil, maxProduceFrame), header(kmsg.Produce, 9), make([]byte, smallFrame)))
+		must(t, err)
+		synctest.Wait()
+		equal(t, "held", produceMemory-s.produceMemory.Free(), 8<<20-smallFrame)
+	})
+}
+
 func TestFrameTakesMemoryOnlyAsItArrives(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := New(Config{})

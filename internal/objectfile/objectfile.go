@@ -42,6 +42,7 @@
 package objectfile
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"hash/crc32"
@@ -81,25 +82,20 @@ type Entry struct {
 // each entry's batch. The caller keeps an object under 2 GiB.
 func Encode(entries []Entry) (data []byte, positions []int32) {
 	sections := group(entries)
-	size := headerSize + trailerSize
-	for _, section := range sections {
-		size += sectionFixedSize + len(entries[section[0]].Partition.Topic)
-		for _, i := range section {
-			size += entries[i].Batch.Size() + placeSize
-		}
-	}
-
-	data = append(make([]byte, 0, size), magic...)
-	data = binary.BigEndian.AppendUint16(data, version)
+	pieces := append(make([][]byte, 0, len(entries)+2), binary.BigEndian.AppendUint16([]byte(magic), version))
 	positions = make([]int32, len(entries))
+	footerAt, footerSize := headerSize, trailerSize+len(entries)*placeSize
 	for _, section := range sections {
+		footerSize += sectionFixedSize + len(entries[section[0]].Partition.Topic)
 		for _, i := range section {
-			positions[i] = int32(len(data))
-			data = entries[i].Batch.AppendTo(data)
+			positions[i] = int32(footerAt)
+			pieces = append(pieces, entries[i].Batch.Bytes())
+			footerAt += entries[i].Batch.Size()
 		}
 	}
+	// Unlike make, Join does not clear the memory first, which would take half as long as the copy.
+	data = bytes.Join(append(pieces, make([]byte, footerSize)), nil)[:footerAt]
 
-	footerAt := len(data)
 	for _, section := range sections {
 		data = appendPartition(data, entries[section[0]].Partition)
 		data = binary.BigEndian.AppendUint32(data, uint32(len(section)))

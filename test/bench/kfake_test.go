@@ -7,10 +7,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ebbstream/ebb/objectstore/dirstore"
 	"github.com/ebbstream/ebb/test/harness"
 )
 
-// againstKfake has kfake and an embedded broker take turns, so that both meet the same
+// againstKfake has kfake, an embedded broker and one of release 1 take turns, so that all meet the same
 // noise. In a turn, measure takes the seconds for so many MiB on a new topic.
 //
 // Each topic is deleted after its turn, and the first turns don't count. Otherwise
@@ -18,6 +19,7 @@ import (
 func againstKfake(b *testing.B, turns, mib int, measure func(address string, producer stream) (seconds float64)) {
 	const warmUp = 3
 	fake, broker := startKfake(b), startWithDefaults(harness.EmbeddedStack(b))
+	old := startProgramWithDefaults(harness.EmbeddedStack(b), harness.Release1(b))
 	turn := func(address string) float64 {
 		producer := newTopicStream(b, address)
 		defer producer.close()
@@ -28,17 +30,21 @@ func againstKfake(b *testing.B, turns, mib int, measure func(address string, pro
 	}
 	for range warmUp {
 		turn(fake)
+		turn(old.Kafka)
 		turn(broker.Kafka)
 	}
 	results := samples{}
 	for b.Loop() {
-		var baseline, seconds float64
+		var baseline, oldSeconds, seconds float64
 		for range turns {
 			baseline += turn(fake)
+			oldSeconds += turn(old.Kafka)
 			seconds += turn(broker.Kafka)
 		}
 		results.addRates(turns*mib, seconds, "kfake", baseline)
+		results.add("ebb/release-1", oldSeconds/seconds)
 	}
+	old.Stop()
 	broker.Stop()
 	results.report(b)
 }
@@ -50,6 +56,17 @@ func BenchmarkAimProduceEmbedded(b *testing.B) {
 		harness.Must(b, producer.produce(1))
 		return timed(b, mib, producer.produce)
 	})
+}
+
+// BenchmarkAimDisk is what bounds that: the directory store alone, with as many uploads at once as a broker has.
+func BenchmarkAimDisk(b *testing.B) {
+	mib, results := 1024**benchScale, samples{}
+	for b.Loop() {
+		store, err := dirstore.Open(b.TempDir())
+		harness.Must(b, err)
+		results.add("MiB/s", float64(mib)/timed(b, mib, bareBucket{b, store}.put))
+	}
+	results.report(b)
 }
 
 // BenchmarkAimConsumeTail has a new consumer read what was written just before.

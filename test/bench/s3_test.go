@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ebbstream/ebb/internal/testenv"
+	"github.com/ebbstream/ebb/objectstore"
 	"github.com/ebbstream/ebb/objectstore/s3store"
 	"github.com/ebbstream/ebb/test/harness"
 )
@@ -18,7 +19,7 @@ import (
 // at once as it may upload or read, through the same client and so with the same checksums.
 type bareBucket struct {
 	b     *testing.B
-	store *s3store.Store
+	store objectstore.Store
 }
 
 const bareObjectMiB, barePuts, bareGets = 8, 8, 32

@@ -49,8 +49,13 @@ func startKfake(b *testing.B) (address string) {
 }
 
 // startWithDefaults is start without the flags that hurry a broker for tests.
-func startWithDefaults(s *harness.Stack) *harness.Broker {
-	return s.StartAs(harness.Ebb(append([]string{"serve", "--listen=127.0.0.1:0", "--http=127.0.0.1:0", "--log-format=json"}, s.Flags...)...))
+func startWithDefaults(s *harness.Stack) *harness.Broker { return startProgramWithDefaults(s, "") }
+
+// startProgramWithDefaults takes the path of another build of ebb.
+func startProgramWithDefaults(s *harness.Stack, program string) *harness.Broker {
+	serve := harness.Ebb(append([]string{"serve", "--listen=127.0.0.1:0", "--http=127.0.0.1:0", "--log-format=json"}, s.Flags...)...)
+	serve.Program = program
+	return s.StartAs(serve)
 }
 
 // stream is one franz-go client of one broker. It has the default settings, which

@@ -214,7 +214,7 @@ func TestAUserWhoMayNotSeeSizesOrSettingsIsStillAsked(t *testing.T) {
 
 func TestDryRunsWorkWithABrokerOfRelease1(t *testing.T) {
 	t.Parallel()
-	b := startRelease(harness.EmbeddedStack(t), release1(t))
+	b := startRelease(harness.EmbeddedStack(t), harness.Release1(t))
 	size := writeTen(b, "orders")
 	cli(b, "consume orders -g readers -n 1").Succeeds(t)
 	b.CreateTopicWith("mail", 1, "delay.enable=true")

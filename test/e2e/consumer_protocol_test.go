@@ -60,7 +60,7 @@ func TestCommandsLagAndRetentionTreatAGroupWithTheConsumerProtocolLikeAClassicOn
 func TestTheConsumerProtocolWaitsForTheUpgrade(t *testing.T) {
 	t.Parallel()
 	s := harness.EmbeddedStack(t)
-	old := startRelease(s, release1(t))
+	old := startRelease(s, harness.Release1(t))
 	old.CreateTopic("orders", groupPartitions)
 	old.Ebb("group", "describe", "readers").Fails(t, 1, `group "readers" does not exist`)
 	old.Stop()

@@ -24,7 +24,7 @@ func succeedsAfterTheWatch(t *testing.T, c harness.Command) {
 }
 
 func TestAClusterOfRelease1RollsBothWaysUntilItIsUpgraded(t *testing.T) {
-	program := release1(t)
+	program := harness.Release1(t)
 	harness.OnEachStack(t, func(t *testing.T, s *harness.Stack) {
 		b := startRelease(s, program)
 		secrets := b.LoseSecrets()
@@ -84,7 +84,7 @@ func TestAClusterOfRelease1RollsBothWaysUntilItIsUpgraded(t *testing.T) {
 func TestABrokerOfRelease1HoldsUpAnUpgradeOrIsFencedByIt(t *testing.T) {
 	t.Parallel()
 	s := harness.SharedStack(t)
-	old := startRelease(s, release1(t))
+	old := startRelease(s, harness.Release1(t))
 	old.Write("orders", "one")
 	current := s.Start()
 	cli(current, "upgrade").Fails(t, 1, "older release", "stop or upgrade the brokers")

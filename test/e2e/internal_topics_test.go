@@ -49,7 +49,7 @@ func TestCommandsReadTheOffsetsTopicAndSayWhyTheyCannotChangeIt(t *testing.T) {
 }
 
 func TestATopicThatRelease1NamedLikeTheOffsetsTopicStaysOrdinary(t *testing.T) {
-	program := release1(t)
+	program := harness.Release1(t)
 	harness.OnEachStack(t, func(t *testing.T, s *harness.Stack) {
 		const name = meta.OffsetsTopic
 		old := startRelease(s, program)
@@ -74,7 +74,7 @@ func TestATopicThatRelease1NamedLikeTheOffsetsTopicStaysOrdinary(t *testing.T) {
 func TestTheOffsetsTopicIsNotListedBesideRelease1(t *testing.T) {
 	t.Parallel()
 	s := harness.SharedStack(t)
-	old := startRelease(s, release1(t))
+	old := startRelease(s, harness.Release1(t))
 	b := s.Start()
 	b.Write("orders", "one")
 	harness.CommitOffset(b, "readers", "orders", kadm.Offset{At: 1, LeaderEpoch: -1})

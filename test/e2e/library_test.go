@@ -55,10 +55,10 @@ func TestAShortProgramStoresLogsAndHasThemExpiredAndCleaned(t *testing.T) {
 
 func TestTheExamplesOfRelease1CompileAndPrintWhatTheyDid(t *testing.T) {
 	t.Parallel()
-	release1(t) // skips without the history
+	harness.Release1(t) // skips without the history
 	dir := t.TempDir()
 	for _, step := range [][]string{
-		{"git", "-C", "../..", "archive", "--output", dir + "/examples.tar", release1Commit, "examples"},
+		{"git", "-C", "../..", "archive", "--output", dir + "/examples.tar", harness.Release1Commit, "examples"},
 		{"tar", "-C", dir, "-xf", dir + "/examples.tar"},
 	} {
 		if output, err := exec.Command(step[0], step[1:]...).CombinedOutput(); err != nil {

@@ -55,7 +55,7 @@ func TestARestartDeletesAtOnceAfterACleanStopAndWatchesFirstAfterACrash(t *testi
 func TestRelease1RunsBesideThisReleaseAndStartsAfterIt(t *testing.T) {
 	t.Parallel()
 	s, pair := replicatedStack(t)
-	old := startRelease(s, release1(t))
+	old := startRelease(s, harness.Release1(t))
 	old.Write("orders", "one")
 
 	// An offset that release 1 stored beyond the end holds its log from the upgrade on.
@@ -67,9 +67,9 @@ func TestRelease1RunsBesideThisReleaseAndStartsAfterIt(t *testing.T) {
 	harness.CommitOffset(old, "early", "queue", kadm.Offset{At: 0, LeaderEpoch: -1})
 
 	// A start of release 1 writes the marker, as a minute would.
-	startRelease(s, release1(t)).Stop()
+	startRelease(s, harness.Release1(t)).Stop()
 	testenv.Eventually(t, "this release to write the marker", func() bool { return s.ReadMarker().Latest != "" })
-	second := startRelease(s, release1(t))
+	second := startRelease(s, harness.Release1(t))
 	deletesAnObject(second)
 	second.Stop()
 
@@ -84,14 +84,14 @@ func TestRelease1RunsBesideThisReleaseAndStartsAfterIt(t *testing.T) {
 	old.Kill()
 	current.Kill()
 
-	old = startRelease(s, release1(t))
+	old = startRelease(s, harness.Release1(t))
 	harness.WantEqual(t, "records", asLines(old.Read("orders", 3)), "one\nvalue\nvalue\n")
 	deletesAnObject(old)
 	old.Stop()
 }
 
 func TestRelease1StartsAfterACleanStopAndAfterARestore(t *testing.T) {
-	program := release1(t)
+	program := harness.Release1(t)
 	harness.OnEachStack(t, func(t *testing.T, s *harness.Stack) {
 		startRelease(s, program).Stop() // a new cluster would be at the newest format level
 		b := s.Start()

@@ -1,4 +1,4 @@
-package e2e
+package harness
 
 import (
 	"fmt"
@@ -9,34 +9,33 @@ import (
 	"strings"
 	"sync"
 	"testing"
-
-	"github.com/ebbstream/ebb/test/harness"
 )
 
-const release1Commit = "59b91c5"
+// Release1Commit is what was released as release 1.
+const Release1Commit = "59b91c5"
 
 // builtRelease1 is package state because all tests share one build.
 var builtRelease1 = sync.OnceValues(buildRelease1)
 
-// release1 returns the path of ebb as it was released. That takes the repository's
+// Release1 returns the path of ebb as it was released. That takes the repository's
 // history: without it the test is skipped, or fails if CI=true.
-func release1(t testing.TB) string {
+func Release1(t testing.TB) string {
 	t.Helper()
-	if exec.Command("git", "cat-file", "-e", release1Commit).Run() != nil && os.Getenv("CI") != "true" {
-		t.Skipf("the checkout lacks the commit %s: run 'git fetch --unshallow'", release1Commit)
+	if exec.Command("git", "cat-file", "-e", Release1Commit).Run() != nil && os.Getenv("CI") != "true" {
+		t.Skipf("the checkout lacks the commit %s: run 'git fetch --unshallow'", Release1Commit)
 	}
 	path, err := builtRelease1()
-	harness.Must(t, err)
+	Must(t, err)
 	return path
 }
 
 func buildRelease1() (string, error) {
-	current, err := harness.Build()
+	current, err := Build()
 	if err != nil {
 		return "", err
 	}
 	// With the flags of the other binary, the dependencies come from the build cache.
-	path, race := current+"-"+release1Commit, strconv.FormatBool(strings.HasSuffix(current, "-race"))
+	path, race := current+"-"+Release1Commit, strconv.FormatBool(strings.HasSuffix(current, "-race"))
 	if _, err := os.Stat(path); err == nil {
 		return path, nil
 	}
@@ -47,7 +46,7 @@ func buildRelease1() (string, error) {
 	defer os.RemoveAll(sources)
 	archive := filepath.Join(sources, "sources.tar")
 	for _, step := range [][]string{
-		{"git", "-C", "../..", "archive", "--output", archive, release1Commit},
+		{"git", "-C", "../..", "archive", "--output", archive, Release1Commit},
 		{"tar", "-C", sources, "-xf", archive},
 		{"go", "-C", sources, "build", "-race=" + race, "-buildvcs=false", "-o", path, "./cmd/ebb"},
 	} {
