@@ -120,7 +120,7 @@ func (c contender) cpuSeconds() float64 {
 }
 
 // largeBatches are the settings that the manual gives a Java producer.
-const largeBatches = "linger.ms=100 batch.size=1048576 max.request.size=16777216 buffer.memory=134217728"
+const largeBatches = "linger.ms=60 batch.size=1000000 max.request.size=8000000"
 
 // BenchmarkAimBesideKafka runs Kafka's own performance tools against one node of Kafka and against Ebb on each stack.
 func BenchmarkAimBesideKafka(b *testing.B) {
