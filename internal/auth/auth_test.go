@@ -13,6 +13,7 @@ import (
 
 	reference "github.com/xdg-go/scram"
 
+	"github.com/ebbstream/ebb/internal/dbclass"
 	"github.com/ebbstream/ebb/internal/testenv"
 )
 
@@ -40,10 +41,12 @@ type source struct {
 	list    State
 	err     error
 	queries int
+	class   dbclass.Class // of the last
 }
 
-func (s *source) Read(context.Context, int64) (State, error) {
+func (s *source) Read(ctx context.Context, _ int64) (State, error) {
 	s.mu.Lock()
+	s.class = dbclass.Of(ctx, dbclass.Other)
 	list, err := s.list, s.err
 	s.queries++
 	s.mu.Unlock()
@@ -75,6 +78,18 @@ func open(t testing.TB, users ...User) (*Directory, *source) {
 	must(t, err)
 	t.Cleanup(func() { must(t, d.Close()) })
 	return d, s
+}
+
+func TestThePollDoesNotQueueBehindTheRequestsOfClients(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, s := open(t)
+		time.Sleep(2 * pollInterval)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.class == dbclass.Other {
+			t.Error("it has the class of those")
+		}
+	})
 }
 
 func begin(t testing.TB, d *Directory, mechanism Mechanism) *Login {

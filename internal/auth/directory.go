@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/ebbstream/ebb/internal/acl"
+	"github.com/ebbstream/ebb/internal/dbclass"
 )
 
 const (
@@ -73,7 +74,7 @@ func Open(ctx context.Context, source Source) (*Directory, error) {
 	if err := d.read(ctx); err != nil {
 		return nil, err
 	}
-	ctx, d.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	ctx, d.cancel = context.WithCancel(dbclass.With(context.WithoutCancel(ctx), dbclass.Fetches))
 	d.polling.Go(func() { d.runPolls(ctx) })
 	return d, nil
 }

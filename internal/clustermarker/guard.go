@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/ebbstream/ebb/internal/dbclass"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/objectstore"
 )
@@ -109,7 +110,7 @@ func (g *Guard) Start(ctx context.Context) error {
 	if err := g.writeOrRequest(ctx); err != nil {
 		return err
 	}
-	ctx, g.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	ctx, g.cancel = context.WithCancel(dbclass.With(context.WithoutCancel(ctx), dbclass.Jobs))
 	g.probing.Go(func() {
 		for {
 			select {

@@ -9,11 +9,11 @@ type Class int
 
 // The classes.
 const (
-	Other   Class = iota
-	Commits       // and the broker's lease
+	Other   Class = iota // clients can queue any number of these, so no loop of the broker's may wait among them
+	Commits              // and the broker's lease
 	Groups
 	Fetches // and the other reads that clients share, of which there are few at once
-	Jobs
+	Jobs    // and the broker's other work in the background
 
 	// Count is the number of classes.
 	Count

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ebbstream/ebb/internal/clustermarker"
+	"github.com/ebbstream/ebb/internal/dbclass"
 	"github.com/ebbstream/ebb/internal/jobstore"
 	"github.com/ebbstream/ebb/internal/meta"
 	"github.com/ebbstream/ebb/internal/metastore"
@@ -62,7 +63,7 @@ func Start(ctx context.Context, config Config) (_ *Fence, err error) {
 		f.follower.Close()
 		return nil, err
 	}
-	ctx, f.stopListing = context.WithCancel(context.WithoutCancel(ctx))
+	ctx, f.stopListing = context.WithCancel(dbclass.With(context.WithoutCancel(ctx), dbclass.Jobs))
 	if config.ControlPlane.DB.Postgres() { // SQLite does not fail over
 		f.listing.Go(func() { f.findLostUploads(ctx) })
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ebbstream/ebb/internal/dbclass"
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
 
@@ -53,7 +54,7 @@ func (s *Cluster) FollowFailovers(ctx context.Context, config FailoverConfig) (*
 	if err := f.follow(ctx); err != nil {
 		return nil, err
 	}
-	ctx, f.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	ctx, f.cancel = context.WithCancel(dbclass.With(context.WithoutCancel(ctx), dbclass.Fetches))
 	f.running.Go(func() { f.run(ctx) })
 	return f, nil
 }

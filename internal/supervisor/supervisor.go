@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/ebbstream/ebb/internal/dbclass"
 	"github.com/ebbstream/ebb/internal/jobmetrics"
 	"github.com/ebbstream/ebb/internal/jobreport"
 	"github.com/ebbstream/ebb/internal/jobstore"
@@ -110,7 +111,7 @@ func Open(ctx context.Context, config Config) (_ *Supervisor, err error) {
 	if err := s.refresh(ctx); err != nil {
 		return nil, err
 	}
-	polls, stopPolling := context.WithCancel(context.WithoutCancel(ctx))
+	polls, stopPolling := context.WithCancel(dbclass.With(context.WithoutCancel(ctx), dbclass.Jobs))
 	s.stopPolling = stopPolling
 	s.polling.Go(func() { s.poll(polls) })
 	return s, nil

@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/ebbstream/ebb/internal/dbclass"
 	"github.com/ebbstream/ebb/internal/logthrottle"
 	"github.com/ebbstream/ebb/internal/meta"
 )
@@ -75,7 +76,7 @@ func New(config Config) *Coordinator {
 		}),
 	}
 	var ctx context.Context
-	ctx, c.cancel = context.WithCancel(context.Background())
+	ctx, c.cancel = context.WithCancel(dbclass.With(context.Background(), dbclass.Jobs))
 	c.running.Go(func() { c.runTimeouts(ctx) })
 	return c
 }
