@@ -116,6 +116,32 @@ func TestALookupReadsExtentsInProportionToItsAnswer(t *testing.T) {
 	})
 }
 
+func TestALookupOfCommittedRecordsReadsLittlePastTheStableOffset(t *testing.T) {
+	t.Parallel()
+	r := openRig(t, filepath.Join(t.TempDir(), "ebb.db"))
+	log := r.topic("t", 1).Logs[0]
+	r.write(plain(log, 1))
+	open := r.transactor("open")
+	pagesAfter := func(extents int) int {
+		for range extents {
+			open.send(log)
+		}
+		_, err := r.db.TakePageCount()
+		r.ok(err)
+		spans, err := r.Logs.Locate(t.Context(), []meta.Range{{Log: log, MaxBytes: 1 << 30, Committed: true}})
+		r.ok(err)
+		if len(spans[0].Extents) != 1 {
+			t.Errorf("got %+v, want the extent before the transaction", spans[0])
+		}
+		pages, err := r.db.TakePageCount()
+		r.ok(err)
+		return pages
+	}
+	if few, many := pagesAfter(2), pagesAfter(maxSpanExtents); many > 2*few {
+		t.Errorf("it read %d pages, and %d once the transaction had grown", few, many)
+	}
+}
+
 func TestASearchByTimeReadsLittleMoreOfADeeperLog(t *testing.T) {
 	t.Parallel()
 	r := openRig(t, filepath.Join(t.TempDir(), "ebb.db"))

@@ -143,9 +143,6 @@ func (q spanQueries) add(all backlogs, room, limit int64) {
 	for limit > minSpanExtents && all.extents(limit) > room {
 		limit /= 2
 	}
-	if q[limit] == nil {
-		q[limit] = sqldb.NewTable("slot, log, from_offset, bytes, log_end")
-	}
 	for _, b := range all {
 		if room -= min(b.records, limit); room < 0 {
 			b.span.Skipped = true
@@ -155,7 +152,15 @@ func (q spanQueries) add(all backlogs, room, limit int64) {
 		if b.span.Compacted { // they include the bytes that it has removed
 			positions += b.log.endPosition
 		}
-		q[limit].Add(b.slot, b.Log, b.Offset, positions, b.log.end)
+		own := limit
+		// Only the limit keeps a query from reading on past the stable offset.
+		for b.Offset+b.records < b.log.end && own > minSpanExtents && own/2 >= b.records {
+			own /= 2
+		}
+		if q[own] == nil {
+			q[own] = sqldb.NewTable("slot, log, from_offset, bytes, log_end")
+		}
+		q[own].Add(b.slot, b.Log, b.Offset, positions, b.log.end)
 	}
 }
 
