@@ -76,6 +76,7 @@ type loader struct {
 	loads      map[cacheKey]*load // in flight; one leaves only after it has filled the cache
 	aheadBytes int64              // of the loads that are read-ahead
 	runs       int                // GETs in flight, each for a run of loads
+	finished   chan struct{}      // is closed and replaced when one ends
 	pages      pages
 }
 
@@ -97,6 +98,7 @@ func newLoader(store Store, cache *cache, logger *slog.Logger, registerer promet
 		hits:       lookups.WithLabelValues("hit"),
 		misses:     lookups.WithLabelValues("miss"),
 		loads:      make(map[cacheKey]*load),
+		finished:   make(chan struct{}),
 	}
 }
 
@@ -246,6 +248,8 @@ func (l *loader) finish(run []*load, buffer []byte) {
 	for _, ld := range run {
 		close(ld.done)
 	}
+	close(l.finished)
+	l.finished = make(chan struct{})
 }
 
 func (l *loader) get(key string, position, size int32, ahead bool) ([]byte, error) {

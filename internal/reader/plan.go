@@ -17,7 +17,7 @@ func plan(req Request, spans []meta.Span, maxLoad int) (extents []meta.Extent, c
 	least := 1 // so that the fetch makes progress
 	for i, span := range spans {
 		room := min(req.Ranges[i].MaxBytes, budget)
-		for j, e := range span.Extents {
+		for _, e := range span.Extents {
 			size := bytesFrom(e, req.Ranges[i].Offset)
 			// Of an extent that does not fit, some batches may, unless it is just one.
 			useful := size <= room || (room > 0 && e.FirstOffset < e.LastOffset)
@@ -26,7 +26,7 @@ func plan(req Request, spans []meta.Span, maxLoad int) (extents []meta.Extent, c
 				break
 			}
 			size = min(size, room)
-			if span.Compacted && j == 0 && req.Ranges[i].Offset > e.FirstOffset { // it may have nothing more
+			if mayBeExhausted(span, e, req.Ranges[i].Offset) {
 				size = 0
 				if len(extents) == 0 {
 					least++
@@ -39,6 +39,11 @@ func plan(req Request, spans []meta.Span, maxLoad int) (extents []meta.Extent, c
 		}
 	}
 	return extents, counts
+}
+
+// mayBeExhausted reports whether compaction may have removed all of an extent from an offset on.
+func mayBeExhausted(span meta.Span, e meta.Extent, offset int64) bool {
+	return span.Compacted && offset > e.FirstOffset
 }
 
 // bytesFrom is the size of an extent from an offset on. It is exact for a whole

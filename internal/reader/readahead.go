@@ -1,8 +1,6 @@
 package reader
 
 import (
-	"cmp"
-	"context"
 	"slices"
 
 	"github.com/ebbstream/ebb/internal/meta"
@@ -35,7 +33,7 @@ type readAheadPlan struct {
 
 // planReadAhead takes the extents that follow the planned ones, in each range that the fetch
 // serves.
-func planReadAhead(req Request, spans []meta.Span, planned []meta.Extent, counts []int) (ahead readAheadPlan) {
+func (r *Reader) planReadAhead(req Request, spans []meta.Span, planned []meta.Extent, counts []int) (ahead readAheadPlan) {
 	if sizeOf(planned) < minBulkBytes && len(planned) < minBulkExtents {
 		return ahead
 	}
@@ -43,16 +41,26 @@ func planReadAhead(req Request, spans []meta.Span, planned []meta.Extent, counts
 		if counts[i] == 0 {
 			continue
 		}
-		rest, n, fetches := slices.Concat(span.Extents[counts[i]:], span.Ahead), 0, nextFetches
-		if mostlyAdjoin(rest) {
-			fetches = 1 // the later a GET starts, the more of them it takes
+		rest, window := slices.Concat(span.Extents[counts[i]:], span.Ahead), req.Ranges[i].AheadBytes
+		next := covering(rest, window/aheadFetches) // the later a GET starts, the more of one log it takes
+		if !mostlyAdjoin(rest) {
+			// A buffer that logs share stays in the cache until the last has read it, so they get less.
+			window = min(window, int(r.cache.read.size/2)/len(spans))
+			next, rest = covering(rest, window*nextFetches/aheadFetches), covering(rest, window)
 		}
-		for room := max(req.Ranges[i].AheadBytes*fetches/aheadFetches, 1); n < len(rest) && room > 0; n++ {
-			room -= int(rest[n].Size)
-		}
-		ahead.next, ahead.later = append(ahead.next, rest[:n]...), append(ahead.later, rest[n:]...)
+		ahead.next, ahead.later = append(ahead.next, next...), append(ahead.later, rest[len(next):]...)
 	}
 	return ahead
+}
+
+// covering returns the first extents that have so many bytes, and at least one.
+func covering(extents []meta.Extent, bytes int) []meta.Extent {
+	for i, e := range extents {
+		if bytes -= int(e.Size); bytes <= 0 {
+			return extents[:i+1]
+		}
+	}
+	return extents
 }
 
 // mostlyAdjoin reports whether most extents lie in the object of the one before, as in a merged log.
@@ -105,38 +113,5 @@ func (l *loader) clearAhead(ld *load) {
 	if ld.ahead {
 		ld.ahead = false
 		l.aheadBytes -= int64(ld.extent.Size)
-	}
-}
-
-// withoutLate returns the loads of each range, up to the first that is read-ahead and still in flight,
-// once that leaves enough bytes to send. So one slow GET does not hold up the other partitions. A later
-// fetch finds its bytes in the cache, or else reads them itself and waits.
-func withoutLate(ctx context.Context, req Request, ranges [][]*load) [][]*load {
-	for ctx.Err() == nil {
-		var late *load
-		prompt, bytes := make([][]*load, len(ranges)), 0
-		for i, loads := range ranges {
-			prompt[i] = loads
-			if n := slices.IndexFunc(loads, (*load).isLate); n >= 0 {
-				prompt[i], late = loads[:n], cmp.Or(late, loads[n])
-			}
-			for _, ld := range prompt[i] {
-				bytes += bytesFrom(ld.extent, req.Ranges[i].Offset)
-			}
-		}
-		if late == nil || bytes >= max(req.MinBytes, minBulkBytes) {
-			return prompt
-		}
-		_, _ = late.wait(ctx) // serve reports the error
-	}
-	return ranges
-}
-
-func (l *load) isLate() bool {
-	select {
-	case <-l.done:
-		return false
-	default:
-		return l.early
 	}
 }

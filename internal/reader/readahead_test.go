@@ -104,29 +104,41 @@ func TestUnusedReadAheadOutlastsWhatWasReadSinceButNotForEver(t *testing.T) {
 
 func TestASlowReadAheadHoldsUpOnlyItsOwnPartition(t *testing.T) {
 	withRig(t, Config{}, func(t *testing.T, r *rig) {
-		for partition := range 2 {
+		var releases [2]chan struct{}
+		held := map[string]chan struct{}{}
+		for partition := range releases {
 			r.write(partition, bulk()...)
 			r.write(partition, bulk()...)
+			releases[partition] = make(chan struct{})
+			held[r.written[0].Object.Key] = releases[partition]
 		}
-		slow, release := r.written[0].Object.Key, make(chan struct{})
-		r.beforeGet = func(_ context.Context, key string) error {
-			if key == slow {
-				<-release
+		r.beforeGet = func(ctx context.Context, key string) error {
+			if release, ok := held[key]; ok {
+				return holdUntil(release)(ctx, key)
 			}
 			return nil
 		}
 		r.step(0, 0)
 
-		results := r.fetch(r.from(1, 1))
-		r.wantRecords(results[0], 1, 2)
-		r.wantRecords(results[1], 1, 1)
-
-		alone := r.begin(t.Context(), r.from(2, 1))
-		if len(alone) > 0 {
-			t.Error("a fetch with nothing else to send did not wait")
+		session, answers := r.Subscribe(), make(chan []Result, 1)
+		defer session.Close()
+		for i, rng := range r.from(1, 1).Ranges {
+			session.Set(rng, int64(i))
 		}
-		close(release)
-		r.wantRecords((<-alone)[1], 1, 2)
+		fetchUntil := func(release chan struct{}) []Result {
+			go func() { answers <- session.Fetch(t.Context(), r.from()) }()
+			if synctest.Wait(); len(answers) > 0 {
+				t.Fatal("a fetch with nothing to send did not wait")
+			}
+			close(release)
+			return <-answers
+		}
+		results := fetchUntil(releases[1])
+		r.wantRecords(results[0], 1, 1)
+		r.wantRecords(results[1], 1, 2)
+
+		session.Set(r.from(1, 2).Ranges[1], 1)
+		r.wantRecords(fetchUntil(releases[0])[0], 1, 2)
 		r.wantCount("GETs", &r.gets, 4)
 	})
 }

@@ -17,7 +17,7 @@ type ReserveFunc func(ctx context.Context, least, most int) (int, error)
 func (r *Reader) startLoads(ctx context.Context, req *Request, spans []meta.Span) (loads []*load, counts []int) {
 	extents, counts := plan(*req, spans, 2*r.config.MaxResponseBytes)
 	if req.Reserve == nil || len(extents) == 0 {
-		return r.loader.start(extents, planReadAhead(*req, spans, extents, counts)), counts
+		return r.loader.start(extents, r.planReadAhead(*req, spans, extents, counts)), counts
 	}
 	wanted := sizeOf(extents)
 	room, err := req.Reserve(ctx, extents[0].ReadSize(), wanted)
@@ -27,7 +27,7 @@ func (r *Reader) startLoads(ctx context.Context, req *Request, spans []meta.Span
 	if req.MaxBytes = min(req.MaxBytes, room); room < wanted {
 		extents, counts = plan(*req, spans, room)
 	}
-	loads = r.loader.start(extents, planReadAhead(*req, spans, extents, counts))
+	loads = r.loader.start(extents, r.planReadAhead(*req, spans, extents, counts))
 
 	// The first batch is sent whatever its size. If removing its duplicates makes it larger, the
 	// reservation must grow.
