@@ -32,7 +32,7 @@ type store struct {
 	puts, gets *policy
 }
 
-// Wrap returns inner with its slow calls hedged. A call returns only when both of its requests
+// Wrap returns inner with its slow calls hedged. A call returns only when all of its requests
 // have. The requests are applied in any order, so a key must never be put with other data.
 func Wrap(inner objectstore.Store, config Config) (objectstore.Store, error) {
 	hedges := prometheus.NewCounterVec(prometheus.CounterOpts{
@@ -48,6 +48,7 @@ func (s *store) Put(ctx context.Context, key string, data []byte) error {
 	if s.config.AllowPut == nil {
 		return s.Store.Put(ctx, key, data)
 	}
+	s.puts.earn()
 	c := call{
 		policy: s.puts, size: int64(len(data)),
 		allow:   func(ctx context.Context) error { return s.config.AllowPut(ctx, key) },
@@ -66,20 +67,23 @@ func (s *store) Get(ctx context.Context, key string, offset, length int64) ([]by
 	if !s.config.Gets {
 		return s.Store.Get(ctx, key, offset, length)
 	}
+	s.gets.earn()
 	c := call{
-		policy: s.gets, size: min(max(length, 0), maxSize),
+		policy: s.gets, size: min(max(length, 0), maxSize), twice: true,
 		request: func(ctx context.Context) ([]byte, error) { return s.Store.Get(ctx, key, offset, length) },
 	}
 	r, _ := c.run(ctx)
 	return r.data, r.err
 }
 
-// A call is one Put or Get, which makes one request or two.
+// A call is one Put or Get, with its hedges.
 type call struct {
 	policy  *policy
 	size    int64
 	allow   func(context.Context) error // may be nil
 	request func(context.Context) ([]byte, error)
+	// twice lets the hedge be hedged too. A replay makes thousands of GETs, and waits for the slowest.
+	twice bool
 }
 
 type result struct {
@@ -96,7 +100,7 @@ func (c call) run(ctx context.Context) (r result, hedged bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	firstEnded, second := make(chan struct{}), make(chan *result, 1)
-	timer := time.AfterFunc(c.policy.begin(c.size), func() {
+	timer := time.AfterFunc(c.policy.delay(c.size), func() {
 		r := c.hedge(ctx, firstEnded)
 		if r != nil && r.answered() {
 			cancel()
@@ -151,5 +155,10 @@ func (c call) hedge(ctx context.Context, firstEnded <-chan struct{}) *result {
 	default:
 	}
 	c.policy.hedges.Inc()
-	return new(c.send(ctx))
+	if !c.twice {
+		return new(c.send(ctx))
+	}
+	c.twice = false
+	r, _ := c.run(ctx)
+	return &r
 }

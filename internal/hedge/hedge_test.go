@@ -173,14 +173,23 @@ func TestTheFirstAnswerWins(t *testing.T) {
 	}
 }
 
-func TestADeadlineEndsBothRequests(t *testing.T) {
+func TestADeadlineEndsAllRequests(t *testing.T) {
 	onBothOperations(t, func(t *testing.T, r *rig) {
 		r.usual = always(hung)
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 		defer cancel()
-		if err := r.call(ctx, 1); !errors.Is(err, context.DeadlineExceeded) || r.requests != 2 || r.running.Load() != 0 {
+		want := map[*policy]int{r.hedged.(*store).puts: 2, r.hedged.(*store).gets: 3}[r.policy]
+		if err := r.call(ctx, 1); !errors.Is(err, context.DeadlineExceeded) || r.requests != want || r.running.Load() != 0 {
 			t.Errorf("got %v after %d requests, of which %d still run", err, r.requests, r.running.Load())
 		}
+	})
+}
+
+func TestAGetWhoseHedgeIsSlowTooGetsOneMore(t *testing.T) {
+	withRig(t, "get", func(_ *testing.T, r *rig) {
+		r.repeat(100, 1)
+		r.want(2*minDelay+quick, nil, reply{after: hung}, reply{after: hung}, reply{after: quick})
+		r.want(time.Second, nil, reply{after: time.Second}, reply{after: hung}, reply{after: hung})
 	})
 }
 

@@ -65,12 +65,18 @@ func newPolicy(hedges prometheus.Counter) *policy {
 
 func sizeClass(size int64) int { return bits.Len64(uint64(min(size, maxSize) / smallSize)) }
 
-// begin adds a call to the budget, and returns after how long to hedge it.
-func (p *policy) begin(size int64) time.Duration {
-	initial := initialDelay + time.Duration(size)*time.Second/initialBytesPerSecond
+// earn adds a call to the budget.
+func (p *policy) earn() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.tokens = min(p.tokens+1, maxTokens)
+}
+
+// delay returns after how long to hedge a request.
+func (p *policy) delay(size int64) time.Duration {
+	initial := initialDelay + time.Duration(size)*time.Second/initialBytesPerSecond
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	l := &p.latencies[sizeClass(size)]
 	if l.count < minSamples {
 		return initial
