@@ -1,4 +1,4 @@
-.PHONY: build dist run quick test compat dashboard bench torture soak fuzz lint record dataset tools
+.PHONY: build dist run quick test compat dashboard bench simulate torture soak fuzz lint record dataset tools
 
 build:
 	CGO_ENABLED=0 go build -o bin/ebb ./cmd/ebb
@@ -22,8 +22,10 @@ test: export GOFLAGS := $(shell go env GOFLAGS) $(foreach package,$(TRANSLATED_C
 test: export GORACE := atexit_sleep_ms=0
 # Many tests wait for a lease or a timeout, so more run at once than there are cores. The dozens of processes
 # of test/e2e run alone: beside them another package can stall for longer than a SQL transaction may be idle.
+# The simulation takes one step at a time, so the race detector would only slow it.
 test: tools
-	go test -race -timeout 60m -p 3 -parallel 8 $$(go list ./... | grep -v /test/e2e)
+	go test ./test/simulation
+	go test -race -timeout 60m -p 3 -parallel 8 $$(go list ./... | grep -v -e /test/e2e -e /test/simulation)
 	go test -race -timeout 60m -parallel 8 ./test/e2e
 
 # Compares the built binary with Apache Kafka, and runs other clients and their tests against it.
@@ -43,9 +45,12 @@ LATENCY ?= false
 bench: tools
 	go test ./test/bench -run '^$$' -bench '$(BENCH)' -benchtime 3x -timeout 0 -bench.scale $(SCALE) -bench.latency=$(LATENCY)
 
-# Runs clients against brokers under faults, for SEEDS seeds from SEED on.
+# These two run SEEDS seeds from SEED on: the simulation, and clients against real brokers under faults.
 SEED ?= 1
 SEEDS ?= 20
+simulate:
+	go test ./test/simulation -count=1 -v -timeout 0 -run TestSimulation -simulation.seed $(SEED) -simulation.seeds $(SEEDS)
+
 torture: tools
 	go test ./test/torture -count=1 -v -timeout 0 -parallel 6 -run TestTorture -torture.seed $(SEED) -torture.seeds $(SEEDS) -torture.faults 14
 

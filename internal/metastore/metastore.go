@@ -112,14 +112,19 @@ type shared struct {
 
 // Open connects to the database, and creates or migrates its schema.
 func Open(ctx context.Context, config Config) (*Store, error) {
-	config.ProducerExpiry = cmp.Or(config.ProducerExpiry, 24*time.Hour)
-	config.CleanerGrace = cmp.Or(config.CleanerGrace, time.Minute)
-	config.MergeDelay = cmp.Or(config.MergeDelay, meta.DefaultMergeDelay)
-	config.OffsetsExpiry = cmp.Or(config.OffsetsExpiry, 7*24*time.Hour)
 	db, err := sqldb.Open(ctx, config.DSN)
 	if err != nil {
 		return nil, fmt.Errorf("open the control plane: %w", err)
 	}
+	return New(ctx, db, config)
+}
+
+// New is [Open] on db, in place of the DSN. It closes db if it fails.
+func New(ctx context.Context, db *sqldb.DB, config Config) (_ *Store, err error) {
+	config.ProducerExpiry = cmp.Or(config.ProducerExpiry, 24*time.Hour)
+	config.CleanerGrace = cmp.Or(config.CleanerGrace, time.Minute)
+	config.MergeDelay = cmp.Or(config.MergeDelay, meta.DefaultMergeDelay)
+	config.OffsetsExpiry = cmp.Or(config.OffsetsExpiry, 7*24*time.Hour)
 	if err := db.Measure(config.Registerer); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}

@@ -3,6 +3,7 @@ package restore
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/ebbstream/ebb/internal/meta"
@@ -33,8 +34,8 @@ func (p *Plan) isAbandoned(state objectfile.LogState) bool {
 
 // findCompacted goes before findMoved, which looks for what is still missing then.
 func (p *Plan) findCompacted(ctx context.Context, bounds map[meta.LogID]meta.Bounds) error {
-	for id, copies := range p.copies {
-		log := p.logs[id]
+	for _, id := range slices.Sorted(maps.Keys(p.copies)) {
+		copies, log := p.copies[id], p.logs[id]
 		if log == nil {
 			continue
 		}

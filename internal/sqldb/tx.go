@@ -74,9 +74,9 @@ func (s *Statement) Rows() int { return s.rows }
 func (tx *Tx) SkipSync() {
 	if s, ok := tx.session.(*sqliteSession); ok {
 		s.unsynced = true
-		return
+	} else if tx.dialect.postgres {
+		tx.Queue(`SELECT set_config('synchronous_commit', 'off', true)`)
 	}
-	tx.Queue(`SELECT set_config('synchronous_commit', 'off', true)`)
 }
 
 // Send runs the queued statements in order, in one round trip.

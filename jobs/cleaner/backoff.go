@@ -24,8 +24,9 @@ type backoff struct {
 func (b *backoff) fail(began time.Time, cause error, jitter bool) {
 	b.delay = min(max(2*b.delay, minBackoff), maxBackoff)
 	b.until = began.Add(b.delay)
-	if jitter {
-		b.until = b.until.Add(-rand.N(b.delay / 4))
+	if jitter { // seeded by the clock, so that it repeats on a fake one
+		random := rand.New(rand.NewPCG(uint64(began.UnixNano()), 0))
+		b.until = b.until.Add(-time.Duration(random.Int64N(int64(b.delay / 4))))
 	}
 	b.cause = cause
 }
