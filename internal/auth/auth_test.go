@@ -3,6 +3,7 @@ package auth
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"runtime"
 	"slices"
 	"strings"
@@ -14,6 +15,8 @@ import (
 	reference "github.com/xdg-go/scram"
 
 	"github.com/ebbstream/ebb/internal/dbclass"
+	"github.com/ebbstream/ebb/internal/oauth"
+	"github.com/ebbstream/ebb/internal/oauth/oauthtest"
 	"github.com/ebbstream/ebb/internal/testenv"
 )
 
@@ -273,4 +276,17 @@ func TestVerifierIsSaltedAndABadPasswordIsNotQuoted(t *testing.T) {
 			t.Errorf("%q: got %v", bad, err)
 		}
 	}
+}
+
+func FuzzBearer(f *testing.F) {
+	f.Add("n,,\x01auth=Bearer a.b.c\x01\x01")
+	f.Add("y,a=an=2Cn,\x01host=x\x01AUTH=bearer  t \x01key=value\x01\x01")
+	d, _ := open(f)
+	tokens := oauth.NewVerifier(oauthtest.Start(f).URL, oauthtest.Audience, slog.New(slog.DiscardHandler))
+	f.Fuzz(func(t *testing.T, message string) {
+		l, err := d.BeginBearer(t.Context(), tokens)
+		must(t, err)
+		_, err = l.Step(t.Context(), []byte(message))
+		wantError(t, "a login without a token", err, ErrDenied)
+	})
 }

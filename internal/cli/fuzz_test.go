@@ -1,7 +1,10 @@
 package cli
 
 import (
+	"math"
 	"math/big"
+	"net/url"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -45,6 +48,40 @@ func FuzzDueTimeSurvivesPrinting(f *testing.F) {
 		}
 		if err := again.UnmarshalText([]byte(formatDueTime(ms))); err != nil || again.unixMilli(now) != ms {
 			t.Fatalf("%q is %d, but its printed form is %d, %v", text, ms, again.unixMilli(now), err)
+		}
+	})
+}
+
+// A parameter that is ignored could leave a port without its login.
+func FuzzListenerLosesNoParameter(f *testing.F) {
+	for _, seed := range []string{"A://:1", "b://h:1/?auth=sasl&tls=true&advertise=x:2", "A://:1?auth=sasl;tls=1", "A://:1?tls-cert=a%20b&tls-key=k", "A://:1?auth=a&auth=b"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		l, err := parseListener(text)
+		if err != nil {
+			return
+		}
+		_, query, _ := strings.Cut(strings.TrimSpace(text)[len(l.Name):], "?")
+		given, _ := url.ParseQuery(query)
+		taken := map[string]string{"advertise": l.Advertise, "auth": string(l.Auth), "tls-cert": l.TLSCert, "tls-key": l.TLSKey}
+		for key, values := range given {
+			secure, _ := strconv.ParseBool(values[0])
+			if len(values) != 1 || key == "tls" && secure != l.TLS || key != "tls" && taken[key] != values[0] {
+				t.Errorf("%q is taken for %+v", text, l)
+			}
+		}
+	})
+}
+
+func FuzzPriceIsFiniteAndNotNegative(f *testing.F) {
+	for _, seed := range []string{"0.005", " 1e-3 ", "-0", "NaN", "1e999", "0x1p2", "1_0"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		var p price
+		if err := p.UnmarshalText([]byte(text)); err == nil && (math.Signbit(float64(p)) || !(p <= math.MaxFloat64)) {
+			t.Errorf("%q is taken for %v", text, p)
 		}
 	})
 }
