@@ -22,7 +22,7 @@ func (b *backend) listEvents(r *http.Request, _ adminapi.Empty) (adminapi.EventL
 	if err != nil {
 		return list, err
 	}
-	limit, err := queryNumber(r, "limit", defaultEvents, 1, adminapi.MaxEvents)
+	limit, err := queryNumber(r, adminapi.EventParamLimit, defaultEvents, 1, adminapi.MaxEvents)
 	if err != nil {
 		return list, err
 	}
@@ -35,24 +35,31 @@ func (b *backend) listEvents(r *http.Request, _ adminapi.Empty) (adminapi.EventL
 	return list, err
 }
 
+func eventParameters() []string {
+	return []string{
+		adminapi.EventParamLimit, adminapi.EventParamSubject, adminapi.EventParamUser,
+		adminapi.EventParamAction, adminapi.EventParamSince, adminapi.EventParamBefore,
+	}
+}
+
 func eventFilter(r *http.Request) (f events.Filter, err error) {
 	query := r.URL.Query()
 	for name := range query {
-		if known := []string{"limit", "subject", "user", "action", "since", "before"}; !slices.Contains(known, name) {
+		if known := eventParameters(); !slices.Contains(known, name) {
 			return f, statusErrorf(http.StatusBadRequest, "unknown parameter %.40q: want one of %v", name, known)
 		}
 	}
-	f.Subject, f.User, f.Action = query.Get("subject"), query.Get("user"), query.Get("action")
+	f.Subject, f.User, f.Action = query.Get(adminapi.EventParamSubject), query.Get(adminapi.EventParamUser), query.Get(adminapi.EventParamAction)
 	if err := events.CheckAction(f.Action); err != nil {
 		return f, statusErrorf(http.StatusBadRequest, "%v", err)
 	}
-	if query.Has("since") {
-		if f.Since, err = time.Parse(time.RFC3339, query.Get("since")); err != nil {
-			return f, statusErrorf(http.StatusBadRequest, "since is %.40q: want a time such as 2026-01-31T08:00:00Z", query.Get("since"))
+	if query.Has(adminapi.EventParamSince) {
+		if f.Since, err = time.Parse(time.RFC3339, query.Get(adminapi.EventParamSince)); err != nil {
+			return f, statusErrorf(http.StatusBadRequest, "since is %.40q: want a time such as 2026-01-31T08:00:00Z", query.Get(adminapi.EventParamSince))
 		}
 	}
-	if query.Has("before") {
-		f.Before, err = parseNumber("before", query.Get("before"), 1, math.MaxInt64)
+	if query.Has(adminapi.EventParamBefore) {
+		f.Before, err = parseNumber(adminapi.EventParamBefore, query.Get(adminapi.EventParamBefore), 1, math.MaxInt64)
 	}
 	return f, err
 }

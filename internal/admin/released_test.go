@@ -2,9 +2,13 @@ package admin
 
 import (
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"testing"
 
@@ -65,10 +69,60 @@ func routeBodies() map[string]bodies {
 	}
 }
 
+func routeParameters() map[string][]string {
+	var (
+		ranking  = []string{adminapi.RankingParamFilter, adminapi.RankingParamOffset, adminapi.RankingParamLimit}
+		settings = []string{adminapi.SettingsParamAll, adminapi.SettingsParamKey}
+		delayed  = []string{
+			adminapi.DelayedParamPartition, adminapi.DelayedParamKey, adminapi.DelayedParamFrom, adminapi.DelayedParamUntil,
+			adminapi.DelayedParamAll, adminapi.DelayedParamAfter, adminapi.DelayedParamLimit,
+		}
+	)
+	return map[string][]string{
+		"GET /v1/status/topics":               ranking,
+		"GET /v1/status/groups":               ranking,
+		"GET /v1/status/group":                {adminapi.GroupParamName, adminapi.GroupParamMemberOffset, adminapi.GroupParamPartitionOffset, adminapi.RankingParamLimit},
+		"GET /v1/config/cluster":              settings,
+		"GET /v1/config/prefixes/{prefix}":    settings,
+		"GET /v1/config/topics/{topic}":       settings,
+		"GET /v1/delayed/{topic}":             delayed,
+		"POST /v1/delayed/{topic}/cancel":     delayed,
+		"POST /v1/delayed/{topic}/reschedule": delayed,
+		"GET /v1/explain/{topic}":             {adminapi.ExplainParamFrom},
+		"GET /v1/explain/{topic}/storage":     {adminapi.StorageParamSample},
+		"GET /v1/undo":                        {adminapi.UndoParamTopic},
+		"GET /v1/events":                      eventParameters(),
+	}
+}
+
+func TestEachQueryParameterIsInTheRecord(t *testing.T) {
+	recorded := slices.Concat(slices.Collect(maps.Values(routeParameters()))...)
+	sources, _ := filepath.Glob("../adminapi/*.go")
+	var declared [][]string
+	for _, path := range sources {
+		source, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		declared = append(declared, regexp.MustCompile(`(\w+Param\w+) += "(.*?)"`).FindAllStringSubmatch(string(source), -1)...)
+	}
+	if len(declared) == 0 {
+		t.Fatal("found no parameter in package adminapi")
+	}
+	for _, constant := range declared {
+		if !slices.Contains(recorded, constant[2]) {
+			t.Errorf("%s is new: add it to routeParameters", constant[1])
+		}
+	}
+}
+
 func TestRoutesAreAsReleased(t *testing.T) {
 	lines := released.Fields("an error has ", reflect.TypeFor[adminapi.Error]())
 	for _, route := range routes() {
 		lines = append(lines, route.pattern)
+		for _, name := range routeParameters()[route.pattern] {
+			lines = append(lines, route.pattern+" takes ?"+name)
+		}
 		if types, ok := routeBodies()[route.pattern]; ok {
 			lines = slices.Concat(lines, released.Fields(route.pattern+" takes ", types.in), released.Fields(route.pattern+" gives ", types.out))
 		} else if route.pattern != "GET /{$}" {

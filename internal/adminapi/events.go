@@ -5,6 +5,16 @@ import "time"
 // MaxEvents is the greatest limit of a page of events.
 const MaxEvents = 1000
 
+// The query parameters of an [EventList].
+const (
+	EventParamSubject = "subject"
+	EventParamUser    = "user"
+	EventParamAction  = "action"
+	EventParamSince   = "since"  // a time as in RFC 3339
+	EventParamBefore  = "before" // the id of an event
+	EventParamLimit   = "limit"
+)
+
 // EventList is a page of events, the newest first.
 type EventList struct {
 	Events []Event `json:"events"`

@@ -63,18 +63,20 @@ func (cmd *eventsCmd) fetch(ctx context.Context, con *console) ([]adminapi.Event
 	if err != nil {
 		return nil, err
 	}
-	list, query := []adminapi.Event{}, url.Values{"subject": {cmd.Subject}, "action": {cmd.Action}, "user": {cmd.User}}
+	list, query := []adminapi.Event{}, url.Values{
+		adminapi.EventParamSubject: {cmd.Subject}, adminapi.EventParamAction: {cmd.Action}, adminapi.EventParamUser: {cmd.User},
+	}
 	if cmd.Since > 0 {
-		query.Set("since", time.Now().Add(-time.Duration(cmd.Since)).UTC().Format(time.RFC3339Nano))
+		query.Set(adminapi.EventParamSince, time.Now().Add(-time.Duration(cmd.Since)).UTC().Format(time.RFC3339Nano))
 	}
 	for {
 		limit := min(cmd.Limit-len(list), adminapi.MaxEvents)
-		query.Set("limit", strconv.Itoa(limit))
+		query.Set(adminapi.EventParamLimit, strconv.Itoa(limit))
 		page, err := callAdmin[adminapi.EventList](ctx, c, http.MethodGet, "/v1/events?"+query.Encode(), adminapi.Empty{})
 		if list = append(list, page.Events...); err != nil || len(page.Events) < limit || len(list) == cmd.Limit {
 			return list, err
 		}
-		query.Set("before", formatInt(list[len(list)-1].ID))
+		query.Set(adminapi.EventParamBefore, formatInt(list[len(list)-1].ID))
 	}
 }
 

@@ -1,9 +1,14 @@
 package cli
 
 import (
+	"context"
 	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
 	"reflect"
 	"regexp"
+	"syscall"
 	"testing"
 
 	"github.com/alecthomas/kong"
@@ -25,7 +30,23 @@ func TestCommandsAreAsReleased(t *testing.T) {
 	for command, printed := range printedTypes() {
 		lines = append(lines, released.Fields("ebb "+command+" --json prints ", printed)...)
 	}
-	released.Check(t, "../../testdata/released/commands.txt", lines)
+	released.Check(t, "../../testdata/released/commands.txt", append(lines, exitLines(t)...))
+}
+
+func exitLines(t *testing.T) (lines []string) {
+	con := newConsole("")
+	con.out, con.err = io.Discard, io.Discard
+	for outcome, err := range map[string]error{
+		"success":            run(t.Context(), con, []string{"version"}),
+		"an unknown command": run(t.Context(), con, []string{"nonsense"}),
+		"a bad value":        run(t.Context(), con, []string{"serve", "--flush-interval=soon"}),
+		"a failure":          run(t.Context(), con, []string{"restore", "--data-dir", filepath.Join(t.TempDir(), "absent")}),
+		"an interrupt":       context.Canceled,
+		"a closed output":    &fs.PathError{Err: syscall.EPIPE},
+	} {
+		lines = append(lines, fmt.Sprintf("ebb exits with %d after %s", report(con, err), outcome))
+	}
+	return lines
 }
 
 // printedTypes leaves out the commands that pass on an answer of the admin API, and

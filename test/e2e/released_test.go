@@ -23,10 +23,9 @@ func TestMetricsAreAsReleased(t *testing.T) {
 		name, kind := family[0], family[1]
 		var labels []string
 		for _, label := range submatches(`(\w+)="(.*?)"`, family[2]) {
-			if label[0] == "le" {
-				continue
+			if label[0] != "le" {
+				labels = append(labels, label[0])
 			}
-			labels = append(labels, label[0])
 			if !strings.HasSuffix(name, "_info") { // its values describe the build
 				lines = append(lines, fmt.Sprintf("%s has %s=%q", name, label[0], label[1]))
 			}
