@@ -13,7 +13,7 @@ import (
 	"github.com/ebbstream/ebb/internal/sqldb"
 )
 
-// maxPrefixes bounds the prefixes that have a policy.
+// maxPrefixes bounds the prefixes that have a policy, or a hold that has outlived theirs.
 const maxPrefixes = 10_000
 
 // Configure edits a policy. Once it returns, no trim acts on the old values.
@@ -48,7 +48,7 @@ func (s *Topics) Configure(ctx context.Context, policy meta.Policy, update meta.
 			return err
 		}
 		if policy.Prefix != "" && stored[policy] == nil {
-			if err := checkRoomForPrefix(tx); err != nil {
+			if err := checkRoomForPrefix(tx, policy.Prefix); err != nil {
 				return err
 			}
 		}
@@ -89,13 +89,18 @@ func recordChanges(tx *sqldb.Tx, policy meta.Policy, name string, before, after 
 	events.Record(tx, changes...)
 }
 
-func checkRoomForPrefix(tx *sqldb.Tx) error {
+func checkRoomForPrefix(tx *sqldb.Tx, prefix string) error {
 	var prefixes int
-	tx.Queue(`SELECT count(DISTINCT prefix) FROM policies WHERE topic_id = 0 AND prefix <> ''`).Into(&prefixes)
+	tx.Queue(`
+		SELECT count(*) FROM (
+			SELECT prefix FROM policies WHERE topic_id = 0
+			UNION SELECT prefix FROM undo_holds WHERE topic_id = 0 AND ends_at > now_ms()
+		) AS p WHERE prefix <> '' AND prefix <> $1`, prefix).Into(&prefixes)
 	if err := tx.Send(); err != nil || prefixes < maxPrefixes {
 		return err
 	}
-	return fmt.Errorf("%w: the cluster has policies for %d prefixes, which is the limit", settings.ErrInvalid, prefixes)
+	return fmt.Errorf("%w: the cluster has policies for %d prefixes, which is the limit; a removed one counts until its retention.undo.ms has passed",
+		settings.ErrInvalid, prefixes)
 }
 
 // ClusterLayers reads the cluster's policy.
