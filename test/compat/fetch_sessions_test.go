@@ -35,9 +35,7 @@ func newSessionRig(t *testing.T, addr string, version int16) *sessionRig {
 	for _, v := range []int16{fetchByName, fetchByID} {
 		versions := kversion.Stable()
 		versions.SetMaxKeyVersion(kmsg.Fetch.Int16(), v)
-		client, err := kgo.NewClient(kgo.SeedBrokers(addr), kgo.MaxVersions(versions), kgo.RecordPartitioner(kgo.ManualPartitioner()))
-		harness.Must(t, err)
-		t.Cleanup(client.Close)
+		client := harness.NewClient(t, kgo.SeedBrokers(addr), kgo.MaxVersions(versions), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 		r.client, r.brokers[v] = client, client.SeedBrokers()[0]
 	}
 	r.topicID = r.createTopic()

@@ -31,9 +31,7 @@ type mirrorSource struct {
 func startMirrorSource(t *testing.T) *mirrorSource {
 	addr := testenv.Kafka(t, installedAt(t, "EBB_COMPAT_JARS"), "offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1",
 		"log.retention.ms=7200000") // which is not copied
-	client, err := kgo.NewClient(kgo.SeedBrokers(addr), kgo.TransactionalID("shop"), kgo.RecordPartitioner(kgo.ManualPartitioner()))
-	harness.Must(t, err)
-	t.Cleanup(client.Close)
+	client := harness.NewClient(t, kgo.SeedBrokers(addr), kgo.TransactionalID("shop"), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	return &mirrorSource{t: t, addr: addr, producer: client, admin: kadm.NewClient(client)}
 }
 

@@ -21,9 +21,7 @@ func TestCompatToolsShowAndEndTransactions(t *testing.T) {
 	b.run(toolStep{line: "topics --create --topic orders", want: "Created topic orders."})
 	for _, broker := range []string{b.kafka, b.ebb.Kafka} {
 		for _, id := range []string{"ended", "open"} {
-			producer, err := kgo.NewClient(kgo.SeedBrokers(broker), kgo.TransactionalID(id), kgo.TransactionTimeout(10*harness.WaitTimeout))
-			harness.Must(t, err)
-			t.Cleanup(producer.Close)
+			producer := harness.NewClient(t, kgo.SeedBrokers(broker), kgo.TransactionalID(id), kgo.TransactionTimeout(10*harness.WaitTimeout))
 			harness.Must(t, producer.BeginTransaction())
 			harness.Must(t, producer.ProduceSync(harness.Context(t), &kgo.Record{Topic: "orders", Value: []byte(id)}).FirstErr())
 			if id == "ended" {

@@ -71,10 +71,7 @@ func TestCompatAReaderOfACompactedTopicEndsWithKafkasTable(t *testing.T) {
 }
 
 func connect(t *testing.T, addr string, options ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(addr), kgo.DefaultProduceTopic(tableTopic))...)
-	harness.Must(t, err)
-	t.Cleanup(client.Close)
-	return client
+	return harness.NewClient(t, append(options, kgo.SeedBrokers(addr), kgo.DefaultProduceTopic(tableTopic))...)
 }
 
 // writeRound writes the same records for the same round, and returns the log's end. The last is a
