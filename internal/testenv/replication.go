@@ -6,7 +6,7 @@ import (
 )
 
 // ReplicatedPostgres is a primary with a streaming standby, behind one address.
-// Its methods are for the test's own goroutine.
+// It is not safe for concurrent use.
 type ReplicatedPostgres struct {
 	// Proxy is the address that clients use. It follows a failover.
 	Proxy *PostgresProxy
@@ -55,6 +55,9 @@ func (r *ReplicatedPostgres) AwaitStandby() {
 	r.await("the standby to catch up", r.Standby(), "SELECT pg_last_wal_replay_lsn() >= '"+position+"'")
 }
 
+// CrashPrimary ends every session at once, and returns when the primary has recovered from its log.
+func (r *ReplicatedPostgres) CrashPrimary() error { return crashPostgres(r.Primary()) }
+
 // FailOver crashes the primary and promotes the standby, which gets a standby of
 // its own. What Link has held back is lost.
 func (r *ReplicatedPostgres) FailOver() {
@@ -100,6 +103,7 @@ func (r *ReplicatedPostgres) addStandby() {
 		"--checkpoint=fast", "--wal-method=fetch", "--write-recovery-conf", "--no-manifest", "--no-sync",
 	}
 	r.holds(r.Primary(), "ALTER SYSTEM SET wal_keep_size = '256MB'")
+	r.holds(r.Primary(), "ALTER SYSTEM SET wal_retrieve_retry_interval = '100ms'") // the standby inherits it
 	r.holds(r.Primary(), "SELECT pg_reload_conf()")
 	r.standby = startOwn(r.t, spec)
 	r.await("the standby to stream", r.Primary(),

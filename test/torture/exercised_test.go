@@ -60,6 +60,13 @@ func (c *tortureClients) awaitExercised() {
 		"an ACL to refuse a write":   c.denied.Load,
 		"a producer to be throttled": c.throttledProducer.Load,
 		"a consumer to be throttled": c.throttledConsumer.Load,
+		"a run of the singleton": func() bool {
+			return !slices.ContainsFunc(c.nodes, func(n *node) bool { return n.embeds }) || finishedRuns(c.steps.read()) > 0
+		},
+		"a new leader epoch": func() (found bool) {
+			harness.Must(c.t, c.tables.QueryRow(`SELECT leader_epoch > 0 FROM cluster`).Scan(&found))
+			return found || c.postgres == nil
+		},
 		"a group of the consumer protocol": func() (found bool) {
 			harness.Must(c.t, c.tables.QueryRow(`SELECT EXISTS (SELECT 1 FROM group_members)`).Scan(&found))
 			return found

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -32,6 +33,7 @@ type node struct {
 	*cluster
 	name, secureName string
 	flags            []string
+	embeds           bool                   // whether it runs serveEmbedded in place of ebb
 	database         *testenv.PostgresProxy // nil on the embedded stack, as is store
 	store            *faultyStore
 
@@ -64,6 +66,16 @@ func (c *cluster) dial(ctx context.Context, network, name string) (net.Conn, err
 	return new(net.Dialer).DialContext(ctx, network, *n.address.Load())
 }
 
+func (n *node) serveCommand() harness.Command {
+	command := n.stack.ServeCommand(n.flags...)
+	if n.embeds {
+		var err error
+		command.Program, err = os.Executable()
+		harness.Must(n.t, err)
+	}
+	return command
+}
+
 // start tries again if the database goes down meanwhile, as a supervisor would.
 func (n *node) start() {
 	if n.process != nil && len(n.nodes) == 1 {
@@ -72,7 +84,8 @@ func (n *node) start() {
 	n.process = nil
 	testenv.Eventually(n.t, n.name+" to start", func() bool {
 		if n.process == nil || !n.process.Running() {
-			n.process = n.stack.ServeCommand(n.flags...).Start(n.t)
+			n.process = n.serveCommand().Start(n.t)
+			n.steps.follow(n.process)
 		}
 		lines := n.process.Log()
 		i := slices.IndexFunc(lines, func(line harness.LogLine) bool { return line.Message == "broker ready" })
@@ -110,6 +123,20 @@ func (n *node) injectFaults(random *rand.Rand, faults int) (fired []string) {
 		}
 	}
 	return fired
+}
+
+// failOver promotes the synchronous standby at some time among the brokers' faults. It does so only
+// once, as nothing is deleted for 20 s after that.
+func (c *cluster) failOver(random *rand.Rand) (fired []string) {
+	if c.postgres == nil {
+		return nil
+	}
+	time.Sleep(time.Duration(random.IntN(*tortureFaults*3000)) * time.Millisecond)
+	c.crashing.Lock()
+	defer c.crashing.Unlock()
+	c.postgres.AwaitStandby() // a crash of the primary shows commits that were still waiting for it
+	c.postgres.FailOver()
+	return []string{"failover"}
 }
 
 // A fault is over when inject returns. One that waits for a request
@@ -154,7 +181,7 @@ func storageFaults() []fault {
 		{"database restart", func(n *node, _ time.Duration) bool {
 			n.crashing.Lock()
 			defer n.crashing.Unlock()
-			if err := n.crashDatabase(); err != nil {
+			if err := n.postgres.CrashPrimary(); err != nil {
 				n.t.Errorf("restart the database: %v", err)
 			}
 			return true

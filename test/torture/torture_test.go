@@ -50,12 +50,13 @@ type cluster struct {
 	tables *sql.DB // the control plane, by no proxy
 	freed  freedObjects
 	risen  sync.Map // the feature series that have been seen above 0
+	steps  singletonSteps
 
 	certificate certstest.Pair // of the secure listeners
 	calm        atomic.Bool    // whether the store has lost its long tail
 
-	crashing      sync.Mutex // held while the database is down
-	crashDatabase func() error
+	crashing sync.Mutex                  // held while the database is down
+	postgres *testenv.ReplicatedPostgres // nil on the embedded stack
 }
 
 const tortureTTL = 4 * time.Second
@@ -68,7 +69,9 @@ var tortureFlags = []string{
 
 func newSharedCluster(t *testing.T) *cluster {
 	c := &cluster{t: t, stack: &harness.Stack{T: t, Store: testenv.S3(t)}, faults: append(processFaults(), storageFaults()...), certificate: certstest.New(t, "ebb")}
-	c.stack.Database, c.crashDatabase = testenv.OwnPostgres(t)
+	c.postgres = testenv.ReplicatePostgres(t)
+	c.postgres.SetSynchronous(true)
+	c.stack.Database = c.postgres.Proxy.URL
 	c.tables = openTables(c.stack)
 	for range 3 {
 		n := c.addNode()
@@ -100,7 +103,8 @@ func openTables(s *harness.Stack) *sql.DB {
 func (c *cluster) run(seed uint64) {
 	c.tables.SetMaxIdleConns(0)          // a crash of the database would leave them broken
 	harness.Ebb("version").Succeeds(c.t) // building ebb is no part of a start
-	for _, n := range c.nodes {
+	for i, n := range c.nodes {
+		n.embeds = (seed+uint64(i))%3 != 0
 		n.start()
 	}
 	c.stack.MarkerKey = c.stack.Keys()[0]
@@ -111,6 +115,7 @@ func (c *cluster) run(seed uint64) {
 	for i, n := range c.nodes {
 		injectors.Go(func() { fired[i] = n.injectFaults(rand.New(rand.NewPCG(seed, uint64(i))), *tortureFaults) })
 	}
+	failovers := c.failOver(rand.New(rand.NewPCG(seed, 99)))
 	injectors.Wait()
 	clients.awaitExercised()
 	c.calm.Store(true)
@@ -127,13 +132,15 @@ func (c *cluster) run(seed uint64) {
 	clients.table.check()
 	clients.transactions.check()
 	clients.undo.check()
-	violations := clients.history.violations()
+	steps := c.steps.read()
+	violations := append(clients.history.violations(), stepViolations(steps)...)
 	for _, violation := range violations[:min(len(violations), 10)] {
 		c.t.Error(violation)
 	}
-	faults := slices.Concat(fired...)
-	c.t.Logf("%d violations in %s, %s, and %s, with at least %d objects freed under %d faults: %s",
-		len(violations), clients.history.summary(), clients.undo.summary(), clients.transactions.ledger.summary(), c.freed.count(), len(faults), strings.Join(faults, ", "))
+	faults := slices.Concat(append(fired, failovers)...)
+	c.t.Logf("%d violations in %s, %s, %s, and %s, with at least %d objects freed under %d faults: %s",
+		len(violations), clients.history.summary(), clients.undo.summary(), clients.transactions.ledger.summary(), stepSummary(steps),
+		c.freed.count(), len(faults), strings.Join(faults, ", "))
 	if len(violations) > 0 {
 		return
 	}
