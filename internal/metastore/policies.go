@@ -99,7 +99,7 @@ func checkRoomForPrefix(tx *sqldb.Tx, prefix string) error {
 	if err := tx.Send(); err != nil || prefixes < maxPrefixes {
 		return err
 	}
-	return fmt.Errorf("%w: the cluster has policies for %d prefixes, which is the limit; a removed one counts until its retention.undo.ms has passed",
+	return fmt.Errorf("%w: the cluster has policies for %d prefixes, which is the limit; a removed one counts while its earlier, longer retention.undo.ms still applies",
 		settings.ErrInvalid, prefixes)
 }
 
