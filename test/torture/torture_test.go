@@ -111,6 +111,7 @@ func (c *cluster) run(seed uint64) {
 	clients := startTortureClients(c, seed)
 
 	var injectors sync.WaitGroup
+	defer injectors.Wait() // if the failover ends the test
 	fired := make([][]string, len(c.nodes))
 	for i, n := range c.nodes {
 		injectors.Go(func() { fired[i] = n.injectFaults(rand.New(rand.NewPCG(seed, uint64(i))), *tortureFaults) })
@@ -132,15 +133,13 @@ func (c *cluster) run(seed uint64) {
 	clients.table.check()
 	clients.transactions.check()
 	clients.undo.check()
-	steps := c.steps.read()
-	violations := append(clients.history.violations(), stepViolations(steps)...)
+	violations := clients.history.violations()
 	for _, violation := range violations[:min(len(violations), 10)] {
 		c.t.Error(violation)
 	}
 	faults := slices.Concat(append(fired, failovers)...)
-	c.t.Logf("%d violations in %s, %s, %s, and %s, with at least %d objects freed under %d faults: %s",
-		len(violations), clients.history.summary(), clients.undo.summary(), clients.transactions.ledger.summary(), stepSummary(steps),
-		c.freed.count(), len(faults), strings.Join(faults, ", "))
+	c.t.Logf("%d violations in %s, %s, and %s, with at least %d objects freed under %d faults: %s",
+		len(violations), clients.history.summary(), clients.undo.summary(), clients.transactions.ledger.summary(), c.freed.count(), len(faults), strings.Join(faults, ", "))
 	if len(violations) > 0 {
 		return
 	}
@@ -151,6 +150,7 @@ func (c *cluster) run(seed uint64) {
 	for _, n := range c.nodes {
 		n.terminate()
 	}
+	c.steps.check(c.t)
 }
 
 // awaitFreed waits until the cleaner has deleted an object that held records.
