@@ -98,7 +98,8 @@ func makeTimeless(s *harness.Stack) {
 	var script strings.Builder
 	for _, column := range []string{
 		"undo_holds.ends_at", "undo_trims.ends_at", "undo_trims.erase_by", "undo_topics.ends_at", "undo_topics.erase_by",
-		"objects.erase_at", "objects.erase_by", "purges.erase_by", "releases.erase_by", "backfill.erase_by", "transactions.started_at",
+		"objects.erase_at", "objects.erase_by", "purges.erase_by", "releases.erase_by", "backfill.erase_by",
+		"transactions.started_at", "logs.unreadable_at", // from which a timeout and a merge's deadline count
 	} {
 		table, column, _ := strings.Cut(column, ".")
 		fmt.Fprintf(&script, "UPDATE %s SET %[2]s = %[2]s + 3153600000000 WHERE %[2]s BETWEEN 1 AND 3153600000000;\n", table, column)
